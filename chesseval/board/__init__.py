@@ -1,0 +1,1 @@
+"""Positions in bulk, FEN, and the rules of chess, compiled with Numba."""

@@ -1,0 +1,63 @@
+"""The squares that a piece attacks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chesseval.board.bits import highest, lowest, signed
+from chesseval.board.positions import BISHOP, KNIGHT, QUEEN, ROOK
+from chesseval.jit import Array, inline
+
+
+def _reach(steps: Sequence[tuple[int, int]], distance: int = 1) -> Array:
+    """For each square, the squares up to `distance` (file, rank) steps away on an empty board."""
+    table = [0] * 64
+    for square in range(64):
+        for file_step, rank_step in steps:
+            for n in range(1, distance + 1):
+                file, rank = square % 8 + n * file_step, square // 8 + n * rank_step
+                if 0 <= file < 8 and 0 <= rank < 8:
+                    table[square] |= 1 << 8 * rank + file
+    return np.array([signed(bits) for bits in table], np.int64)
+
+
+_UPWARDS = [(1, 0), (0, 1), (1, 1), (-1, 1)]
+_DIRECTIONS = _UPWARDS + [(-file, -rank) for file, rank in _UPWARDS]
+_RAYS = np.stack([_reach([step], 7) for step in _DIRECTIONS])
+_H8 = signed(1 << 63)
+
+KING_ATTACKS = _reach(_DIRECTIONS)
+KNIGHT_ATTACKS = _reach([(f, r) for f in (-2, -1, 1, 2) for r in (-2, -1, 1, 2) if abs(f) != abs(r)])
+PAWN_ATTACKS = np.stack([_reach([(-1, 1), (1, 1)]), _reach([(-1, -1), (1, -1)])])
+
+
+@inline
+def _line(direction: int, square: int, occupied: int) -> int:
+    """Both ways along a line, up to the first piece. A corner stands in where no piece does: its rays are empty."""
+    up, down = _RAYS[direction, square], _RAYS[direction + 4, square]
+    up ^= _RAYS[direction, lowest(up & occupied | _H8)] & up
+    return up | down ^ _RAYS[direction + 4, highest(down & occupied | 1)] & down
+
+
+@inline
+def rook_attacks(square: int, occupied: int) -> int:
+    return _line(np.int64(0), square, occupied) | _line(np.int64(1), square, occupied)
+
+
+@inline
+def bishop_attacks(square: int, occupied: int) -> int:
+    return _line(np.int64(2), square, occupied) | _line(np.int64(3), square, occupied)
+
+
+@inline
+def piece_attacks(kind: int, square: int, occupied: int) -> int:
+    """For any kind but the pawn."""
+    if kind == KNIGHT:
+        return KNIGHT_ATTACKS[square]
+    if kind == BISHOP:
+        return bishop_attacks(square, occupied)
+    if kind == ROOK:
+        return rook_attacks(square, occupied)
+    if kind == QUEEN:
+        return bishop_attacks(square, occupied) | rook_attacks(square, occupied)
+    return KING_ATTACKS[square]

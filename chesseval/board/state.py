@@ -1,0 +1,110 @@
+"""A position that moves can be played on: an int64 array with a bitboard for each kind and colour."""
+
+import numpy as np
+
+from chesseval.board.attacks import KING_ATTACKS, KNIGHT_ATTACKS, PAWN_ATTACKS, bishop_attacks, rook_attacks
+from chesseval.board.bits import lowest, popcount, shr, without_lowest
+from chesseval.board.positions import (
+    BISHOP,
+    CASTLING_ROOK,
+    KING,
+    KNIGHT,
+    PAWN,
+    QUEEN,
+    ROOK,
+    details_word,
+    turn_of,
+)
+from chesseval.jit import Array, inline, routine
+
+# Slots 0 to 5 are the kinds.
+CASTLING = CASTLING_ROOK  # the rooks that may still castle
+COLOUR = 7  # White's pieces; Black's follow
+TURN, EN_PASSANT, HALFMOVE, FULLMOVE = range(9, 13)
+STATE_SIZE = 13
+
+
+def new_states(count: int) -> Array:
+    return np.zeros((count, STATE_SIZE), np.int64)
+
+
+@inline
+def occupancy(state: Array) -> int:
+    return state[COLOUR] | state[COLOUR + 1]
+
+
+@inline
+def king_square(state: Array, colour: int) -> int:
+    return lowest(state[KING] & state[COLOUR + colour]) & 63
+
+
+@inline
+def kind_at(state: Array, square: int) -> int:
+    """The kind of the piece on an occupied square."""
+    ones = shr(state[KNIGHT] | state[ROOK] | state[KING], square) & 1
+    twos = shr(state[BISHOP] | state[ROOK], square) & 1
+    fours = shr(state[QUEEN] | state[KING], square) & 1
+    return ones | twos << 1 | fours << 2
+
+
+@inline
+def copy_state(source: Array, target: Array) -> None:
+    for i in range(STATE_SIZE):
+        target[i] = source[i]
+
+
+@routine
+def unpack(board: Array, state: Array) -> None:
+    """Set `state` from a packed board that has passed `board_fault`."""
+    for i in range(STATE_SIZE):
+        state[i] = 0
+    occupied, codes = board[0], board[1]
+    black = 0
+    for i in range(popcount(occupied)):
+        codes = board[2] if i == 16 else codes
+        bit = occupied ^ without_lowest(occupied)
+        state[codes & 7] |= bit
+        black |= bit & -(codes >> 3 & 1)
+        codes >>= 4
+        occupied ^= bit
+    state[ROOK] |= state[CASTLING]
+    state[COLOUR], state[COLOUR + 1] = board[0] ^ black, black
+    state[TURN], state[EN_PASSANT] = turn_of(board[3]), board[3] & 127
+    state[HALFMOVE], state[FULLMOVE] = board[3] >> 8 & 0xFF, board[3] >> 16 & 0xFFFF
+
+
+@routine
+def pack(state: Array, move: int, board: Array) -> None:
+    """Write `state`, and the move played from it, as a packed board."""
+    ones = (state[KNIGHT] | state[ROOK] | state[KING]) & ~state[CASTLING]
+    twos = state[BISHOP] | state[ROOK]
+    fours = state[QUEEN] | state[KING] | state[CASTLING]
+    black = state[COLOUR + 1]
+    occupied = board[0] = occupancy(state)
+    for word in range(1, 3):
+        codes = 0
+        for i in range(min(popcount(occupied), 16)):
+            at = lowest(occupied)
+            code = shr(ones, at) & 1 | (shr(twos, at) & 1) << 1 | (shr(fours, at) & 1) << 2 | (shr(black, at) & 1) << 3
+            codes |= code << 4 * i
+            occupied = without_lowest(occupied)
+        board[word] = codes
+    board[3] = details_word(state[TURN], state[EN_PASSANT], state[HALFMOVE], state[FULLMOVE]) | move << 32
+
+
+@routine
+def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
+    """The pieces of `colour` that attack a square, if `occupied` were the occupied squares."""
+    found = (
+        PAWN_ATTACKS[1 - colour, square] & state[PAWN]
+        | KNIGHT_ATTACKS[square] & state[KNIGHT]
+        | KING_ATTACKS[square] & state[KING]
+        | bishop_attacks(square, occupied) & (state[BISHOP] | state[QUEEN])
+        | rook_attacks(square, occupied) & (state[ROOK] | state[QUEEN])
+    )
+    return found & state[COLOUR + colour] & occupied
+
+
+@inline
+def in_check(state: Array, colour: int) -> bool:
+    return attackers(state, king_square(state, colour), occupancy(state), 1 - colour) != 0

@@ -1,0 +1,1 @@
+"""Every option, its default and its range, as plain dataclasses."""

@@ -1,0 +1,29 @@
+"""Errors whose message is written for the user. The command line prints them without a traceback."""
+
+
+class ChessevalError(ValueError):
+    """Something that the user can put right."""
+
+    exit_status = 2
+
+
+class ConfigError(ChessevalError):
+    """An unknown option, or a value out of range."""
+
+
+class DataError(ChessevalError):
+    """Positions that cannot be read, or not with certainty."""
+
+
+class NetError(ChessevalError):
+    """A checkpoint or net that cannot be read or written."""
+
+
+class EngineError(ChessevalError):
+    """An engine that does not start or does not play."""
+
+
+class TrainingError(ChessevalError):
+    """A run that could not go on."""
+
+    exit_status = 1

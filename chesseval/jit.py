@@ -1,0 +1,58 @@
+"""How Numba code is compiled and cached.
+
+Kernels are serial, release the GIL and allocate nothing: callers pass the output arrays and bring the threads.
+That keeps them usable in forked workers, and spares them reference counting.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ROOT = Path(__file__).parent
+_IMPORT = re.compile(rb"^from chesseval\.([\w.]+) import", re.MULTILINE)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and keep the machine code on disk where that is possible."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    if numba.config.BOUNDSCHECK or numba.config.DISABLE_JIT:
+        return compiled
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # no writable cache folder
+        return compiled
+    # Numba watches the kernel's own file only, and would serve stale code after a helper changed elsewhere.
+    compiled._cache._cache_file._source_stamp = source_stamp(Path(function.__code__.co_filename))
+    return compiled
+
+
+def inline(function: F) -> F:
+    """Compile a helper that only other compiled code calls."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def routine(function: F) -> F:
+    """Like `inline`, for a helper too large to copy into each caller."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@cache
+def source_stamp(file: Path) -> str:
+    """A digest of a source file and of all that it imports from this package."""
+    source = file.read_bytes()
+    digest = hashlib.sha256(source)
+    for module in _IMPORT.findall(source):
+        imported = _ROOT.joinpath(*module.decode().split(".")).with_suffix(".py")
+        if imported.is_file():
+            digest.update(source_stamp(imported).encode())
+    return digest.hexdigest()
