@@ -1,0 +1,159 @@
+"""`chesseval inspect`: one pass over the data, in bounded memory."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from chesseval.board.keys import exact_keys, input_keys
+from chesseval.board.positions import MATE_THRESHOLD, Marker, Positions
+from chesseval.config.data import FILTERS
+from chesseval.data.contradictions import check_rows, follows
+from chesseval.data.corpus import Corpus
+from chesseval.data.filters import kept_rows
+from chesseval.formats.reader import describe
+from chesseval.jit import Array
+
+MAX_KEYS = 8_000_000  # beyond this many rows, duplicates and overlap are estimated from a share of the hashes
+MAX_COMPARED_SOURCES = 32
+CHECKED_BLOCKS = 200
+_SCORES = np.arange(-32768, 32768)
+_SCORE_EDGES = [-2000, -1000, -500, -250, -100, -25, 26, 101, 251, 501, 1001, 2001]
+
+
+def _fit_scale(counts: Array, result_sums: Array) -> float | None:
+    """The `loss.scale` at which scores predict results best, from totals for each whole score."""
+    used = (counts > 0) & (np.abs(_SCORES) < MATE_THRESHOLD)
+    if counts[used].sum() < 100:
+        return None
+    scales = np.geomspace(1, 10_000, 600)
+    predictions = (0.5 + np.tanh(_SCORES[used] / (2 * scale)) / 2 for scale in scales)
+    best = int(np.argmin([(counts[used] * p * p - 2 * result_sums[used] * p).sum() for p in predictions]))
+    return float(f"{scales[best]:.3g}") if 0 < best < len(scales) - 1 else None
+
+
+def _spikes(counts: Array) -> dict[int, int]:
+    """Scores far more common than their neighbours: clamps and markers. Drawn positions make 0 common anyway."""
+    around = np.convolve(counts, np.ones(21), "same") - counts
+    least = np.where(_SCORES == 0, 0.25, 0.01) * counts.sum()
+    spiked = (counts >= np.maximum(least, 20)) & (counts > 2 * around) & (np.abs(_SCORES) < MATE_THRESHOLD)
+    return dict(zip(_SCORES[spiked].tolist(), counts[spiked].tolist(), strict=True))
+
+
+class _Tally:
+    def __init__(self, key_shift: int) -> None:
+        self.key_shift = key_shift
+        self.counts: Counter[str] = Counter()
+        self.unquiet: Counter[str] = Counter()
+        self.scores = np.zeros(len(_SCORES), np.int64)
+        self.both = np.zeros((2, len(_SCORES)))  # rows with both labels, and their results' sum, by score
+        self.pieces = np.zeros(33, np.int64)
+        self.exact: list[Array] = []
+        self.by_source: dict[int, list[Array]] = {}
+        self.add(Positions.blank(0), 0, compare=False)  # so that every count exists
+
+    def _sampled(self, keys: Array) -> Array:
+        return keys[keys & (1 << self.key_shift) - 1 == 0]
+
+    def add(self, rows: Positions, source: int, compare: bool) -> None:
+        has_cp, has_result = ~np.isnan(rows.cp), ~np.isnan(rows.result)
+        masks = {
+            "positions": np.ones(len(rows), bool),
+            "with_cp": has_cp,
+            "with_result": has_result,
+            "unlabelled": ~has_cp & ~has_result,
+            "with_move": rows.move != 0,
+            "black_to_move": rows.black_to_move,
+            "mates": rows.is_mate,
+            **{marker.name.lower(): rows.marker == marker for marker in Marker if marker},
+            **{name: rows.result == value for name, value in (("white_wins", 1), ("draws", 0.5), ("black_wins", 0))},
+            "in_sequence": follows(rows) | ((rows.game[1:] == rows.game[:-1]) & (rows.game[1:] != 0)),
+        }
+        self.counts.update({name: int(np.count_nonzero(mask)) for name, mask in masks.items()})
+        kept_rows(rows, FILTERS["quiet"], self.unquiet)
+        bins = np.rint(rows.cp[has_cp]).astype(np.int64) - _SCORES[0]
+        self.scores += np.bincount(bins, minlength=len(_SCORES))
+        for i, weights in enumerate((has_result[has_cp], np.nan_to_num(rows.result[has_cp]))):
+            self.both[i] += np.bincount(bins, weights, len(_SCORES))
+        self.pieces += np.bincount(rows.pieces, minlength=33)
+        self.exact.append(self._sampled(exact_keys(rows)))
+        if compare:
+            self.by_source.setdefault(source, []).append(self._sampled(input_keys(rows)))
+
+    def duplicates(self) -> int:
+        keys = np.sort(np.concatenate(self.exact))
+        return int(np.count_nonzero(keys[1:] == keys[:-1])) << self.key_shift
+
+    def overlaps(self, corpus: Corpus) -> Iterator[dict[str, Any]]:
+        sets = {source: np.unique(np.concatenate(keys)) for source, keys in self.by_source.items()}
+        for (a, keys_a), (b, keys_b) in itertools.combinations(sets.items(), 2):
+            if shared := len(np.intersect1d(keys_a, keys_b, assume_unique=True)):
+                names, share = [corpus.sources[a].path, corpus.sources[b].path], shared / min(len(keys_a), len(keys_b))
+                yield {"sources": names, "positions": shared << self.key_shift, "share": share}
+
+    def histograms(self) -> dict[str, dict[str, int]]:
+        edges = [_SCORES[0], *_SCORE_EDGES]
+        names = [
+            f"< {edges[1]}",
+            *(f"{low} to {high - 1}" for low, high in itertools.pairwise(edges[1:])),
+            f"> {edges[-1] - 1}",
+        ]
+        return {
+            "cp": dict(zip(names, np.add.reduceat(self.scores, np.array(edges) - edges[0]).tolist(), strict=True)),
+            "result": {name: self.counts[name] for name in ("black_wins", "draws", "white_wins")},
+            "pieces": {f"{low} to {low + 3}": int(self.pieces[low : low + 4].sum()) for low in range(1, 33, 4)},
+        }
+
+
+def _warnings(report: dict[str, Any]) -> Iterator[str]:
+    rows = max(report["positions"], 1)
+    if report["unlabelled"]:
+        yield f"{report['unlabelled']:,} rows have no label, and cannot be trained on"
+    if report["bad_rows"]:
+        yield f"{report['bad_rows']:,} bad rows were skipped"
+    if report["duplicates"] > rows / 10:
+        yield f"{report['duplicates'] / rows:.0%} of the rows are duplicates; see `chesseval convert --dedupe`"
+    for score, count in report["spikes"].items():
+        yield f"the score {score} occurs {count:,} times, far more than its neighbours: it may be a marker or a clamp"
+    if report["no_score"] or report["placeholder"]:
+        counts = f"{report['no_score']:,} no-score markers (32002) and {report['placeholder']:,} placeholder zeros"
+        yield f"{counts}; filter=quiet drops them"
+    if report["fitted_scale"] and not 40 <= report["fitted_scale"] <= 2000:
+        yield f"results fit the scores at a scale of {report['fitted_scale']:g}, which is odd; check --pawn-units"
+    for overlap in report["overlap"]:
+        if overlap["share"] > 0.01:
+            yield f"{' and '.join(overlap['sources'])} overlap in {overlap['positions']:,} positions ({overlap['share']:.0%})"
+
+
+def audit(corpus: Corpus) -> dict[str, Any]:
+    expected = int(corpus.sizes(exact=False).sum())
+    tally = _Tally(key_shift=(expected // MAX_KEYS).bit_length())
+    findings: dict[tuple[int, str], str] = {}
+    blocks = tqdm(corpus.read(), total=len(corpus.blocks), unit="block", delay=2, leave=False)
+    for number, rows in enumerate(blocks):
+        source, file = int(corpus.block_source[number]), corpus.files[corpus.block_file[number]]
+        tally.add(rows, source, compare=1 < len(corpus.sources) <= MAX_COMPARED_SOURCES)
+        if corpus.blocks[number] == file.scan.blocks[0] or number % (len(corpus.blocks) // CHECKED_BLOCKS + 1) == 0:
+            for finding in check_rows(rows, file):
+                findings.setdefault((source, finding.topic), finding.message)
+
+    in_sequence = tally.counts.pop("in_sequence") / max(tally.counts["positions"] - 1, 1)
+    report: dict[str, Any] = {
+        **tally.counts,
+        "files": len(corpus.files),
+        "read_as": sorted({describe(file) for file in corpus.files}),
+        "bad_rows": corpus.dropped["bad_rows"],
+        "quiet_filter_drops": dict(tally.unquiet),
+        "duplicates": tally.duplicates(),
+        "duplicates_estimated": tally.key_shift > 0,
+        "order": "games" if in_sequence > 0.2 else "shuffled",
+        "in_sequence": in_sequence,
+        "spikes": _spikes(tally.scores),
+        "fitted_scale": _fit_scale(*tally.both),
+        "overlap": list(tally.overlaps(corpus)),
+        "histograms": tally.histograms(),
+    }
+    return report | {"warnings": [*findings.values(), *_warnings(report)]}

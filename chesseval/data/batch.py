@@ -1,0 +1,61 @@
+"""`Batch`: positions and labels as tensors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from chesseval.board.positions import Positions
+from chesseval.kernels.reference import dense_piece_squares, piece_squares
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Labels are float32 [B, 1], for White, and NaN where absent.
+
+    `x` is dense (float32 [B, 768], as from `fen_to_vec`) or sparse (int64 [B, 4]: the 32-byte boards of
+    `board.positions`, which also know the side to move).
+    """
+
+    x: Tensor
+    cp: Tensor
+    result: Tensor
+    source: Tensor | None = None  # int32 [B]: each row's index in the list of sources
+
+    @classmethod
+    def of(cls, positions: Positions) -> "Batch":
+        """A sparse batch that shares the positions' memory."""
+        columns = positions.boards, positions.cp[:, None], positions.result[:, None], positions.source
+        return cls(*map(torch.from_numpy, columns))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def cp_mask(self) -> Tensor:
+        return ~self.cp.isnan()
+
+    @property
+    def result_mask(self) -> Tensor:
+        return ~self.result.isnan()
+
+    def indices(self) -> Tensor:
+        """int64 [B, 32]: where each row's dense form is 1, and then -1."""
+        return dense_piece_squares(self.x) if self.x.is_floating_point() else piece_squares(self.x)
+
+    def dense(self) -> Tensor:
+        if self.x.is_floating_point():
+            return self.x
+        return torch.zeros(len(self), 769, device=self.x.device).scatter_(1, self.indices() + 1, 1.0)[:, 1:]
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        source = None if self.source is None else change(self.source)
+        return Batch(change(self.x), change(self.cp), change(self.result), source)
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Batch":
+        """In page-locked memory, if there is an accelerator to copy to."""
+        return self._map(Tensor.pin_memory) if torch.cuda.is_available() else self

@@ -1,0 +1,59 @@
+"""Dropping rows, with a count for each reason."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from chesseval.board.moves import is_tactical
+from chesseval.board.positions import Marker, Positions, move_of
+from chesseval.board.state import TURN, in_check, new_states, unpack
+from chesseval.config.data import Filter
+from chesseval.jit import Array, kernel
+
+
+@kernel
+def _find_unquiet(boards: Array, state: Array, checks: Array, tactical: Array) -> None:
+    for row in range(len(boards)):
+        unpack(boards[row], state)
+        checks[row] = in_check(state, state[TURN])
+        tactical[row] = is_tactical(state, move_of(boards[row, 3]))
+
+
+def _reasons(positions: Positions, rules: Filter) -> Iterator[tuple[str, Array]]:
+    """Each rule in force, with the rows that break it. A rule passes rows that lack what it looks at."""
+    if rules.drop_unlabelled:
+        yield "unlabelled", np.isnan(positions.cp) & np.isnan(positions.result)
+    if rules.drop_markers:
+        for marker in (Marker.NO_SCORE, Marker.PLACEHOLDER, Marker.SIDELINE):
+            yield marker.name.lower(), positions.marker == marker
+    if rules.drop_mates:
+        yield "mate", positions.is_mate
+    if rules.drop_in_check or rules.drop_tactical:
+        checks, tactical = np.empty(len(positions), bool), np.empty(len(positions), bool)
+        _find_unquiet(positions.boards, new_states(1)[0], checks, tactical)
+        if rules.drop_in_check:
+            yield "in_check", checks
+        if rules.drop_tactical:
+            yield "tactical", tactical
+    for name in ("ply", "cp", "pieces"):
+        low, high = getattr(rules, f"min_{name}"), getattr(rules, f"max_{name}")
+        if low is not None or high is not None:
+            values = getattr(positions, name)
+            outside = (values < (-np.inf if low is None else low)) | (values > (np.inf if high is None else high))
+            yield f"{name}_range", outside & (values >= 0) if name == "ply" else outside
+
+
+def kept_rows(positions: Positions, rules: Filter, dropped: Counter[str]) -> Array:
+    """A mask of the rows that pass, random skipping aside. A row is counted under the first rule that it breaks."""
+    keep = np.ones(len(positions), bool)
+    left = len(positions)
+    for reason, broken in _reasons(positions, rules):
+        keep &= ~broken
+        before, left = left, int(np.count_nonzero(keep))
+        dropped[reason] += before - left
+    return keep
+
+
+def describe_drops(dropped: Counter[str]) -> str:
+    return ", ".join(f"{reason} {count:,}" for reason, count in dropped.items() if count) or "none"

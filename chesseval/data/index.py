@@ -1,0 +1,46 @@
+"""What is known about files from earlier passes, so that a resumed run need not make them again."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from chesseval.config.data import Reading
+from chesseval.files import write_bytes
+from chesseval.formats.base import Block, DataFile, Labels, Scan
+from chesseval.formats.forks import with_polars
+from chesseval.formats.reader import is_uri, scan_file
+
+VERSION = 1
+
+
+def identity(path: str) -> str:
+    """Changes when a local file does."""
+    if is_uri(path):
+        return path
+    status = Path(path).stat()
+    return f"{Path(path).resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
+class Index:
+    """Scans and row counts by key. It is only a cache: one that is missing, damaged or of another version is empty."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.entries: dict[str, Any] = {}
+        try:
+            stored = json.loads(path.read_bytes()) if path else {}
+            if stored.get("version") == VERSION:
+                self.entries = stored["entries"]
+        except (OSError, ValueError):
+            pass
+
+    def scan(self, path: str, reading: Reading) -> DataFile:
+        key = f"scan {identity(path)} {reading.reading_options()}"
+        if key not in self.entries:
+            self.entries[key] = asdict(with_polars(scan_file, path, reading))
+        entry = self.entries[key]
+        scan = Scan(**entry["scan"] | {"blocks": [Block(*block) for block in entry["scan"]["blocks"]]})
+        return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])})
+
+    def save(self, path: Path) -> None:
+        write_bytes(path, json.dumps({"version": VERSION, "entries": self.entries}).encode())

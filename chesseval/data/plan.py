@@ -1,0 +1,101 @@
+"""Which rows a replica reads in an epoch, and in what order: a pure function of sizes, seed, epoch and replicas.
+
+The blocks are shuffled and laid end to end, and the rows are cut into one equal stretch for each replica. So every
+row is read once however many replicas there are, and only a block on a border is opened by two of them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chesseval.data.corpus import Corpus
+from chesseval.jit import Array
+
+LANES = 8  # compressed files that are read side by side
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Rows `low` to `high` of each block, out of the number that the block was taken to hold."""
+
+    block: Array
+    low: Array
+    high: Array
+    run: Array  # pieces of one run must be read in order: they are one pass through a compressed file
+
+    def __getitem__(self, which: Array | slice) -> "Pieces":
+        return Pieces(self.block[which], self.low[which], self.high[which], self.run[which])
+
+    @property
+    def rows(self) -> Array:
+        return self.high - self.low
+
+    def stretch(self, start: int, stop: int) -> "Pieces":
+        """Rows `start` to `stop` of all the pieces laid end to end."""
+        offset = np.cumsum(self.rows) - self.high
+        cut = Pieces(self.block, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
+        return cut[cut.rows > 0]
+
+    @staticmethod
+    def join(parts: list["Pieces"]) -> "Pieces":
+        return Pieces(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+
+
+def _shuffle_runs(pieces: Pieces, rng: np.random.Generator) -> Pieces:
+    runs, run_of_piece = np.unique(pieces.run, return_inverse=True)
+    return pieces[np.argsort(rng.permutation(len(runs))[run_of_piece], kind="stable")]
+
+
+def source_rows(corpus: Corpus, sizes: Array) -> Array:
+    """The rows that an epoch takes from each source: all, or with weights its share of their total."""
+    own = np.bincount(corpus.block_source, sizes, len(corpus.sources)).astype(np.int64)
+    if not any(source.weight for source in corpus.sources) or not own.any():
+        return own
+    weights = np.array([source.weight or 1.0 for source in corpus.sources]) * (own > 0)
+    return np.diff(np.rint(np.cumsum(weights) / weights.sum() * own.sum()), prepend=0).astype(np.int64)
+
+
+def _weighted(whole: Pieces, corpus: Corpus, sizes: Array, rng: np.random.Generator | None) -> Pieces:
+    """Each source repeated or cut to its share. A cut starts anywhere, so that every row gets its turn."""
+    parts = [whole[:0]]
+    for source, wanted in enumerate(source_rows(corpus, sizes)):
+        own = whole[corpus.block_source[whole.block] == source]
+        own = _shuffle_runs(own, rng) if rng else own
+        total = int(own.rows.sum())
+        start = int(rng.integers(total)) if rng and total and wanted % total else 0
+        for lap in range(-(-(start + wanted) // max(total, 1))):
+            part = own.stretch(start - lap * total, start + wanted - lap * total)
+            parts.append(Pieces(part.block, part.low, part.high, part.run + lap * len(sizes)))
+    return Pieces.join(parts)
+
+
+def _interleave(pieces: Pieces, corpus: Corpus, sequential: Array, rng: np.random.Generator) -> Pieces:
+    """Spread each lane evenly over the epoch. Compressed files fill `LANES` lanes, and the rest one per weight."""
+    weights = np.array([source.weight or 0.0 for source in corpus.sources])
+    group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[pieces.block]]
+    in_order = sequential[pieces.block]
+    file_number = np.cumsum(in_order & (np.diff(pieces.run, prepend=-1) != 0))
+    lane = group * (LANES + 1) + np.where(in_order, 1 + file_number % LANES, 0)
+    time = np.empty(len(lane))
+    for own in (np.flatnonzero(lane == number) for number in np.unique(lane)):
+        rows = pieces.rows[own]
+        time[own] = (np.cumsum(rows) - rows * rng.random(len(own))) / rows.sum()
+    return pieces[np.argsort(time, kind="stable")]
+
+
+def plan_epoch(
+    corpus: Corpus, sizes: Array, seed: int | None, epoch: int, replica: int, replicas: int, unit: int
+) -> Pieces:
+    """One replica's pieces. Its stretch starts at a multiple of `unit` rows. A seed of None keeps the files' order."""
+    rng = None if seed is None else np.random.default_rng([seed, epoch])
+    numbers = np.arange(len(sizes))
+    sequential = np.array([file.sequential for file in corpus.files])[corpus.block_file]
+    run = np.where(sequential, np.searchsorted(corpus.block_file, corpus.block_file), numbers)
+    pieces = Pieces(numbers, np.zeros_like(sizes), sizes, run)[sizes > 0]
+    if any(source.weight for source in corpus.sources):
+        pieces = _weighted(pieces, corpus, sizes, rng)
+    if rng:
+        pieces = _shuffle_runs(pieces, rng)
+    units = -(-int(pieces.rows.sum()) // unit)
+    pieces = pieces.stretch(*(unit * -(-units * r // replicas) for r in (replica, replica + 1)))
+    return _interleave(pieces, corpus, sequential, rng) if rng else pieces

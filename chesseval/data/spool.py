@@ -1,0 +1,89 @@
+"""Shuffling and finding duplicates in more rows than fit in memory, through heaps on disk."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+import numpy as np
+
+from chesseval.board.keys import exact_keys
+from chesseval.board.positions import Positions
+from chesseval.data.stream import permutation
+from chesseval.jit import Array
+
+HEAP_ROWS = 2_000_000  # what a heap is meant to hold, and what is gathered before it is dealt out
+BLOCK_ROWS = 1 << 16
+_ROW_WORDS = 5  # a board, and both labels
+
+
+class _Heaps:
+    """Rows of int64, dealt to numbered files."""
+
+    def __init__(self, folder: Path, expected_rows: int, width: int) -> None:
+        self.count, self._width = max(math.ceil(expected_rows / HEAP_ROWS), 1), width
+        self._folder = Path(mkdtemp(dir=folder))
+        self._waiting: list[tuple[Array, Array]] = []
+
+    def add(self, rows: Array, heaps: Array) -> None:
+        self._waiting.append((rows, heaps.astype(np.uint16 if self.count < 1 << 16 else np.uint32)))
+        if sum(len(part) for part, _ in self._waiting) >= HEAP_ROWS // 2:
+            self._deal()
+
+    def _deal(self) -> None:
+        if self._waiting:
+            rows, heaps = (np.concatenate(column) for column in zip(*self._waiting, strict=True))
+            self._waiting = []
+            parts = np.split(rows.take(heaps.argsort(kind="stable"), axis=0), np.bincount(heaps).cumsum()[:-1])
+            for heap, part in enumerate(parts):
+                with (self._folder / str(heap)).open("ab") as file:
+                    file.write(part.data)
+
+    def drain(self, rows_at_once: int = -1) -> Iterator[Array]:
+        self._deal()
+        for path in sorted(self._folder.iterdir()):
+            with path.open("rb") as file:
+                while len(words := np.fromfile(file, np.int64, max(rows_at_once * self._width, -1))):
+                    yield words.reshape(-1, self._width)
+            path.unlink()
+
+
+class Spool:
+    """Takes rows, and gives them back in uniformly random order, or with no seed in the same order."""
+
+    def __init__(self, folder: Path, expected_rows: int, seed: int | None) -> None:
+        self.rows, self._seed = 0, seed
+        self._heaps = _Heaps(folder, 0 if seed is None else expected_rows, _ROW_WORDS)
+        self._rng = np.random.default_rng(seed)
+
+    def add(self, positions: Positions) -> None:
+        labels = np.stack([positions.cp, positions.result], axis=1).view(np.int64)
+        self._heaps.add(
+            np.hstack([positions.boards, labels]), self._rng.integers(self._heaps.count, size=len(positions))
+        )
+        self.rows += len(positions)
+
+    def drain(self) -> Iterator[Positions]:
+        for number, heap in enumerate(self._heaps.drain(BLOCK_ROWS if self._seed is None else -1)):
+            order = np.arange(len(heap)) if self._seed is None else permutation(len(heap), [self._seed, number])
+            for start in range(0, len(heap), BLOCK_ROWS):
+                rows = heap.take(order[start : start + BLOCK_ROWS], axis=0)
+                yield Positions.of(rows[:, :4].copy(), *rows.view(np.float32)[:, 8:].T)
+
+
+def find_repeats(blocks: Iterable[Positions], folder: Path, expected_rows: int) -> Iterator[Array]:
+    """For each block, in order, a mask of the rows whose position came earlier. Move counters do not count."""
+    heaps, lengths = _Heaps(folder, expected_rows, 2), []
+    total = 0
+    for positions in blocks:
+        keys, first = np.unique(exact_keys(positions), return_index=True)
+        heaps.add(np.stack([keys, total + first], axis=1), keys % heaps.count)
+        lengths.append(len(positions))
+        total += len(positions)
+    is_first = np.zeros(total // 8 + 1, np.uint8)  # a bit for each row
+    for heap in heaps.drain():
+        rows = heap[np.unique(heap[:, 0], return_index=True)[1], 1]
+        np.bitwise_or.at(is_first, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+    for length, end in zip(lengths, np.cumsum(lengths), strict=True):
+        rows = np.arange(end - length, end)
+        yield is_first[rows >> 3] >> (rows & 7) & 1 == 0

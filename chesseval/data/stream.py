@@ -1,0 +1,123 @@
+"""The row stream: an epoch's pieces are read a window at a time, shuffled within it, and cut into batches."""
+
+import itertools
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from chesseval.board.bits import mix, shr
+from chesseval.board.positions import Positions
+from chesseval.data.corpus import Corpus
+from chesseval.data.filters import describe_drops
+from chesseval.data.plan import plan_epoch
+from chesseval.errors import DataError
+from chesseval.jit import Array, kernel
+from chesseval.parallel import prefetched
+
+MAX_EMPTY_EPOCHS = 20
+
+
+class Place(NamedTuple):
+    """Where a stream stands. With the stream's settings, this is all that resuming needs."""
+
+    epoch: int = 0
+    window: int = 0
+    row: int = 0
+
+
+class _Window(NamedTuple):
+    start: Place
+    rows: Positions
+    order: Array
+
+
+@kernel
+def _fill_permutation(order: Array, seed: int) -> None:
+    """Fisher and Yates's shuffle. NumPy's own holds the GIL, which would stall the training threads."""
+    for i in range(len(order)):
+        j = shr(mix(seed ^ i), 32) * (i + 1) >> 32
+        order[i] = order[j]
+        order[j] = i
+
+
+def permutation(rows: int, seed: list[int]) -> Array:
+    order = np.zeros(rows, np.int32)
+    _fill_permutation(order, int(np.random.default_rng(seed).integers(1 << 63)))
+    return order
+
+
+@dataclass(frozen=True)
+class Stream:
+    corpus: Corpus
+    sizes: Array  # from `Corpus.sizes`
+    batch_size: int
+    window_rows: int
+    seed: int | None  # None: in the order of the files
+    replica: int = 0
+    replicas: int = 1
+
+    def _windows(self, epoch: int, first: int, unit: int, closed: threading.Event) -> Iterator[_Window]:
+        pieces = plan_epoch(self.corpus, self.sizes, self.seed, epoch, self.replica, self.replicas, unit)
+        total = int(pieces.rows.sum())
+        count = -(-total // self.window_rows)  # of equal size, so that the last is as well mixed as the others
+        window_of = (np.cumsum(pieces.rows) - pieces.rows) * count // max(total, 1)
+        with closing(self.corpus.read(pieces.block[window_of >= first], epoch)) as blocks:
+            for number in np.unique(window_of[window_of >= first]).tolist():
+                own, parts = pieces[window_of == number], []
+                for size, low, high, rows in zip(self.sizes[own.block], own.low, own.high, blocks, strict=False):
+                    if closed.is_set():
+                        return
+                    parts.append(rows[len(rows) * low // size : len(rows) * high // size])
+                rows = Positions.concat(parts)
+                del parts
+                if self.seed is None:
+                    order = np.arange(len(rows))
+                else:
+                    order = permutation(len(rows), [self.seed, epoch, self.replica, number])
+                yield _Window(Place(epoch, number), rows, order)
+
+    def _cut(self, windows: Iterable[_Window], start: Place) -> Iterator[tuple[Positions, Place]]:
+        parts, missing, place = [], self.batch_size, start
+        for window in windows:
+            row = start.row if window.start[:2] == start[:2] else 0
+            while row < len(window.order):
+                parts.append(window.rows[window.order[row : row + missing]])
+                row, missing = row + len(parts[-1]), missing - len(parts[-1])
+                place = window.start._replace(row=row)
+                if not missing:
+                    yield Positions.concat(parts), place
+                    parts, missing = [], self.batch_size
+            del window
+        if parts:
+            yield Positions.concat(parts), place
+
+    def epoch(self, epoch: int, unit: int) -> Iterator[Positions]:
+        """One epoch's batches. Replicas get multiples of `unit` rows, except the one with the last rows."""
+        for rows, _ in self._cut(self._windows(epoch, 0, unit, threading.Event()), Place(epoch)):
+            yield rows
+
+    def endless(self, start: Place) -> Generator[tuple[Positions, Place]]:
+        """Full batches from `start` on, across epochs, each with the place after it."""
+        closed = threading.Event()
+
+        def windows() -> Iterator[_Window]:
+            empty_epochs = 0
+            for epoch in itertools.count(start.epoch):
+                empty_epochs += 1
+                for window in self._windows(epoch, start.window if epoch == start.epoch else 0, 1, closed):
+                    empty_epochs *= not len(window.order)
+                    yield window
+                if closed.is_set():
+                    return
+                if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
+                    raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.corpus.dropped)}")
+
+        with closing(prefetched(windows()) if self.corpus.threads else (window for window in windows())) as coming:
+            try:
+                yield from self._cut(coming, start)
+            finally:
+                closed.set()

@@ -1,0 +1,1 @@
+"""Input features: which row of the first layer each piece turns on."""

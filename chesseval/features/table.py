@@ -1,0 +1,64 @@
+"""The one interface for feature sets, and the table that every kernel, checkpoint and exporter works from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from chesseval.errors import ConfigError
+from chesseval.jit import Array
+
+MAX_FEATURES = 65_000  # kernels keep an index in 16 bits
+
+
+class FeatureSet(Protocol):
+    """A set may also have `factor(index) -> int`: the feature that `index` shares with others during training."""
+
+    size: int
+
+    def index(self, king: int, piece: int, square: int) -> int:
+        """The feature for a piece, or -1 for none. Called once for each of the 64 x 12 x 64 cases.
+
+        All is seen from one side, as if it were White: `king` is its king's square, and `piece` is 0 to 5 for its own
+        PNBRQK and 6 to 11 for the enemy's.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureTable:
+    index: Array  # int32 [king, piece, square]
+    size: int
+    factor: Array | None = None  # int32 [size]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.size, int) or not 0 < self.size <= MAX_FEATURES:
+            raise ConfigError(f"a feature set's size must be between 1 and {MAX_FEATURES:,}, not {self.size!r}")
+        if self.index.shape != (64, 12, 64) or self.index.min() < -1 or self.index.max() >= self.size:
+            raise ConfigError(f"a feature set's index must be -1, or below its size of {self.size}")
+        factor = self.factor
+        if factor is not None and (factor.shape != (self.size,) or factor.min() < 0 or factor.max() >= self.size):
+            raise ConfigError(f"a feature set's factor must be at least 0 and below its size of {self.size}")
+
+    @classmethod
+    def of(cls, features: FeatureSet) -> "FeatureTable":
+        if not hasattr(features, "size") or not callable(getattr(features, "index", None)):
+            raise ConfigError(f"{type(features).__name__} is no feature set: it needs `size` and `index(...)`")
+        cases = [features.index(king, piece, square) for king, piece, square in np.ndindex(64, 12, 64)]
+        table = cls(np.array(cases, np.int32).reshape(64, 12, 64), features.size)
+        if not hasattr(features, "factor"):
+            return table
+        return cls(table.index, table.size, np.array([features.factor(i) for i in range(table.size)], np.int32))
+
+    @property
+    def factor_count(self) -> int:
+        return 0 if self.factor is None else int(self.factor.max()) + 1
+
+    def king_groups(self) -> Array:
+        """For each king square, a number that it shares with the squares that use the same features."""
+        return np.unique(self.index.max(axis=(1, 2)), return_inverse=True)[1]
+
+    def king_frames(self) -> Array:
+        """For each king square, a number that changes exactly when a king's move changes other pieces' features."""
+        others = np.delete(self.index, 5, axis=1).reshape(64, -1)
+        seen: dict[bytes, int] = {}
+        return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in others])

@@ -1,0 +1,81 @@
+"""What a format provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chesseval.board.positions import Positions
+from chesseval.config.data import Reading
+from chesseval.jit import Array
+
+
+class Block(NamedTuple):
+    """A part of a file that decodes on its own."""
+
+    start: int  # in bytes of the decompressed content; in rows for Parquet
+    end: int
+    first: int  # the number of its first line or record, from 1
+    rows: int  # exact or estimated
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What stored labels mean. None: to be inferred from the content."""
+
+    score_pov: str = "white"
+    result_pov: str = "white"
+    pawn_units: float | None = 100
+    result_coding: str | None = "unit"
+
+
+@dataclass
+class Scan:
+    """What one pass over a file found. It is plain data, so that a run can store it."""
+
+    blocks: list[Block]
+    layout: dict[str, Any] = field(default_factory=dict)
+    evidence: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file that is ready to be read, block by block."""
+
+    path: str
+    format: str
+    sequential: bool  # compressed or transcoded, so cheap to read only from front to back
+    scan: Scan
+    labels: Labels
+    skip_bad_rows: bool
+
+
+@dataclass
+class Decoded:
+    """A block's rows, with their labels as stored."""
+
+    positions: Positions
+    faults: Array  # uint8 [n], from `board.faults`
+    places: Array | None = None  # each row's line or record, counted from the block's first; None if consecutive
+    starts: Array | None = None  # bool [n]: the row opens a game
+    white_result: Array | None = None  # results that were spelt out (1-0), so need no convention; else NaN
+    mated: Array | None = None  # bool [n]: the score says that the side to move is mated
+
+    def only(self, keep: Array) -> "Decoded":
+        places = np.arange(len(keep)) if self.places is None else self.places
+        optional = (None if column is None else column[keep] for column in (self.starts, self.white_result, self.mated))
+        return Decoded(self.positions[keep], self.faults[keep], places[keep], *optional)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    unit: str  # what errors count in: "line" for text
+    labels: Labels
+    recognise: Callable[[bytes], bool]  # from the first bytes of the content
+    scan: Callable[[str, Reading], Scan]
+    decode: Callable[[DataFile, Block, bytes], Decoded]
+    reads_itself: bool = False  # blocks are no byte ranges, and `decode` gets no bytes
+    uses_polars: bool = False

@@ -1,0 +1,211 @@
+"""Stockfish's binpack: chunks of chains, each a 32-byte stem followed by a bit stream of moves and score changes."""
+
+import numpy as np
+
+from chesseval.board.bits import highest, lowest, nth_bit, popcount, shr, without_lowest
+from chesseval.board.faults import BAD_KINGS, BAD_MOVE, BAD_PIECE, BAD_RESULT, CUT_OFF, OK, TOO_MANY_PIECES
+from chesseval.board.moves import (
+    CASTLES,
+    ORDINARY,
+    PROMOTES,
+    TAKES_EN_PASSANT,
+    encode_move,
+    is_playable,
+    pawn_move,
+    play,
+    settle_en_passant,
+    targets,
+)
+from chesseval.board.positions import KING, MAX_PIECES, NO_SQUARE, PAWN, ROOK, Positions
+from chesseval.board.state import (
+    CASTLING,
+    COLOUR,
+    EN_PASSANT,
+    FULLMOVE,
+    HALFMOVE,
+    TURN,
+    kind_at,
+    new_states,
+    pack,
+)
+from chesseval.config.data import Reading
+from chesseval.errors import DataError
+from chesseval.formats.base import Block, Decoded, Format, Scan
+from chesseval.formats.records import int16_at
+from chesseval.formats.stockfish import LABELS, follow_games
+from chesseval.formats.streams import content_size, open_stream, reading
+from chesseval.jit import Array, inline, kernel, routine
+
+MAGIC = b"BINP"
+MAX_CHUNK_BYTES = 100 << 20
+STEM_BYTES = 34  # with the count of the chain's further records
+_LONGEST_CHAIN = 1 << 16
+_MOVE_TYPES = np.array([ORDINARY, PROMOTES, CASTLES, TAKES_EN_PASSANT])
+_PADDING = 16  # zero bytes after the payload: more than one record can read past its end
+
+
+@inline
+def _bits(data: Array, at: int, count: int) -> int:
+    """Up to 16 bits from bit `at`, most significant first."""
+    byte = np.uint64(at >> 3)
+    window = np.int64(data[byte]) << 16 | np.int64(data[byte + np.uint64(1)]) << 8 | data[byte + np.uint64(2)]
+    return window >> 24 - (at & 7) - count & (1 << count) - 1
+
+
+@inline
+def _width(choices: int) -> int:
+    return highest(max(choices - 1, 0)) + 1
+
+
+@inline
+def _unfold(folded: int) -> int:
+    return folded >> 1 ^ -(folded & 1)
+
+
+@routine
+def _read_stem(data: Array, byte: int, state: Array) -> int:
+    for i in range(len(state)):
+        state[i] = 0
+    state[EN_PASSANT] = NO_SQUARE
+    occupied = 0
+    for i in range(8):
+        occupied = occupied << 8 | data[byte + i]
+    if popcount(occupied) > MAX_PIECES:
+        return TOO_MANY_PIECES
+    for i in range(popcount(occupied)):
+        square, code = lowest(occupied), data[byte + 8 + (i >> 1)] >> 4 * (i & 1) & 15
+        kind, colour = code >> 1, code & 1
+        if code == 12:
+            if square >> 3 != 3 and square >> 3 != 4:
+                return BAD_PIECE
+            kind, colour, state[EN_PASSANT] = PAWN, (square >> 3) - 3, square ^ 8
+        elif code == 15:
+            kind, colour, state[TURN] = KING, 1, 1
+        elif code > 12:
+            kind, colour = ROOK, code - 13
+            state[CASTLING] |= 1 << square
+        state[kind] |= 1 << square
+        state[COLOUR + colour] |= 1 << square
+        occupied = without_lowest(occupied)
+    settle_en_passant(state)
+    return OK if popcount(state[KING] & state[COLOUR]) == 1 and popcount(state[KING]) == 2 else BAD_KINGS
+
+
+@inline
+def _read_move(data: Array, at: int, state: Array) -> tuple[int, int]:
+    """A move of the bit stream (-1 if it names none), and the bit after it."""
+    ours = state[COLOUR + state[TURN]]
+    width = _width(popcount(ours))
+    origin = nth_bit(ours, _bits(data, at, width))
+    if origin == NO_SQUARE:
+        return -1, at
+    at += width
+    kind = kind_at(state, origin)
+    reach = targets(state, kind, origin)
+    rooks = state[CASTLING] & ours if kind == KING else 0
+    promotion_bits = 2 if kind == PAWN and origin >> 3 == (1 if state[TURN] else 6) else 0
+    width = _width(popcount(reach) + popcount(rooks) << promotion_bits)
+    choice = _bits(data, at, width)
+    index = choice >> promotion_bits
+    if index >= popcount(reach):
+        rook = nth_bit(rooks, index - popcount(reach))
+        move = encode_move(origin, rook & 63, CASTLES)
+        return move if rook != NO_SQUARE and is_playable(state, move) else -1, at + width
+    target = nth_bit(reach, index)
+    if shr(state[KING], target) & 1:
+        return -1, at
+    return pawn_move(state, origin, target, choice & 3) if kind == PAWN else origin | target << 6, at + width
+
+
+@inline
+def _read_score(data: Array, at: int, previous: int) -> tuple[int, int]:
+    folded = 0
+    for shift in range(0, 16, 4):
+        group = _bits(data, at, 5)
+        folded |= (group & 15) << shift
+        at += 5
+        if group < 16:
+            break
+    return int16_at(_unfold(folded) - previous, 0), at
+
+
+@kernel
+def _read_chains(
+    data: Array, byte: int, state: Array, boards: Array, scores: Array, results: Array
+) -> tuple[int, int, int]:
+    """Decode chains from `byte` while the output has room. Returns the next byte, the rows made and a fault."""
+    size, row = len(data) - _PADDING, 0
+    while byte < size and row + _LONGEST_CHAIN <= len(boards):
+        problem = CUT_OFF if byte + STEM_BYTES > size else _read_stem(data, byte, state)
+        if problem:
+            return byte, row, problem
+        at = 8 * (byte + 24)
+        stored, score, progress = _bits(data, at, 16), _unfold(_bits(data, at + 16, 16)), _bits(data, at + 32, 16)
+        state[HALFMOVE], further = _bits(data, at + 56, 8), _bits(data, at + 64, 16)
+        at += 80
+        if progress >> 14 == 3:
+            return byte, row, BAD_RESULT
+        ply, result = progress & 0x3FFF, _unfold(progress >> 14)
+        move = encode_move(stored >> 8 & 63, stored >> 2 & 63, _MOVE_TYPES[stored >> 14]) | (stored & 3) << 12
+        if not is_playable(state, move):
+            if further:
+                return byte, row, BAD_MOVE
+            move = 0
+        for i in range(further + 1):
+            if i:
+                play(state, move)
+                move, at = _read_move(data, at, state)
+                score, at = _read_score(data, at, score)
+                if move < 0 or at > 8 * size:
+                    return byte, row, CUT_OFF if at > 8 * size else BAD_MOVE
+                result = -result
+            state[FULLMOVE] = (ply + i >> 1) + 1
+            pack(state, move, boards[row])
+            scores[row], results[row] = score, result
+            row += 1
+        byte = at + 7 >> 3
+    return byte, row, OK
+
+
+def decode(payload: bytes) -> Decoded:
+    """One chunk. Nothing after a fault can be found again, so the fault stands for the rest of the chunk."""
+    data, state = np.frombuffer(payload + bytes(_PADDING), np.uint8), new_states(1)[0]
+    parts, byte, problem = [], 0, OK
+    while byte < len(payload) and not problem:
+        part = Positions.blank(min(len(payload), 1 << 21) // 2 + _LONGEST_CHAIN + 1)
+        byte, rows, problem = _read_chains(data, byte, state, part.boards[:-1], part.cp, part.result)
+        parts.append(part[: rows + bool(problem)])
+    positions = Positions.concat(parts)
+    faults = np.zeros(len(positions), np.uint8)
+    faults[-1:] = problem
+    return follow_games(Decoded(positions, faults))
+
+
+def scan(path: str, _reading: Reading) -> Scan:
+    """A block for each chunk. Errors count in chunks, since the records before one are not known."""
+    blocks: list[Block] = []
+    size, start = content_size(path), 0
+    with reading(path), open_stream(path) as stream:
+        while start < size:
+            stream.seek(start)
+            header, place = stream.read(8), f"{path}, chunk {len(blocks) + 1}"
+            length = int.from_bytes(header[4:], "little")
+            if not MAGIC.startswith(header[:4]):
+                raise DataError(f"{place}: it does not start with BINP")
+            if length > MAX_CHUNK_BYTES:
+                raise DataError(f"{place}: it claims {length:,} bytes; the limit is {MAX_CHUNK_BYTES >> 20} MiB")
+            start += 8 + length
+            if start > size:
+                raise DataError(f"{place}: the file is truncated, {start - size:,} bytes short")
+            blocks.append(Block(start - length, start, len(blocks) + 1, length // 3 + 1))
+    return Scan(blocks)
+
+
+FORMAT = Format(
+    name="binpack",
+    unit="chunk",
+    labels=LABELS,
+    recognise=lambda head: head.startswith(MAGIC),
+    scan=scan,
+    decode=lambda _file, _block, data: decode(data),
+)

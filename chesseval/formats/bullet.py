@@ -1,0 +1,91 @@
+"""bulletformat: 32 bytes a position, with the board and the labels seen from the side to move.
+
+The real colours are lost, so each record reads as a position with White to move.
+"""
+
+import numpy as np
+
+from chesseval.board.bits import lowest, nth_bit, popcount, shr, swap_bytes, without_lowest
+from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK
+from chesseval.board.positions import (
+    CASTLING_ROOK,
+    KING,
+    NIBBLE_ONES,
+    NO_SQUARE,
+    ROOK,
+    Positions,
+    code_at,
+    king_index,
+    turn_of,
+)
+from chesseval.formats.base import Format, Labels
+from chesseval.formats.records import (
+    decode_records,
+    int16_at,
+    mostly_sound,
+    read_pieces,
+    scan_records,
+    whole_scores,
+)
+from chesseval.jit import Array, inline, kernel
+
+
+@inline
+def _stands_on(board: Array, square: int, code: int) -> bool:
+    below = popcount(board[0] & ~(-1 << (square & 63)))
+    return (square < 64) & (shr(board[0], square) & 1 == 1) & (code_at(board[1], board[2], below) == code)
+
+
+@kernel
+def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Array) -> None:
+    for row in range(len(records)):
+        board, labels = boards[row], records[row, 3]
+        problem = read_pieces(records[row, 0], records[row, 1], records[row, 2], board)
+        board[3] = NO_SQUARE
+        cp[row], result[row] = int16_at(labels, 0), labels >> 16 & 0xFF
+        if problem == OK:
+            if (board[1] >> 1 & board[1] >> 2 | board[2] >> 1 & board[2] >> 2) & NIBBLE_ONES:
+                problem = BAD_PIECE
+            elif not _stands_on(board, labels >> 24 & 0xFF, KING) & _stands_on(
+                board, labels >> 32 & 0xFF ^ 56, KING + 8
+            ):
+                problem = BAD_KING_BYTES
+            elif result[row] > 2:
+                problem = BAD_RESULT
+        faults[row] = problem
+
+
+@kernel
+def _encode_boards(boards: Array, records: Array) -> None:
+    for row in range(len(boards)):
+        board, record = boards[row], records[row]
+        turn = turn_of(board[3])
+        record[0] = occupied = swap_bytes(board[0]) if turn else board[0]
+        for i in range(popcount(occupied)):
+            code = code_at(board[1], board[2], popcount(board[0] & ~(-1 << (lowest(occupied) ^ 56 * turn))))
+            kind = ROOK if code & 7 == CASTLING_ROOK else code & 7
+            record[1 + (i >> 4)] |= (kind | code & 8 ^ 8 * turn) << 4 * (i & 15)
+            occupied = without_lowest(occupied)
+        for side in range(2):
+            king = nth_bit(record[0], king_index(record[1], record[2], side))
+            record[3] |= (king ^ 56 * side) << 24 + 8 * side
+
+
+def encode(positions: Positions) -> bytes:
+    """Records for rows that have both labels."""
+    records = np.zeros((len(positions), 4), np.int64)
+    _encode_boards(positions.boards, records)
+    black = positions.black_to_move
+    records.view(np.int16)[:, 12] = np.where(black, -1, 1) * whole_scores(positions)
+    records.view(np.uint8)[:, 26] = 2 * np.where(black, 1 - positions.result, positions.result)
+    return records.tobytes()
+
+
+FORMAT = Format(
+    name="bullet",
+    unit="record",
+    labels=Labels("stm", "stm", result_coding="points"),
+    recognise=lambda head: mostly_sound(decode_records(_decode, head)),
+    scan=scan_records,
+    decode=lambda _file, _block, data: decode_records(_decode, data),
+)

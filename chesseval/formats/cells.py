@@ -1,0 +1,141 @@
+"""Columns of FENs and labels, as people spell them, to rows. All text formats and Parquet end here."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from chesseval.board.faults import BAD_RESULT, BAD_SCORE
+from chesseval.board.fen import parse_fens
+from chesseval.board.keys import exact_keys
+from chesseval.board.notation import UCI_BYTES, attach_uci_moves
+from chesseval.board.positions import Marker, Positions, mate_cp
+from chesseval.formats.base import DataFile, Decoded
+from chesseval.jit import Array
+
+# What a cell turned out to be.
+NUMBER, BAD, MATED, FOR_WHITE, FOR_OWNER = range(5)
+
+WRAPPING = " \t\r\u00a0\"'[];"
+_ABSENT = {"", "-", "?", "*", "na", "n/a", "#n/a", "nan", "none", "null", "<na>"}
+_DASHES = str.maketrans("\u2212\u2013\u2014\u2011", "----")
+_MATE = re.compile(r"([+-]?)\s*(?:#|m|mate(?: in)?)\s*([+-]?)(\d{1,4})")
+_SCORE = re.compile(r"(?:cp\s*)?([+-]?(?:\d+\.?\d*|\.\d+))(?:\s*cp)?")
+_SPELT_RESULTS = {
+    **dict.fromkeys(["1-0", "1:0", "white", "whitewins"], (1.0, FOR_WHITE)),
+    **dict.fromkeys(["0-1", "0:1", "black", "blackwins", "b"], (0.0, FOR_WHITE)),
+    **dict.fromkeys(["1/2-1/2", "\u00bd-\u00bd", "0.5-0.5", "1/2:1/2", "draw", "d", "="], (0.5, FOR_WHITE)),
+    **dict.fromkeys(["1/2", "\u00bd"], (0.5, NUMBER)),
+    **dict.fromkeys(["win", "won", "w"], (1.0, FOR_OWNER)),
+    **dict.fromkeys(["loss", "lost", "l"], (0.0, FOR_OWNER)),
+}
+
+
+def _tidy(cell: str) -> str:
+    return cell.strip(WRAPPING).translate(_DASHES).lower().replace(",", ".")
+
+
+def parse_score(cell: str) -> tuple[float, int]:
+    text = _tidy(cell)
+    if text in _ABSENT:
+        return np.nan, NUMBER
+    if number := _SCORE.fullmatch(text):
+        return float(number[1]), NUMBER
+    if (mate := _MATE.fullmatch(text)) and not (mate[1] and mate[2]):
+        sign = mate[1] + mate[2]
+        if not sign and int(mate[3]) == 0:
+            return np.nan, MATED
+        return float(mate_cp(np.array(float(sign + mate[3])))), NUMBER
+    return np.nan, BAD
+
+
+def parse_result(cell: str) -> tuple[float, int]:
+    text = _tidy(cell).replace(" ", "")
+    if text in _ABSENT:
+        return np.nan, NUMBER
+    if text in _SPELT_RESULTS:
+        return _SPELT_RESULTS[text]
+    return (float(text), NUMBER) if re.fullmatch(r"[+-]?[012](\.\d*)?|0?\.50*", text) else (np.nan, BAD)
+
+
+def parse_column(
+    column: pl.Series, parse: Callable[[str], tuple[float, int]], decimal: str | None
+) -> tuple[Array, Array]:
+    """Each cell's value and kind. polars takes the plain numbers, and `parse` sees each other spelling once."""
+    if not column.dtype.is_numeric():
+        column = column.cast(pl.String)
+        if decimal:
+            column = column.str.replace_all("[. ']" if decimal == "comma" else "[, ']", "")
+    numbers = column.cast(pl.Float32, strict=False)
+    if numbers.null_count() > column.null_count():
+        column = column.str.strip_chars(WRAPPING).str.replace(",", ".", literal=True)
+        numbers = column.cast(pl.Float32, strict=False)
+    values = numbers.to_numpy().copy()
+    kinds = np.where(np.isinf(values), BAD, NUMBER).astype(np.uint8)
+    if numbers.null_count() > column.null_count():
+        rows = (numbers.is_null() & column.is_not_null()).arg_true()
+        odd = column.gather(rows)
+        spellings = odd.unique()
+        parsed = np.array([parse(spelling) for spelling in spellings])
+        which = odd.replace_strict(spellings, np.arange(len(spellings))).to_numpy()
+        values[rows.to_numpy()], kinds[rows.to_numpy()] = parsed[which].T
+    return values, kinds
+
+
+def _joined(column: pl.Series) -> bytes:
+    return column.str.join("").cast(pl.Binary).item()
+
+
+def _read_scores(cells: pl.DataFrame, decoded: Decoded, decimal: str | None) -> None:
+    cp, bad, decoded.mated = decoded.positions.cp, np.zeros(len(cells), bool), np.zeros(len(cells), bool)
+    if "cp" in cells:
+        cp[:], kinds = parse_column(cells["cp"], parse_score, decimal)
+        bad, decoded.mated = kinds == BAD, kinds == MATED
+    if "mate" in cells:
+        moves, kinds = parse_column(cells["mate"], parse_score, None)
+        given = ~np.isnan(moves) & ((moves != 0) | np.isnan(cp))  # some tables put 0 for "no mate"
+        bad |= (kinds == BAD) | (np.abs(moves) > 1000)
+        cp[given] = mate_cp(moves[given])
+        decoded.mated |= given & (moves == 0)
+    decoded.faults[bad & (decoded.faults == 0)] = BAD_SCORE
+
+
+def _read_results(column: pl.Series, decoded: Decoded, file: DataFile) -> None:
+    values, kinds = parse_column(column, parse_result, None)
+    decoded.positions.result[:] = values
+    if kinds.any():
+        decoded.faults[(kinds == BAD) & (decoded.faults == 0)] = BAD_RESULT
+        turned = (kinds == FOR_OWNER) & decoded.positions.black_to_move & (file.labels.result_pov == "stm")
+        decoded.white_result = np.where(kinds >= FOR_WHITE, np.where(turned, 1 - values, values), np.nan)
+        decoded.positions.result[kinds != NUMBER] = np.nan
+
+
+def _mark_sidelines(positions: Positions, depth: pl.Series) -> None:
+    """Lichess's table has a row for each line of each search. The first line of the deepest is the evaluation."""
+    keys = exact_keys(positions)
+    group = np.cumsum(np.append(True, keys[1:] != keys[:-1]))
+    order = np.lexsort((-depth.cast(pl.Int32, strict=False).fill_null(0).to_numpy(), group))
+    positions.marker[order[1:][np.diff(group) == 0]] = Marker.SIDELINE
+
+
+def decode_cells(cells: pl.DataFrame, file: DataFile) -> Decoded:
+    """Rows from a column `fen` and any of `cp`, `mate`, `result`, `move` and `depth`."""
+    fens = cells["fen"].cast(pl.String).fill_null("")
+    boards, faults = parse_fens(_joined(fens), fens.str.len_bytes().to_numpy())
+    boards[faults != 0] = 0
+    decoded = Decoded(Positions.of(boards), faults)
+    _read_scores(cells, decoded, file.scan.layout.get("decimal"))
+    if "result" in cells:
+        _read_results(cells["result"], decoded, file)
+    if "move" in cells:
+        moves = cells["move"].cast(pl.String).str.extract(r"^\W*([a-h][1-8][a-h][1-8][nbrqNBRQ]?)")
+        attach_uci_moves(boards, _joined(moves.fill_null("").str.pad_end(UCI_BYTES)))
+    if "depth" in cells and len(cells):
+        _mark_sidelines(decoded.positions, cells["depth"])
+    return decoded
+
+
+def read_lines(data: bytes) -> pl.Series:
+    """One string for each line, whatever the bytes."""
+    return pl.read_lines(data.decode(errors="replace").encode(), name="line").to_series()

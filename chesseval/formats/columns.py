@@ -1,0 +1,102 @@
+"""Which column of a table is which: by its name, or else by what it holds."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from chesseval.errors import DataError
+from chesseval.formats.cells import BAD, NUMBER, parse_result, parse_score
+from chesseval.formats.evidence import option
+
+_NAMES = {
+    "fen": "fen fens epd position positions board pos fenstring",
+    "cp": "cp cps centipawn centipawns score scores eval evals evaluation evaluations value pawns "
+    "scorecp cpscore evalcp cpeval evaluationcp scorepawns evalpawns stockfisheval sfeval engineeval",
+    "mate": "mate matein",
+    "result": "result results outcome wdl gameresult gameoutcome winner res",
+    "move": "move bestmove uci bm line pv",
+}
+_ROLE_OF_NAME = {name: role for role, names in _NAMES.items() for name in names.split()}
+_UCI_MOVE = re.compile(r"\s*([a-h][1-8]){2}[nbrq]?\s*")
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def role_of_name(name: str) -> str | None:
+    """Also for a name with a remark, such as `Score (white)`."""
+    return _ROLE_OF_NAME.get(plain_name(name)) or _ROLE_OF_NAME.get(plain_name(re.sub(r"[(\[].*", "", name)))
+
+
+def _undecided(path: str, why: str) -> DataError:
+    return DataError(f"{path}: {why}. Give each column's role in {option('columns')}, such as fen,skip,cp,result")
+
+
+def given_roles(path: str, columns: Sequence[str], width: int) -> dict[str, int]:
+    if len(columns) > width:
+        raise DataError(f"{path}: {option('columns')} names {len(columns)} columns, but there are {width}")
+    return {role: index for index, role in enumerate(columns) if role != "skip"}
+
+
+def roles_by_name(path: str, names: Sequence[str]) -> dict[str, int]:
+    roles: dict[str, int] = {}
+    for index, name in enumerate(names):
+        role = role_of_name(name)
+        if role in roles and role != "move":
+            raise _undecided(path, f"both {names[roles[role]]!r} and {name!r} could be the {role}")
+        if role:
+            roles.setdefault(role, index)
+    plain = [plain_name(name) for name in names]
+    if {"line", "depth", "mate"} <= set(plain):
+        roles["depth"] = plain.index("depth")
+    return roles
+
+
+def unit_in_name(name: str) -> Counter[str]:
+    """Evidence from the name of the score column."""
+    plain = plain_name(name)
+    if "cp" in plain or "centipawn" in plain:
+        return Counter(named_cp=1)
+    return Counter(named_pawns=1) if "pawns" in plain else Counter()
+
+
+def _kind_of(cells: Sequence[str]) -> str:
+    """One of empty, result, either (only 0, 1, 2 and -1), cp, index, move and text."""
+    scores, results = (np.array([parse(cell) for cell in cells]) for parse in (parse_score, parse_result))
+    filled = ~(np.isnan(scores[:, 0]) & (scores[:, 1] == NUMBER))
+    scores, results = scores[filled], results[filled]
+    if not filled.any():
+        return "empty"
+    if np.isin(results[:, 0], (-1, 0, 0.5, 1, 2)).mean() >= 0.9:
+        telling = (results[:, 1] > BAD).any() or (results[:, 0] == 0.5).any() or any("[" in cell for cell in cells)
+        return "result" if telling else "either"
+    if (scores[:, 1] != BAD).mean() >= 0.5:
+        return "index" if len(scores) >= 10 and (np.diff(scores[:, 0]) > 0).all() and scores[0, 0] in (0, 1) else "cp"
+    return "move" if np.mean([bool(_UCI_MOVE.fullmatch(cell)) for cell in cells]) >= 0.5 else "text"
+
+
+def roles_by_content(path: str, rows: Sequence[Sequence[str]], fen: int) -> dict[str, int]:
+    """For a table whose header is missing or names no label. `rows` is a sample."""
+    kinds = {index: _kind_of(cells) for index, cells in enumerate(zip(*rows, strict=True)) if index != fen}
+    roles = {"fen": fen} | {"move": index for index, kind in kinds.items() if kind == "move"}
+    if "move" in roles:
+        del kinds[roles["move"]]
+    if len(kinds) > 2 or fen > 0:
+        kinds = {index: kind for index, kind in kinds.items() if kind not in ("index", "text")}
+    while len(kinds) > 2 and kinds[max(kinds)] == "empty":
+        del kinds[max(kinds)]
+    columns, found = list(kinds), list(kinds.values())
+    if len(found) == 1:
+        is_result = found[0] == "result" or (found[0] == "either" and len(rows) >= 10)
+        return roles | {"result" if is_result else "cp": columns[0]}
+    if len(found) == 2:
+        # The usual order, unless the content says otherwise. What does not fit it is then reported by line.
+        swapped = found[0] in ("result", "either") and found[1] in ("cp", "index")
+        swapped |= found[0] == "result" and found[1] != "result"
+        return roles | dict(zip(("result", "cp") if swapped else ("cp", "result"), columns, strict=True))
+    if found:
+        raise _undecided(path, f"{len(found)} columns could hold labels, and no header says which do")
+    return roles

@@ -1,0 +1,105 @@
+"""Inferring the unit of the scores and the coding of the results from all the rows of a source."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from chesseval.board.positions import MATE_THRESHOLD
+from chesseval.errors import DataError
+from chesseval.formats.base import Labels
+from chesseval.formats.cells import NUMBER, parse_column, parse_result, parse_score
+from chesseval.jit import Array
+
+ENOUGH_ROWS = 100
+_TELLING_RESULT = {"unit": 0.5, "signed": -1, "points": 2}
+_DOUBTS = {
+    "mixed": "some scores look like centipawns and some like pawns, or like numbers with a thousands separator",
+    "probability": "all scores lie between 0 and 1, so they may be win probabilities, which are not read",
+    "unclear": "the scores could be centipawns or pawns",
+}
+
+
+def option(name: str) -> str:
+    return f"data.{name} (--{name.replace('_', '-')})"
+
+
+def _judge_unit(scores: Array) -> str | None:
+    sizes = np.abs(scores[np.abs(scores) < MATE_THRESHOLD])
+    broken = sizes != np.rint(sizes)
+    large = np.count_nonzero(~broken & (sizes >= 25)) >= np.count_nonzero(sizes) / 4
+    if not broken.any():
+        return "cp" if large and np.count_nonzero(sizes) >= ENOUGH_ROWS else None
+    typical = np.median(sizes[broken])
+    if typical >= 25:
+        return "cp"
+    if large:
+        return "mixed"
+    if len(sizes) >= ENOUGH_ROWS and np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1:
+        return "probability"
+    return "pawns" if typical <= 10 else "unclear"
+
+
+def weigh(cells: pl.DataFrame, decimal: str | None, evidence: Counter[str]) -> None:
+    """Add what a block's label columns show."""
+    if "cp" in cells and (unit := _judge_unit(parse_column(cells["cp"], parse_score, decimal)[0])):
+        evidence[unit] += 1
+    if "result" in cells:
+        values, kinds = parse_column(cells["result"], parse_result, None)
+        values = values[kinds == NUMBER]
+        for coding, value in _TELLING_RESULT.items():
+            evidence[coding] += int(np.count_nonzero(values == value))
+        if not cells["result"].head(ENOUGH_ROWS).cast(pl.String).str.contains(r"\d[.,]\d").any():
+            evidence["bare_0_or_1"] += int(np.count_nonzero((values == 0) | (values == 1)))
+
+
+def _own_coding(evidence: dict[str, Any]) -> str | None:
+    best = max(_TELLING_RESULT, key=lambda coding: evidence.get(coding, 0))
+    return best if evidence.get(best) else None
+
+
+def _settle_unit(path: str, own: dict[str, Any], pooled: Counter[str]) -> float:
+    seen = {unit for unit in ("cp", "pawns", *_DOUBTS) if own.get(unit)}
+    if "pawns" in seen or own.get("named_pawns"):
+        seen.discard("unclear")
+    if not seen:  # whole numbers, few or small
+        seen = {unit for unit in ("cp", "pawns") if pooled[unit]}
+    seen |= {unit for unit in ("cp", "pawns") if own.get(f"named_{unit}")}
+    if seen <= {"cp"} or seen == {"pawns"}:
+        return 1 if "pawns" in seen else 100
+    doubt = next((doubt for unit, doubt in _DOUBTS.items() if unit in seen), _DOUBTS["unclear"])
+    separator = f", and {option('decimal')} to point or comma" if "mixed" in seen else ""
+    raise DataError(f"{path}: {doubt}. Set {option('pawn_units')} to 100 for centipawns or 1 for pawns{separator}")
+
+
+def _settle_coding(path: str, own: dict[str, Any], pooled: Counter[str]) -> str:
+    if coding := _own_coding(own):
+        return coding
+    others = [coding for coding in _TELLING_RESULT if pooled[coding]]
+    if len(others) == 1 and own.get("bare_0_or_1"):
+        return others[0]
+    if own.get("bare_0_or_1") and (others or pooled["bare_0_or_1"] >= ENOUGH_ROWS):
+        raise DataError(
+            f"{path}: every result is 0 or 1, so a 1 could be a win or a draw. Set {option('result_coding')} "
+            "to unit (0, 0.5, 1), signed (-1, 0, 1) or points (0, 1, 2)"
+        )
+    return "unit"
+
+
+def settle(paths: Sequence[str], evidence: Sequence[dict[str, Any]], labels: Labels) -> list[Labels]:
+    """Fill in what `labels` leaves open, for files of one layout. A file that shows nothing follows the others."""
+    pooled: Counter[str] = Counter()
+    for own in evidence:
+        pooled.update({key: own.get(key, 0) for key in ("cp", "pawns", "bare_0_or_1")})
+        pooled[_own_coding(own) or ""] += 1
+    return [
+        replace(
+            labels,
+            pawn_units=labels.pawn_units or _settle_unit(path, own, pooled),
+            result_coding=labels.result_coding or _settle_coding(path, own, pooled),
+        )
+        for path, own in zip(paths, evidence, strict=True)
+    ]

@@ -1,0 +1,83 @@
+"""Parquet, on disk or in an object store, read a range of rows and the needed columns at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from chesseval.config.data import Reading
+from chesseval.errors import DataError
+from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.cells import decode_cells
+from chesseval.formats.columns import given_roles, roles_by_name, unit_in_name
+from chesseval.formats.evidence import option, weigh
+
+BLOCK_ROWS = 1 << 17
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise DataError(f"{path}: cannot be read as Parquet; it may be truncated or out of reach: {cause}") from None
+
+
+def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
+    rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).slice(block.start, block.rows)
+    with _reading(path):
+        cells = rows.select(pl.col(name).alias(role) for role, name in columns.items()).collect()
+    if len(cells) != block.rows:
+        raise DataError(f"{path}: the file became shorter while it was being read")
+    return cells
+
+
+def list_objects(uri: str) -> list[str]:
+    """The files that a URI names: itself, those under it as a folder, or those that it matches as a glob."""
+    if uri.endswith(".parquet") and "*" not in uri:
+        return [uri]
+    pattern = uri if "*" in uri else uri.rstrip("/") + "/**/*.parquet"
+    lenient = pl.scan_parquet(pattern, include_file_paths="\0path", missing_columns="insert", extra_columns="ignore")
+    with _reading(uri):
+        return sorted(lenient.select(pl.col("\0path").unique()).collect().to_series())
+
+
+def scan(path: str, reading: Reading) -> Scan:
+    table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    with _reading(path):
+        schema, rows = table.collect_schema(), table.select(pl.len()).collect().item()
+    names = schema.names()
+    roles = given_roles(path, reading.columns, len(names)) if reading.columns else roles_by_name(path, names)
+    if "fen" not in roles:
+        raise DataError(f"{path}: none of the columns {names} is named like a FEN; set {option('columns')}")
+    columns = {role: names[index] for role, index in roles.items()}
+    for role, name in columns.items():
+        if schema[name].is_nested():
+            raise DataError(f"{path}: the {role} column {name!r} holds {schema[name]}, not single values")
+
+    spans = ((start, min(start + BLOCK_ROWS, rows)) for start in range(0, rows, BLOCK_ROWS))
+    blocks = [Block(start, end, start + 1, end - start) for start, end in spans]
+    evidence: Counter[str] = unit_in_name(columns.get("cp", ""))
+    if labels := {role: name for role, name in columns.items() if role in ("cp", "result")}:
+        for block in blocks:
+            weigh(_select(path, labels, block), reading.decimal, evidence)
+    note = "columns " + ", ".join(f"{role} = {name!r}" for role, name in columns.items())
+    return Scan(blocks, {"columns": columns, "decimal": reading.decimal}, dict(evidence), [note])
+
+
+def decode(file: DataFile, block: Block, _data: bytes) -> Decoded:
+    return decode_cells(_select(file.path, file.scan.layout["columns"], block), file)
+
+
+FORMAT = Format(
+    name="parquet",
+    unit="row",
+    labels=Labels(pawn_units=None, result_coding=None),
+    recognise=lambda head: head.startswith(b"PAR1"),
+    scan=scan,
+    decode=decode,
+    reads_itself=True,
+    uses_polars=True,
+)

@@ -1,0 +1,116 @@
+"""The layout of a text table, from its first lines: separator, header, title rows and columns."""
+
+import csv
+import re
+from collections import Counter
+from typing import Any
+
+from chesseval.config.data import Reading
+from chesseval.errors import DataError
+from chesseval.formats.cells import BAD, parse_score
+from chesseval.formats.columns import given_roles, role_of_name, roles_by_content, roles_by_name
+
+SAMPLE_LINES = 64
+SEPARATORS = "\t|;,"
+BOARD = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,16}(?:/[A-Za-z0-9]{0,16}){5,}")
+SPACED_FEN = r"[^\s]*/[^\s]*(?:\s+[^\s;]+){3}"
+SPACED_CLOCKS = r"\s+\d+\s+\d+"
+SPACED_CELL = r"(?:(?:cp|mate)\s+)?[^\s]+"
+_WHOLE_FEN = re.compile(r"\s*\S+(?:\s+[\w-]+){3}(?:\s+\d+\s+\d+)?\s*")
+
+
+def head_lines(head: bytes) -> list[str]:
+    """The complete lines among a file's first bytes, or the only line."""
+    lines = head.decode("utf-8-sig", "replace").replace("\r", "").split("\n")
+    return lines[:-1] if len(lines) > SAMPLE_LINES else lines
+
+
+def split(line: str, separator: str, clocks: bool = False) -> list[str]:
+    if separator != " ":
+        return next(csv.reader([line.replace("\0", "?")[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    fen = SPACED_FEN + (SPACED_CLOCKS if clocks else "")
+    return re.findall(f"(?={BOARD.pattern}){fen}|{SPACED_CELL}", line.rstrip(" \t;"))
+
+
+def _fen_index(cells: list[str]) -> int:
+    return next((index for index, cell in enumerate(cells) if BOARD.search(cell)), 0)
+
+
+def _find_separator(sample: list[str]) -> str:
+    """The one that sets whole FENs apart. Failing that, one that gives three columns; failing that, spaces."""
+    splits = {
+        mark: [split(line, mark) for line in sample] for mark in SEPARATORS if any(mark in line for line in sample)
+    }
+    for mark, rows in splits.items():
+        if 2 * sum(len(row) > 1 and bool(_WHOLE_FEN.fullmatch(row[_fen_index(row)])) for row in rows) >= len(rows):
+            return mark
+    return next((mark for mark, rows in splits.items() if 2 * sum(len(row) > 2 for row in rows) > len(rows)), " ")
+
+
+def _has_clocks(sample: list[str]) -> bool:
+    """Whether two numbers after the fourth field are move counters, in a table with spaces between its columns."""
+    counted = [bool(re.search(rf"{SPACED_FEN}\s+\d+\s+[1-9]\d*(?:[\s;]|$)", line)) for line in sample]
+    return sum(counted) >= 0.9 * len(counted)
+
+
+def _is_data(line: str, separator: str, width: int) -> bool:
+    """Whether a line above the first FEN is a damaged row rather than a title or a header."""
+    cells = split(line, separator)
+    numbers = [cell for cell in cells if parse_score(cell)[1] != BAD and re.search(r"\d", cell)]
+    numbered_header = (
+        cells[-2:] == [str(width - 2), str(width - 1)] and "0" in cells[:2] and len(numbers) >= width - 1 > 1
+    )
+    if line.lstrip().startswith("#") or numbered_header:
+        return False
+    return line.count("/") >= 4 or (separator != " " and len(cells) == width and bool(numbers))
+
+
+def _named_roles(path: str, header: list[str], rows: list[list[str]], fen: int) -> dict[str, int] | None:
+    """The roles that a header gives, if it names a label."""
+    roles = roles_by_name(path, header)
+    if not roles.keys() & {"cp", "mate", "result"}:
+        return None
+    if roles.setdefault("fen", fen) != fen or any(cell.strip() for row in rows for cell in row[len(header) :]):
+        raise DataError(f"{path}: the header has {len(header)} columns, and the rows do not line up with them")
+    return roles
+
+
+def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str]]:
+    """The layout, and notes on it for the user."""
+    lines = head_lines(head)
+    with_fen = [number for number, line in enumerate(lines[: 40 * SAMPLE_LINES]) if line.count("/") >= 5]
+    sample = [lines[number] for number in with_fen[:: len(with_fen) // SAMPLE_LINES + 1] if BOARD.search(lines[number])]
+    if not sample:
+        filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+        if filled and "fen" in map(role_of_name, re.split(r"\W", filled[0][1])):
+            del filled[0]
+        if filled:
+            raise DataError(f"{path}, line {filled[0][0]}: no FEN here or below: {filled[0][1][:120]!r}")
+        return {"separator": ",", "width": 1, "roles": {"fen": 0}, "header": None, "skip": len(lines)}, []
+
+    separator = _find_separator(sample)
+    clocks = separator == " " and _has_clocks(sample)
+    rows = [split(line, separator, clocks) for line in sample]
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    rows = [row for row in rows if len(row) == width]
+    fen = Counter(map(_fen_index, rows)).most_common(1)[0][0]
+
+    skip = next(n for n, line in enumerate(lines) if BOARD.search(line) or _is_data(line, separator, width))
+    above = [(line, split(line.lstrip("# "), separator)) for line in lines[:skip] if line.strip(" \t,;|")]
+    named = [(line, cells) for line, cells in above if len(cells) >= min(width, 2) and any(map(role_of_name, cells))]
+    header_line, header = named[-1] if named else (None, [])
+    if len(header) == width - 1 and fen > 0 and role_of_name(header[fen - 1]) == "fen":
+        header = ["", *header]  # R and pandas can write an index column without a name
+    if reading.columns:
+        roles = given_roles(path, reading.columns, width)
+    else:
+        roles = _named_roles(path, header, rows, fen) or roles_by_content(path, rows, fen)
+    width = max(width, max(roles.values()) + 1)
+
+    by_index = {index: role for role, index in roles.items()}
+    notes = [f"columns {', '.join(by_index.get(index, 'skip') for index in range(width))} split at {separator!r}"]
+    if len(above) > bool(named):
+        notes.append(f"{len(above) - bool(named)} title line(s) passed over")
+    layout = {"separator": separator, "width": width, "roles": roles, "header": header_line, "skip": skip}
+    score_name = header[roles["cp"]] if roles.get("cp", len(header)) < len(header) else ""
+    return layout | {"clocks": clocks, "decimal": reading.decimal, "score_name": score_name}, notes

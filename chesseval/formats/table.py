@@ -1,0 +1,131 @@
+"""Text with a position on each line: CSV and its relatives, bullet's text, and `FEN [result]` books."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from chesseval.board.faults import BAD_COLUMNS, BAD_QUOTES, OK
+from chesseval.config.data import Reading
+from chesseval.errors import DataError
+from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.cells import decode_cells, read_lines
+from chesseval.formats.columns import plain_name, unit_in_name
+from chesseval.formats.evidence import weigh
+from chesseval.formats.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
+from chesseval.formats.streams import count_byte, looks_like_text, read_head, text_blocks
+from chesseval.jit import Array, kernel
+
+_UNIT_SEPARATOR = 0x1F
+
+
+@kernel
+def _mark_fields(text: Array, separator: int, width: int, faults: Array) -> None:
+    """Put `_UNIT_SEPARATOR` between the fields and spaces for the quotes, and check each line's width.
+
+    polars would pad a short line with nulls, and let a stray quote swallow the lines after it.
+    """
+    line = used = 0
+    fields, quoted = 1, False
+    for at in range(len(text)):
+        byte = text[at]
+        if byte == ord("\n"):
+            faults[line] = BAD_QUOTES if quoted else OK if used <= width <= fields else BAD_COLUMNS
+            line, used, fields, quoted = line + 1, 0, 1, False
+        elif byte == separator and not quoted:
+            text[at] = _UNIT_SEPARATOR
+            fields += 1
+        elif byte == ord('"') or byte == _UNIT_SEPARATOR:
+            text[at] = ord(" ")
+            quoted ^= byte == ord('"')
+        elif byte > ord(" "):
+            used = fields
+
+
+def _read_csv(data: bytes, separator: str, layout: dict[str, Any], roles: list[str], **options: Any) -> pl.DataFrame:
+    schema = {str(index): pl.String for index in range(layout["width"])}
+    cells = pl.scan_csv(data, has_header=False, separator=separator, quote_char=None, schema=schema, **options)
+    return cells.select(pl.col(str(layout["roles"][role])).alias(role) for role in roles).collect()
+
+
+def _split_delimited(data: bytes, lines: int, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
+    separator, faults = layout["separator"], np.zeros(lines, np.uint8)
+    if count_byte(data, separator.encode()) == lines * (layout["width"] - 1) and b'"' not in data:
+        try:
+            # polars refuses a long line only when it reads the last column; then none can be short either.
+            last = {**layout, "roles": {**layout["roles"], "last": layout["width"] - 1}}
+            return _read_csv(data, separator, last, [*roles, "last"]).drop("last"), faults
+        except pl.exceptions.PolarsError:
+            pass
+    text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8).copy()
+    _mark_fields(text, ord(separator), layout["width"], faults)
+    lenient = {"truncate_ragged_lines": True, "missing_columns": "insert", "encoding": "utf8-lossy"}
+    return _read_csv(text.tobytes(), chr(_UNIT_SEPARATOR), layout, roles, **lenient), faults
+
+
+def _split_spaced(data: bytes, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
+    cells = [SPACED_CELL] * layout["width"]
+    cells[layout["roles"]["fen"]] = SPACED_FEN + (SPACED_CLOCKS if layout["clocks"] else "")
+    for role, index in layout["roles"].items():
+        cells[index] = f"(?<{role}>{cells[index]})"
+    found = read_lines(data).str.extract_groups(r"^\s*" + r"\s+".join(cells) + r"[\s;]*$").struct.unnest()
+    return found.select(roles), np.where(found["fen"].is_null().to_numpy(), BAD_COLUMNS, OK).astype(np.uint8)
+
+
+def _split(data: bytes, lines: int, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
+    """The cells of these roles, a row for each line, and each line's fault."""
+    if layout["separator"] == " ":
+        return _split_spaced(data, layout, roles)
+    return _split_delimited(data, lines, layout, roles)
+
+
+def drop_non_rows(decoded: Decoded, data: bytes, header: str | None = None) -> Decoded:
+    """Take out the faulty lines that are blank, a comment or the header again."""
+    if not decoded.faults.any():
+        return decoded
+    lines = read_lines(data)
+    harmless = lines.str.contains(r"""^[\s,;|"\x{feff}\x1a]*$|^\s*#[^/]*$""")
+    if header:
+        harmless |= lines.str.to_lowercase().str.replace_all("[^a-z0-9]", "") == plain_name(header)
+    return decoded.only(~(harmless.to_numpy() & (decoded.faults != 0)))
+
+
+def decode(file: DataFile, block: Block, data: bytes) -> Decoded:
+    layout = file.scan.layout
+    cells, faults = _split(data, block.rows, layout, list(layout["roles"]))
+    decoded = decode_cells(cells, file)
+    decoded.faults = np.where(faults != 0, faults, decoded.faults)
+    return drop_non_rows(decoded, data, layout["header"])
+
+
+def _check_last_result(path: str, block: Block, results: pl.Series) -> None:
+    """A file cut inside its last result (`0.5` to `0`) still parses. The spelling of the other rows gives it away."""
+    spellings = results.fill_null("").str.strip_chars()
+    last, others = spellings[-1], spellings[:-1].unique()
+    if len(results) >= 10 and last not in others and others.str.starts_with(last).any():
+        raise DataError(f"{path}, line {block.first + block.rows - 1}: the file is truncated in its last result")
+
+
+def scan(path: str, reading: Reading) -> Scan:
+    layout, notes = sniff(path, read_head(path)[0], reading)
+    labels = [role for role in ("cp", "result") if role in layout["roles"]]
+    evidence, blocks = unit_in_name(layout.get("score_name", "")), []
+    for block, data in text_blocks(path, skip_lines=layout.pop("skip")):
+        blocks.append(block)
+        if labels:
+            cells, faults = _split(data, block.rows, layout, labels)
+            weigh(cells.filter(faults == 0), reading.decimal, evidence)
+            if not data.endswith(b"\n") and layout["roles"].get("result") == layout["width"] - 1 and not faults[-1]:
+                _check_last_result(path, block, cells["result"])
+    return Scan(blocks, layout, dict(evidence), notes)
+
+
+FORMAT = Format(
+    name="table",
+    unit="line",
+    labels=Labels(pawn_units=None, result_coding=None),
+    recognise=looks_like_text,
+    scan=scan,
+    decode=decode,
+    uses_polars=True,
+)
