@@ -1,0 +1,1 @@
+"""Numba kernels for a training step. `layout` describes the memory that they share."""

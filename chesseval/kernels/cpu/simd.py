@@ -1,0 +1,228 @@
+"""Vectors of fixed length for Numba, as LLVM vector types.
+
+LLVM maps them to whatever vector unit the machine has, and keeps them in registers across a loop, which it does not
+do for a loop over an array. Loads and stores take a C-contiguous array and an offset in elements from its start,
+whatever its shape. Nothing is bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.lanes))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, wanted: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    one = builder.insert_element(blank, context.cast(builder, value, kind, wanted.element), _I32(0))
+    return _shuffle(builder, one, blank, [0] * wanted.lanes)
+
+
+def _address(context: Any, builder: Any, kind: Any, args: Any, pointee: Any) -> Any:
+    start = context.make_array(kind)(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(start, [args[1]]), pointee.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [arg.type for arg in args]), name)
+    return builder.call(function, args, **options)
+
+
+def _elementwise(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """Define `function` on two vectors, or on a vector and a number."""
+
+    @type_callable(function)
+    def _typer(_context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) else b if isinstance(b, Vector) else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = signature.return_type
+        a, b = (_as_vector(context, builder, *pair, kind) for pair in zip(args, signature.args, strict=True))
+        return emit(builder, a, b, kind.element in types.real_domain)
+
+    for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *pair)(lower)
+
+
+def _compare(builder: Any, how: str, a: Any, b: Any, real: bool) -> Any:
+    return builder.fcmp_ordered(how, a, b) if real else builder.icmp_signed(how, a, b)
+
+
+def at_least(vector: Any, low: Any) -> Any:
+    """Compiled code only. Keeps NaN."""
+    raise NotImplementedError
+
+
+def at_most(vector: Any, high: Any) -> Any:
+    """Compiled code only. Keeps NaN."""
+    raise NotImplementedError
+
+
+_FUSE = ("contract",)
+for _plus in (operator.add, operator.iadd):
+    _elementwise(_plus, lambda ll, a, b, real: ll.fadd(a, b, flags=_FUSE) if real else ll.add(a, b))
+_elementwise(operator.sub, lambda ll, a, b, real: ll.fsub(a, b, flags=_FUSE) if real else ll.sub(a, b))
+_elementwise(operator.mul, lambda ll, a, b, real: ll.fmul(a, b, flags=_FUSE) if real else ll.mul(a, b))
+_elementwise(operator.truediv, lambda ll, a, b, real: ll.fdiv(a, b))
+_elementwise(at_least, lambda ll, a, b, real: ll.select(_compare(ll, ">", b, a, real), b, a))
+_elementwise(at_most, lambda ll, a, b, real: ll.select(_compare(ll, "<", b, a, real), b, a))
+
+
+@intrinsic(prefer_literal=True)
+def load(_context: Any, array: Any, at: Any, lanes: Any) -> Any:
+    kind = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args, context.get_value_type(kind)), align=1)
+
+    return kind(array, types.int64, lanes), emit
+
+
+@intrinsic
+def store(_context: Any, array: Any, at: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args, args[2].type), align=1)
+
+    return (types.void(array, types.int64, vector), emit) if vector.element == array.dtype else None
+
+
+@intrinsic
+def item(_context: Any, array: Any, at: Any) -> Any:
+    """An integer element as int64, without the test for a negative index that `array[at]` makes."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        value = builder.load(_address(context, builder, array, args, context.get_value_type(array.dtype)))
+        return context.cast(builder, value, array.dtype, types.int64)
+
+    return types.int64(array, types.int64), emit
+
+
+@intrinsic
+def prefetch(_context: Any, array: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_context: Any, lanes: Any) -> Any:
+    kind = Vector(types.float32, lanes.literal_value)
+    return kind(lanes), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
+
+
+def _unary(element: Any, emit: Callable[..., Any]) -> Any:
+    def define(_context: Any, vector: Any) -> Any:
+        kind = Vector(element, vector.lanes)
+        return kind(vector), lambda context, builder, _s, args: emit(builder, args[0], context.get_value_type(kind))
+
+    return intrinsic(define)
+
+
+def _math(name: str) -> Any:
+    return _unary(types.float32, lambda ll, x, kind: _call(ll, f"llvm.{name}.v{kind.count}f32", kind, x))
+
+
+sqrt = _math("sqrt")
+rint = _math("rint")
+as_float32 = _unary(types.float32, lambda ll, x, kind: ll.sitofp(x, kind))
+as_int64 = _unary(types.int64, lambda ll, x, kind: ll.sext(x, kind))
+as_int16 = _unary(types.int16, lambda ll, x, kind: ll.fptosi(x, kind))
+
+
+@intrinsic
+def total(_context: Any, vector: Any) -> Any:
+    """The sum of the lanes, whose number is a power of two."""
+
+    def emit(_c: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        value, lanes = args[0], vector.lanes
+        add = builder.fadd if vector.element in types.real_domain else builder.add
+        while lanes := lanes // 2:
+            value = add(*(_shuffle(builder, value, value, range(at, at + lanes)) for at in (0, lanes)))
+        return builder.extract_element(value, _I32(0))
+
+    return vector.element(vector), emit
+
+
+@intrinsic
+def inside(_context: Any, vector: Any, high: Any) -> Any:
+    """An integer vector's lanes that lie strictly between 0 and `high`, and 0 for the others."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        zero, top = ir.Constant(args[0].type, None), _as_vector(context, builder, args[1], high, vector)
+        between = builder.and_(builder.icmp_signed(">", args[0], zero), builder.icmp_signed("<", args[0], top))
+        return builder.select(between, args[0], zero)
+
+    return vector(vector, high), emit
+
+
+# bfloat16 pairs: a 32-bit word holds the top halves of two floats, from lanes i and i + 16 of a vector of 32.
+_WORDS, _FLOATS = ir.VectorType(_I32, 16), ir.VectorType(ir.FloatType(), 16)
+_SIXTEEN, _HALF, _TOP = (ir.Constant(_WORDS, [value] * 16) for value in (16, 0x8000, -0x10000))
+
+
+@intrinsic
+def stream_halves(_context: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Round 32 floats into a whole cache line of a 16-bit array, past the caches. Needs a `fence` afterwards."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        parts = (_shuffle(builder, args[2], args[2], range(first, first + 16)) for first in (0, 16))
+        low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
+        words = builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _TOP))
+        stored = builder.store(words, _address(context, builder, array, args, _WORDS), align=64)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.void(array, types.int64, vector), emit
+
+
+@intrinsic
+def load_halves(_context: Any, array: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        words = builder.load(_address(context, builder, array, args, _WORDS), align=64)
+        low, high = (builder.bitcast(x, _FLOATS) for x in (builder.shl(words, _SIXTEEN), builder.and_(words, _TOP)))
+        return _shuffle(builder, low, high, range(32))
+
+    return Vector(types.float32, 32)(array, types.int64), emit
+
+
+@intrinsic
+def fence(_context: Any) -> Any:
+    def emit(_c: Any, builder: Any, _signature: Any, _args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), emit
+
+
+@intrinsic
+def pair_products(_context: Any, a: Any, b: Any) -> Any:
+    """int32 sums of neighbouring products of two int16 vectors: one instruction on most machines."""
+
+    def emit(_c: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        products = builder.mul(*(builder.sext(arg, ir.VectorType(_I32, a.lanes)) for arg in args))
+        return builder.add(*(_shuffle(builder, products, products, range(first, a.lanes, 2)) for first in (0, 1)))
+
+    return Vector(types.int32, a.lanes // 2)(a, b), emit

@@ -1,0 +1,102 @@
+"""The checkpoint file: tensors and plain values only, so that opening one runs none of its author's code.
+
+The feature table is stored as numbers, and so a net with a custom feature set opens without that set's class.
+"""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from chesseval.config.checks import build
+from chesseval.config.model import ModelConfig
+from chesseval.errors import NetError
+from chesseval.features.table import FeatureTable
+from chesseval.files import write_bytes
+from chesseval.model.architecture import Architecture
+from chesseval.model.network import Weights
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    architecture: Architecture
+    weights: Weights  # those to evaluate and export: the average, if the run kept one
+    provenance: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] | None = None  # what resuming needs; only in a run's last.pt
+
+    def save(self, path: Path) -> None:
+        features = self.architecture.features
+        content = {
+            "format_version": FORMAT_VERSION,
+            "model": asdict(self.architecture.config),
+            "features": {
+                "index": torch.from_numpy(features.index),
+                "size": features.size,
+                "factor": None if features.factor is None else torch.from_numpy(features.factor),
+            },
+            "weights": self.weights,
+            "provenance": self.provenance,
+            "training": self.training,
+        }
+        buffer = io.BytesIO()  # torch would report a full disk as an error of its own
+        torch.save(content, buffer)
+        write_bytes(path, buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        with damage_in(path, "checkpoint"):
+            _check_archive(path)
+            content = torch.load(path, map_location="cpu", weights_only=True)
+            check_version(path, content["format_version"], FORMAT_VERSION)
+            index, size, factor = (content["features"][key] for key in ("index", "size", "factor"))
+            features = FeatureTable(
+                index.int().contiguous().numpy(), size, None if factor is None else factor.int().numpy()
+            )
+            architecture = Architecture(build(ModelConfig, content["model"], "model."), features)
+            check_weights(architecture, content["weights"])
+            return cls(architecture, content["weights"], dict(content["provenance"]), content["training"])
+
+
+@contextmanager
+def damage_in(path: Path, kind: str) -> Iterator[None]:
+    """Report whatever a damaged or hostile file makes its reader raise."""
+    try:
+        yield
+    except NetError:
+        raise
+    except pickle.UnpicklingError:
+        raise NetError(f"{path}: holds more than tensors and plain values, so it is not opened") from None
+    except OSError as error:
+        raise NetError(f"{path}: {error.strerror or error}") from None
+    except Exception as error:
+        raise NetError(f"{path}: damaged, or not a chesseval {kind} ({type(error).__name__}: {error})") from None
+
+
+def check_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise NetError(f"{path}: format version {found} is newer than this chesseval's {newest}; upgrade chesseval")
+
+
+def check_weights(architecture: Architecture, weights: Weights) -> None:
+    for name, layer in architecture.trained_layers.items():
+        if weights[name].shape != layer.shape or weights[name].dtype != torch.float32:
+            raise ValueError(f"{name} is not float32 {list(layer.shape)}")
+        if not weights[name].isfinite().all():
+            raise ValueError(f"{name} is not finite")
+
+
+def _check_archive(path: Path) -> None:
+    """torch does not look at the checksums, and would unpack a bomb."""
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > path.stat().st_size:
+            raise ValueError("it unpacks to more than its size")
+        if archive.testzip():
+            raise ValueError("a checksum is wrong")

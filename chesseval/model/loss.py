@@ -1,0 +1,43 @@
+"""The loss, as sums and counts, so that batches and ranks add up exactly whichever labels their rows lack."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from chesseval.config.run import LossConfig
+
+
+class Totals(NamedTuple):
+    loss: float
+    cp_loss: float
+    result_loss: float
+    rows: float  # with either label
+    cp_rows: float
+    result_rows: float
+
+    @classmethod
+    def of(cls, values: Sequence[float] | Tensor) -> "Totals":
+        return cls(*map(float, values))
+
+    def means(self) -> dict[str, float | None]:
+        """None for a loss that no row has a label for."""
+        return {name: self[i] / self[i + 3] if self[i + 3] else None for i, name in enumerate(self._fields[:3])}
+
+
+def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfig, weight: float | Tensor) -> Tensor:
+    """`Totals` as a tensor, from centipawns and labels for White. `weight` is the result's."""
+    has_cp, has_result = ~cp.isnan(), ~result.isnan()
+    labelled = has_cp | has_result
+    logit = predicted / config.scale
+    p, by_score, result = logit.sigmoid(), (cp.nan_to_num() / config.scale).sigmoid(), result.nan_to_num()
+    target = torch.where(has_cp, by_score + weight * has_result * (result - by_score), result)
+    if config.kind == "cross_entropy":
+        losses = functional.binary_cross_entropy_with_logits(logit, target, reduction="none")
+    else:
+        losses = (p - target).abs() ** (config.power if config.kind == "power" else 2)
+    masks = torch.stack([labelled, has_cp, has_result]).flatten(1)
+    terms = torch.stack([losses, (p - by_score).square(), (p - result).square()]).flatten(1)
+    return torch.cat([(terms * masks).sum(dim=1), masks.sum(dim=1)])
