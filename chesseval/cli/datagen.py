@@ -1,0 +1,42 @@
+"""`chesseval datagen`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from chesseval.cli.options import add_games, add_reading, adjudication_of, engine_options, limit_of, open_corpus
+from chesseval.config.data import FILTERS, as_filter
+from chesseval.errors import ConfigError
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine", required=True, metavar="PATH_OR_NET", help="a UCI engine, or a net for the built-in one"
+    )
+    parser.add_argument(
+        "--out", required=True, type=Path, metavar="DIR", help="run again with the same settings to go on"
+    )
+    parser.add_argument("--positions", type=int, metavar="N", help="how many the folder is to hold")
+    parser.add_argument("--to", default="csv", metavar="FORMAT", help="csv (default), csv.gz, csv.zst or viri")
+    parser.add_argument(
+        "--shard-size", type=int, default=50_000, metavar="N", help="positions in a file (default: 50000)"
+    )
+    parser.add_argument("--filter", choices=list(FILTERS), help="default: quiet for self-play to CSV, otherwise none")
+    parser.add_argument("--relabel", nargs="+", metavar="DATA", help="score these positions instead of playing games")
+    add_games(parser, default_nodes=2000)
+    add_reading(parser)
+
+
+def run(args: Namespace) -> None:
+    from chesseval.play.datagen import Recipe, generate
+    from chesseval.play.relabel import relabel
+
+    games = adjudication_of(args), args.book, args.random_plies, args.seed
+    recipe = Recipe(args.engine, limit_of(args), engine_options(args.option), *games, args.to, args.filter)
+    if args.relabel:
+        corpus = open_corpus(args, args.relabel, as_filter(args.filter))
+        total = relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
+    elif args.positions is None:
+        raise ConfigError("say how many positions to make, with --positions")
+    else:
+        total = generate(recipe, args.out, args.positions, args.shard_size, args.workers)
+    print(f"{args.out}: {total:,} positions")

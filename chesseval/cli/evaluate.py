@@ -1,0 +1,80 @@
+"""`chesseval eval`."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chesseval.cli.options import NET_HELP, add_reading, open_corpus
+from chesseval.errors import ConfigError, DataError
+
+if TYPE_CHECKING:
+    from chesseval.board.positions import Positions
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("net", metavar="NET", help=NET_HELP)
+    parser.add_argument(
+        "fens", metavar="FEN", nargs="*", help="in quotes; with none and no --file, one a line on standard input"
+    )
+    parser.add_argument("--file", action="append", default=[], help="positions in any data format")
+    parser.add_argument("--quantised", action="store_true", help="the exact integer pass, as in an engine")
+    parser.add_argument("--json", action="store_true", help="an object a line: fen, cp (White's) and cp_stm")
+    parser.add_argument("--explain", action="store_true", help="show each piece's contribution on a board")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the contributions of one position")
+    add_reading(parser)
+
+
+def _blocks(args: Namespace) -> Iterator[tuple[list[str], "Positions"]]:
+    from chesseval.board.fen import from_fens
+    from chesseval.board.fen_writer import to_fens
+
+    if args.fens:
+        yield args.fens, from_fens(args.fens)
+    if args.file:
+        for rows in open_corpus(args, args.file, check=False).read():
+            yield to_fens(rows), rows
+    if not args.fens and not args.file:
+        count = 0
+        for number, line in enumerate(() if sys.stdin.isatty() else sys.stdin, 1):
+            try:
+                if fen := line.strip():
+                    count += 1
+                    yield [fen], from_fens([fen])
+            except DataError as error:
+                raise DataError(f"standard input, line {number}: {error}") from None
+        if not count:
+            raise ConfigError("give FENs, or --file")
+
+
+def run(args: Namespace) -> None:
+    import chess
+
+    from chesseval.export.evaluator import load
+    from chesseval.export.explain import as_svg, as_text, contributions
+    from chesseval.files import write_bytes
+
+    if args.svg and (len(args.fens) != 1 or args.file):
+        raise ConfigError("--svg draws one position; give exactly one FEN")
+    net = load(args.net)
+    stockfish = net.checkpoint.architecture.config.stockfish
+    for fens, rows in _blocks(args):
+        for fen, value, black in zip(
+            fens, net.score_boards(rows.boards, args.quantised).tolist(), rows.black_to_move, strict=True
+        ):
+            cp = round(value) if args.quantised and not stockfish else round(value, 3)
+            record: dict[str, Any] = {"fen": fen, "cp": cp, "cp_stm": -cp if black else cp}
+            if args.quantised and stockfish:
+                record["internal_stm"] = round(record["cp_stm"] / net.integer_net.cp_per_unit)
+            if args.explain or args.svg:
+                board = chess.BaseBoard(fen.split()[0])
+                values = contributions(net, board, fen.split()[1], args.quantised)
+                record["pieces"] = {chess.square_name(square): round(own, 3) for square, own in values.items()}
+                if args.svg:
+                    write_bytes(args.svg, as_svg(board, values).encode())
+                if args.explain and not args.json:
+                    print(as_text(board, values))
+            print(json.dumps(record) if args.json else f"{cp:+8.{0 if isinstance(cp, int) else 1}f}  {fen}")
+        sys.stdout.flush()

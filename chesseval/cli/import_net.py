@@ -1,0 +1,33 @@
+"""`chesseval import`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from chesseval.errors import ConfigError
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, help="a net in bullet's layout, or Stockfish 15.1's")
+    parser.add_argument("out", metavar="OUT.pt", type=Path)
+    text = "the architecture, as for training, such as model.hidden=1024 model.mirror=true"
+    parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)
+
+
+def run(args: Namespace) -> None:
+    from chesseval.cli.hydra_config import compose_config, custom_features
+    from chesseval.export.reading import read_engine_file
+    from chesseval.export.sidecar import sidecar_path
+    from chesseval.export.stockfish_file import is_stockfish
+    from chesseval.model.architecture import Architecture
+
+    if args.out.suffix != ".pt" or args.out.resolve() == args.file.resolve():
+        raise ConfigError(f"{args.out}: the checkpoint needs a name of its own, ending in .pt")
+    with args.file.open("rb") as file:
+        describes_itself = is_stockfish(file.read(4)) or sidecar_path(args.file).exists()
+    architecture = None
+    if args.overrides or not describes_itself:
+        model = compose_config(args.overrides).model
+        architecture = Architecture.of(model, custom_features(model))
+    checkpoint = read_engine_file(args.file, architecture)
+    checkpoint.save(args.out)
+    print(f"{args.out}: {checkpoint.architecture}")

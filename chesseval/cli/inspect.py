@@ -1,0 +1,49 @@
+"""`chesseval inspect`."""
+
+import io
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from chesseval.cli.options import DATA_HELP, add_reading, open_corpus, print_report
+from chesseval.files import write_bytes
+
+BAR_WIDTH = 40
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", nargs="+", help=f"{DATA_HELP}; overlap is measured between these")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the histograms")
+    add_reading(parser)
+
+
+def _print(report: dict[str, Any]) -> None:
+    print_report({key: value for key, value in report.items() if not isinstance(value, dict | list)}, as_json=False)
+    for name, counts in {**report["histograms"], "filter=quiet would drop": report["quiet_filter_drops"]}.items():
+        print(f"\n{name}")
+        for label, count in counts.items():
+            print(f"{label:>16} {count:>14,} {'#' * round(BAR_WIDTH * count / max(*counts.values(), 1))}")
+    print()
+    for overlap in report["overlap"]:
+        print(f"{overlap['positions']:,} positions are in both {' and '.join(overlap['sources'])}")
+    if report["order"] == "games":
+        print(
+            "The rows are in game order. Training shuffles them; for another trainer, use `chesseval convert --shuffle`."
+        )
+    print("\n".join(f"warning: {warning}" for warning in report["warnings"]) or "No warnings.")
+
+
+def run(args: Namespace) -> None:
+    from chesseval import plots
+    from chesseval.data.audit import audit
+
+    report = audit(open_corpus(args, args.data, check=False))
+    if args.plot:
+        charts = [plots.bars(name, counts) for name, counts in report["histograms"].items()]
+        plots.grid(charts, len(charts)).save(png := io.BytesIO(), "PNG")
+        write_bytes(args.plot, png.getvalue())
+    if args.json:
+        print_report(report, as_json=True)
+    else:
+        _print(report)

@@ -1,0 +1,76 @@
+"""The `chesseval` command."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from chesseval import __version__
+from chesseval.errors import ChessevalError
+
+# A command's module has `arguments(parser)` and `run(args)`.
+COMMANDS = {
+    "train": ("train", "train a net; takes Hydra overrides"),
+    "eval": ("evaluate", "score positions with a net"),
+    "test": ("test", "measure a net's losses on labelled positions"),
+    "inspect": ("inspect", "audit data before training on it"),
+    "convert": ("convert", "rewrite data in another format; shuffle, dedupe, filter, split or shard it"),
+    "export": ("export", "write and verify the file that an engine loads"),
+    "import": ("import_net", "read another trainer's net into a checkpoint"),
+    "datagen": ("datagen", "make labelled positions by self-play, or label existing ones"),
+    "uci": ("uci", "play with a net, as a UCI engine"),
+    "match": ("match", "play two nets or engines against each other"),
+    "rank": ("rank", "rank a run's checkpoints by playing"),
+    "bench": ("bench", "measure throughput on this machine"),
+}
+
+
+class _Notices(logging.Handler):
+    """Writes to standard error, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr)
+
+
+def _show_notices() -> None:
+    logger = logging.getLogger("chesseval")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+
+
+def _dispatch(argv: list[str]) -> int | None:
+    parser = argparse.ArgumentParser(prog="chesseval", description="Trains NNUE chess evaluation networks.")
+    parser.add_argument("--version", action="version", version=f"chesseval {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, (_, text) in COMMANDS.items()}
+    name = parser.parse_args(argv[:1]).command
+    module = import_module(f"chesseval.cli.{COMMANDS[name][0]}")
+    if name == "train":  # Hydra parses these itself
+        return module.run(argv[1:])
+    module.arguments(parsers[name])
+    return module.run(parsers[name].parse_intermixed_args(argv[1:]))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _show_notices()
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
+    except ChessevalError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 141
+    except OSError as error:
+        print(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", file=sys.stderr)
+        return 2
+    except MemoryError as error:
+        print(f"error: out of memory: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,128 @@
+"""Flags that several commands share."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from chesseval.config.data import FILTERS, POVS, RESULT_CODINGS, Filter, Reading, as_filter, as_sources
+from chesseval.errors import ConfigError
+from chesseval.files import usable_cores
+
+if TYPE_CHECKING:
+    from chesseval.data.corpus import Corpus
+    from chesseval.play.game import Adjudication
+    from chesseval.play.player import Limit
+
+NET_HELP = "a run folder, a checkpoint or an exported net"
+DATA_HELP = "files, folders, globs or Parquet URIs"
+
+
+def add_reading(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("reading options", "each defaults to the format's convention, or is inferred")
+    group.add_argument("--format", help="table, epd, lichess, plain, pgn, parquet, bullet, marlin, viri or binpack")
+    group.add_argument("--score-pov", choices=POVS, help="whom the scores are for")
+    group.add_argument("--result-pov", choices=POVS, help="whom the results are for")
+    group.add_argument("--pawn-units", type=float, metavar="N", help="the stored score of one pawn: 100 for centipawns")
+    group.add_argument("--result-coding", choices=RESULT_CODINGS, help="0/0.5/1, -1/0/1 or 0/1/2")
+    group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark; the other groups thousands")
+    group.add_argument(
+        "--columns", type=lambda text: text.split(","), metavar="ROLES", help="such as skip,fen,cp,result"
+    )
+    group.add_argument("--skip-bad-rows", action="store_true", help="skip and count bad rows instead of stopping")
+
+
+def add_filter(parser: ArgumentParser) -> None:
+    text = "drop rows: quiet, none, or rules such as quiet,min_ply=16,max_cp=3000 (default: none)"
+    parser.add_argument("--filter", nargs="?", const="quiet", default="none", metavar="RULES", help=text)
+
+
+def parse_filter(text: str) -> Filter:
+    values: dict[str, Any] = {}
+    for item in text.split(","):
+        key, assigned, value = item.partition("=")
+        try:
+            values |= {key: json.loads(value)} if assigned else vars(as_filter(key))
+        except json.JSONDecodeError:
+            raise ConfigError(
+                f"--filter takes {', '.join(FILTERS)} and key=number, true or false, not {item}"
+            ) from None
+    return as_filter(values)
+
+
+def open_corpus(args: Namespace, paths: list[str], rules: Filter | None = None, check: bool = True) -> "Corpus":
+    """With `check`, warn of labels that look like the other point of view."""
+    import logging
+
+    from chesseval.data.contradictions import check_sample
+    from chesseval.data.corpus import Corpus, Selection
+
+    corpus = Corpus(as_sources(paths, Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})))
+    corpus.announce()
+    for finding in check_sample(corpus) if check else []:
+        logging.getLogger(__name__).warning("%s", finding.message)
+    return corpus.select(Selection(rules or Filter(), seed=getattr(args, "seed", 0)))
+
+
+def add_games(parser: ArgumentParser, default_nodes: int) -> None:
+    group = parser.add_argument_group("games")
+    group.add_argument("--nodes", type=int, help=f"nodes a move (default, with no other limit: {default_nodes})")
+    group.add_argument("--depth", type=int, help="plies a move")
+    group.add_argument("--movetime", type=float, metavar="SECONDS", help="time a move")
+    group.add_argument("--tc", metavar="BASE+INC", help="a clock, in seconds, such as 8+0.08")
+    group.add_argument(
+        "--timeout", type=float, default=60, metavar="SECONDS", help="when an engine has stalled (default: 60)"
+    )
+    group.add_argument("--book", metavar="FILE", help="openings, as EPD, FEN or PGN")
+    group.add_argument(
+        "--random-plies", type=int, metavar="N", help="random opening moves (default: 8, or 0 with a book)"
+    )
+    group.add_argument("--no-adjudication", action="store_true", help="play every game to its end")
+    group.add_argument(
+        "--option", action="append", default=[], metavar="NAME=VALUE", help="a UCI option; may be repeated"
+    )
+    group.add_argument("--workers", type=int, default=usable_cores(), help="games at once (default: all cores)")
+    group.add_argument("--seed", type=int, default=0)
+    parser.set_defaults(default_nodes=default_nodes)
+
+
+def limit_of(args: Namespace) -> "Limit":
+    from chesseval.play.player import Limit
+
+    base, _, increment = (args.tc or "").partition("+")
+    try:
+        clock, added = float(base) if args.tc else None, float(increment or 0)
+    except ValueError:
+        raise ConfigError(f"--tc takes seconds, such as 8+0.08, not {args.tc}") from None
+    unlimited = (args.nodes, args.depth, args.movetime, clock) == (None,) * 4
+    return Limit(args.default_nodes if unlimited else args.nodes, args.depth, args.movetime, clock, added, args.timeout)
+
+
+def adjudication_of(args: Namespace) -> "Adjudication":
+    from chesseval.play.game import Adjudication
+
+    return Adjudication(win_cp=0, draw_cp=0) if args.no_adjudication else Adjudication()
+
+
+def engine_options(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise ConfigError(f"an engine option is NAME=VALUE, not {pair}")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def print_report(report: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report))
+        return
+    for key, value in report.items():
+        shown = (
+            "-"
+            if value is None
+            else f"{value:,}"
+            if type(value) is int
+            else f"{value:.6g}"
+            if isinstance(value, float)
+            else value
+        )
+        print(f"{key:<22}{shown}")

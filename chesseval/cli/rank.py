@@ -1,0 +1,50 @@
+"""`chesseval rank`."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from chesseval.cli.match import add_match, in_words, terms_of
+from chesseval.cli.options import engine_options
+from chesseval.errors import NetError
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN_DIR", type=Path)
+    parser.add_argument(
+        "--opponent", help="a net or a UCI engine, which --option is for (default: the last checkpoint)"
+    )
+    add_match(parser)
+
+
+def run(args: Namespace) -> None:
+    from chesseval.export.evaluator import load
+    from chesseval.play.match import play_match
+    from chesseval.play.roster import Roster
+    from chesseval.signals import stop_requests
+    from chesseval.training.run_folder import RunFolder
+
+    folder, terms = RunFolder(args.run), terms_of(args)
+    if not folder.last.exists():
+        raise NetError(f"{args.run} is no run folder, or has no checkpoint yet")
+    reports: dict[object, dict] = {}  # by step: the same weights can have several names
+    with (
+        Roster(args.opponent or str(folder.last), engine_options(args.option), args.timeout) as opponent,
+        stop_requests() as stop,
+    ):
+        for path in filter(Path.exists, [folder.last, folder.best, *folder.numbered_checkpoints()]):
+            net = load(path)
+            step = net.checkpoint.provenance.get("steps")
+            if step not in reports and not stop.is_set():
+                with Roster(str(path), {}, args.timeout, net.integer_net) as own:
+                    reports[step] = {"step": step, "checkpoints": []} | play_match(
+                        own, opponent, terms, None, stop.is_set
+                    )
+            reports.get(step, {}).get("checkpoints", []).append(path.name)
+    ranked = sorted(reports.values(), key=lambda report: -report["elo"])
+    if args.json:
+        print(json.dumps(ranked))
+        return
+    print(f"against {opponent.name}:")
+    for report in ranked:
+        print(f"step {report['step']:>9}  {in_words(report)}  {' '.join(report['checkpoints'])}")

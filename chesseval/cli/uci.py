@@ -1,0 +1,20 @@
+"""`chesseval uci`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from chesseval.cli.options import NET_HELP
+from chesseval.errors import NetError
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("net", metavar="NET", help=NET_HELP)
+
+
+def run(args: Namespace) -> None:
+    from chesseval.play.uci import Session
+
+    if not Path(args.net).exists():
+        raise NetError(f"{args.net}: no such net")
+    Session(args.net, sys.stdout).run(sys.stdin)

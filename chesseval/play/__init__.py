@@ -1,0 +1,1 @@
+"""Playing chess: the built-in engine, UCI, matches and data generation."""

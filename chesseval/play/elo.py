@@ -1,0 +1,92 @@
+"""Elo, its interval and the sequential probability ratio test, from pairs of games.
+
+`pairs[k]` counts the pairs in which the first player scored k half-points, 0 to 4. Pairs, not games, are the
+independent trials: both games of a pair share an opening.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chesseval.config.checks import one_of, within
+from chesseval.errors import ConfigError
+from chesseval.jit import Array
+
+Z_95 = 1.959963984540054
+_SCORES = np.linspace(0, 1, 5)
+
+
+def _elo(score: float, games: int) -> float:
+    """A score of 0 or 1 counts as a quarter of a point away from it, so that the answer is finite."""
+    margin = 0.25 / games
+    return -400 * math.log10(1 / min(max(score, margin), 1 - margin) - 1) + 0.0
+
+
+def _mean_and_deviation(shares: Array) -> tuple[float, float]:
+    mean = float(shares @ _SCORES)
+    return mean, math.sqrt(shares @ (_SCORES - mean) ** 2)
+
+
+def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
+    """The first player's advantage, and half the width of its 95% interval."""
+    count = sum(pairs)
+    if not count:
+        return 0.0, 0.0
+    mean, deviation = _mean_and_deviation(np.array(pairs) / count)
+    reach = Z_95 * deviation / math.sqrt(count)
+    return _elo(mean, 2 * count), (_elo(mean + reach, 2 * count) - _elo(mean - reach, 2 * count)) / 2
+
+
+def _tilted(shares: Array, constraint: Array) -> Array:
+    """The most likely distribution under which `constraint` has mean 0. Its Lagrange multiplier is found by bisection."""
+    low, high = -1 / constraint.max(), -1 / constraint.min()
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if shares @ (constraint / (1 + middle * constraint)) > 0 else (low, middle)
+    return shares / (1 + middle * constraint)
+
+
+@dataclass(frozen=True)
+class Sprt:
+    """Tests H1, that the advantage is `elo1`, against H0, that it is `elo0`."""
+
+    elo0: float
+    elo1: float
+    alpha: float = 0.05
+    beta: float = 0.05
+    model: str = "normalized"  # the bounds' unit: nElo, as in Fishtest and fastchess, or logistic Elo
+
+    def __post_init__(self) -> None:
+        one_of("the SPRT's model", self.model, ("normalized", "logistic"))
+        for name, low, high in (("elo0", -200, 200), ("elo1", -200, 200), ("alpha", 1e-6, 0.49), ("beta", 1e-6, 0.49)):
+            within(f"the SPRT's {name}", getattr(self, name), low, high)
+        if self.elo0 >= self.elo1:
+            raise ConfigError("the SPRT's elo0 must be below its elo1")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return math.log(self.beta / (1 - self.alpha)), math.log((1 - self.beta) / self.alpha)
+
+    def _most_likely(self, shares: Array, elo: float) -> Array:
+        if self.model == "logistic":
+            return _tilted(shares, _SCORES - 1 / (1 + 10 ** (-elo / 400)))
+        ratio = elo * math.sqrt(2) * math.log(10) / 800  # of a pair's mean advantage to its deviation
+        fitted = np.full(5, 0.2)
+        for _ in range(10):
+            mean, deviation = _mean_and_deviation(fitted)
+            before = fitted
+            fitted = _tilted(shares, _SCORES - 0.5 - ratio * deviation * (1 + ((_SCORES - mean) / deviation) ** 2) / 2)
+            if np.abs(fitted - before).max() < 1e-6:
+                break
+        return fitted
+
+    def llr(self, pairs: Sequence[int]) -> float:
+        counts = np.maximum(pairs, 1e-3)  # no outcome is impossible
+        under0, under1 = (self._most_likely(counts / counts.sum(), elo) for elo in (self.elo0, self.elo1))
+        return float(counts @ np.log(under1 / under0))
+
+    def verdict(self, pairs: Sequence[int]) -> str | None:
+        llr, (lower, upper) = self.llr(pairs), self.bounds
+        return "H0" if llr <= lower else "H1" if llr >= upper else None

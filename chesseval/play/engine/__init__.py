@@ -1,0 +1,1 @@
+"""The built-in engine: a measuring instrument for nets, not a strong program."""

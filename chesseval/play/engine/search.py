@@ -1,0 +1,249 @@
+"""Alpha-beta with a principal variation, quiescence, a transposition table, and move ordering.
+
+Nothing is pruned on the net's say, so no margin has to suit a net's scale. `tree` is one record of `TREE`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from chesseval.board.bits import mix, popcount, shr, signed
+from chesseval.board.movegen import MAX_MOVES, list_moves
+from chesseval.board.moves import PROMOTES, is_tactical, play
+from chesseval.board.positions import BISHOP, KING, KNIGHT, MATE_CP, MATE_THRESHOLD, PAWN, QUEEN, ROOK
+from chesseval.board.state import (
+    HALFMOVE,
+    STATE_SIZE,
+    TURN,
+    attackers,
+    copy_state,
+    in_check,
+    kind_at,
+    occupancy,
+    unpack,
+)
+from chesseval.jit import Array, inline, kernel, routine
+from chesseval.play.engine.nnue import Net, follow, score
+
+MAX_PLY = 96
+PAST = 128  # positions before the root that are remembered: more than the fifty-move rule allows
+INFINITE = MATE_CP + 1
+LOWER, UPPER = 1, 2  # what a stored score bounds; both for an exact one
+_DARK_SQUARES = signed(0xAA55AA55AA55AA55)
+_WORTH = np.array([1, 3, 3, 5, 9, 20])
+_FIRST, _TACTICAL, _KILLER = 1 << 30, 1 << 29, 1 << 28
+
+TREE = np.dtype(
+    [
+        *((name, np.int64) for name in ("nodes", "node_limit", "stop", "best_move", "best_score")),
+        ("states", np.int64, (MAX_PLY + 2, STATE_SIZE)),
+        ("keys", np.int64, PAST + MAX_PLY + 2),
+        ("moves", np.int64, (MAX_PLY + 1, MAX_MOVES)),  # in the low 16 bits, with their order above
+        ("killers", np.int64, MAX_PLY + 1),
+        ("history", np.int32, (2, 4096)),
+        ("lines", np.uint16, (MAX_PLY + 2, MAX_PLY + 2)),  # each ply's principal variation, ended by 0
+    ],
+    align=True,
+)
+
+
+@inline
+def _key(state: Array) -> int:
+    key = 0
+    for i in range(HALFMOVE):
+        key ^= mix(state[i] ^ 0x0123456789ABCDEF * (i + 1))
+    return key
+
+
+@routine
+def _enter(tree: Any, net: Net, sums: Array, ply: int, move: int) -> bool:
+    """Play a move into the next ply, unless it leaves the king in check."""
+    before, after = tree.states[ply], tree.states[ply + 1]
+    copy_state(before, after)
+    play(after, move)
+    if in_check(after, before[TURN]):
+        return False
+    follow(net, before, after, sums[ply], sums[ply + 1], np.bool_(False))
+    tree.nodes += 1
+    return True
+
+
+@inline
+def _halted(tree: Any) -> bool:
+    return tree.stop != 0 or tree.nodes >= tree.node_limit
+
+
+@inline
+def _static(net: Net, state: Array, sums: Array) -> int:
+    return min(max(score(net, state, sums), 1 - MATE_THRESHOLD), MATE_THRESHOLD - 1)
+
+
+@inline
+def _lacks_material(state: Array) -> bool:
+    if state[PAWN] | state[ROOK] | state[QUEEN]:
+        return False
+    one_colour = state[BISHOP] & _DARK_SQUARES == 0 or state[BISHOP] & ~_DARK_SQUARES == 0
+    return popcount(state[KNIGHT] | state[BISHOP]) < 2 or (state[KNIGHT] == 0 and one_colour)
+
+
+@inline
+def _repeats(tree: Any, ply: int) -> bool:
+    """A position that came once before inside the search, or twice in all."""
+    seen = 0
+    for back in range(4, min(tree.states[ply, HALFMOVE], PAST) + 1, 2):
+        if tree.keys[PAST + ply - back] == tree.keys[PAST + ply]:
+            seen += 2 if back < ply else 1
+    return seen >= 2
+
+
+@routine
+def _ordered_moves(tree: Any, ply: int, first: int, only_tactical: bool) -> int:
+    """The stored move, captures by victim and attacker, the killer, and the rest by history."""
+    state, moves = tree.states[ply], tree.moves[ply]
+    count = list_moves(state, moves, only_tactical)
+    for i in range(count):
+        move = moves[i]
+        if move == first:
+            order = _FIRST
+        elif is_tactical(state, move):
+            gain = _WORTH[kind_at(state, move >> 6 & 63)] + (
+                _WORTH[1 + (move >> 12 & 3)] if move >> 14 == PROMOTES else 0
+            )
+            order = _TACTICAL + 32 * gain - _WORTH[kind_at(state, move & 63)]
+        else:
+            order = _KILLER if move == tree.killers[ply] else tree.history[state[TURN], move & 4095]
+        moves[i] = order << 16 | move
+    return count
+
+
+@inline
+def _take_best(moves: Array, start: int, count: int) -> int:
+    best = start
+    for i in range(start + 1, count):
+        best = i if moves[i] > moves[best] else best
+    moves[start], moves[best] = moves[best], moves[start]
+    return moves[start] & 0xFFFF
+
+
+@inline
+def _loses_material(state: Array, move: int) -> bool:
+    """A capture of a lesser piece that is defended."""
+    origin, target = move & 63, move >> 6 & 63
+    kind = kind_at(state, origin)
+    if kind == KING or _WORTH[kind] <= _WORTH[kind_at(state, target)] or not shr(occupancy(state), target) & 1:
+        return False
+    return attackers(state, target, occupancy(state) ^ 1 << origin, 1 - state[TURN]) != 0
+
+
+@routine
+def _quiesce(tree: Any, net: Net, sums: Array, ply: int, alpha: int, beta: int) -> int:
+    state = tree.states[ply]
+    if _lacks_material(state) or _halted(tree):
+        return 0
+    checked = ply < MAX_PLY and in_check(state, state[TURN])
+    best = ply - MATE_CP if checked else _static(net, state, sums[ply])
+    if best >= beta or ply >= MAX_PLY:
+        return best
+    count = _ordered_moves(tree, ply, np.int64(0), not checked)
+    for i in range(count):
+        move = _take_best(tree.moves[ply], i, count)
+        if (checked or not _loses_material(state, move)) and _enter(tree, net, sums, ply, move):
+            best = max(best, -_quiesce(tree, net, sums, ply + 1, -beta, -max(alpha, best)))
+            if best >= beta:
+                break
+    return best
+
+
+@inline
+def _from_here(value: int, ply: int) -> int:
+    """A mate counted from this ply instead of from the root; with `-ply`, back again."""
+    return value + ply if value >= MATE_THRESHOLD else value - ply if value <= -MATE_THRESHOLD else value
+
+
+@inline
+def _extend_line(tree: Any, ply: int, move: int) -> None:
+    tree.lines[ply, 0] = move
+    for i in range(MAX_PLY):
+        tree.lines[ply, i + 1] = tree.lines[ply + 1, i]
+        if tree.lines[ply + 1, i] == 0:
+            break
+
+
+@routine
+def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int, alpha: int, beta: int) -> int:
+    state = tree.states[ply]
+    key = tree.keys[PAST + ply] = _key(state)
+    tree.lines[ply, 0] = 0
+    checked = in_check(state, state[TURN])
+    if ply and (_repeats(tree, ply) or _lacks_material(state) or (state[HALFMOVE] >= 100 and not checked)):
+        return 0
+    depth += checked
+    if depth <= 0 or ply >= MAX_PLY:
+        return _quiesce(tree, net, sums, ply, alpha, beta)
+
+    # An entry: the key, then move, bounds, depth and score in 16, 2, 14 and 32 bits.
+    entry = table[shr(key, 32) * len(table) >> 32]
+    stored = entry[1] if entry[0] == key else 0
+    if beta - alpha == 1 and stored >> 18 & 0x3FFF >= depth and state[HALFMOVE] < 90:
+        value = _from_here(stored >> 32, -ply)
+        if stored >> 16 & (LOWER if value >= beta else UPPER):
+            return value
+
+    best, best_move, bounds = -INFINITE, stored & 0xFFFF, UPPER
+    count = _ordered_moves(tree, ply, best_move, np.bool_(False))
+    for i in range(count):
+        move = _take_best(tree.moves[ply], i, count)
+        if not _enter(tree, net, sums, ply, move):
+            continue
+        if ply and state[HALFMOVE] >= 100:  # in check, but not mated
+            return 0
+        value = alpha + 1
+        if best > -INFINITE:
+            value = -_search(tree, net, sums, table, ply + 1, depth - 1, -alpha - 1, -alpha)
+        if best == -INFINITE or alpha < value < beta:
+            value = -_search(tree, net, sums, table, ply + 1, depth - 1, -beta, -alpha)
+        if _halted(tree):
+            return 0
+        best = max(best, value)
+        if value > alpha:
+            alpha, best_move, bounds = value, move, LOWER | UPPER
+            _extend_line(tree, ply, move)
+            if ply == 0:
+                tree.best_move, tree.best_score = move, value
+        if value >= beta:
+            bounds = LOWER
+            if not is_tactical(state, move):
+                tree.killers[ply] = move
+                history = tree.history[state[TURN]]
+                history[move & 4095] = min(history[move & 4095] + depth * depth, _KILLER - 1)
+            break
+    if best == -INFINITE:
+        return ply - MATE_CP if checked else 0
+    entry[0], entry[1] = key, _from_here(best, ply) << 32 | depth << 18 | bounds << 16 | best_move
+    return best
+
+
+@kernel
+def advance(tree: Any, net: Net, sums: Array, board: Array, move: int) -> int:
+    """Set the root to a packed board or, given a legal move, play that there. Returns the root's static score."""
+    root = tree.states[0]
+    if move:
+        _enter(tree, net, sums, np.int64(0), move)
+        copy_state(tree.states[1], root)
+        for view in range(sums.shape[1]):
+            for i in range(sums.shape[2]):
+                sums[0, view, i] = sums[1, view, i]
+    else:
+        unpack(board, root)
+        follow(net, root, root, sums[0], sums[0], np.bool_(True))
+    for i in range(PAST):
+        tree.keys[i] = tree.keys[i + 1] if move else 0
+    tree.keys[PAST] = _key(root)
+    return score(net, root, sums[0])
+
+
+@kernel
+def search_root(tree: Any, net: Net, sums: Array, table: Array, depth: int) -> bool:
+    """One iteration, which sets `best_move` and `best_score` as it goes. Returns whether it was completed."""
+    _search(tree, net, sums, table, np.int64(0), depth, np.int64(-INFINITE), np.int64(INFINITE))
+    return not _halted(tree)

@@ -1,0 +1,33 @@
+"""A net as a player, through the built-in engine."""
+
+from collections.abc import Mapping
+
+import chess
+
+from chesseval.errors import EngineError
+from chesseval.export.quantised import Quantised
+from chesseval.play.engine.searcher import Searcher, time_budget
+from chesseval.play.player import DEFAULT_HASH_MB, Choice, Limit
+
+
+class NetPlayer:
+    def __init__(self, name: str, net: Quantised, options: Mapping[str, str]) -> None:
+        hash_mb = DEFAULT_HASH_MB
+        for key, value in options.items():
+            if key.lower() != "hash" or not value.isdigit():
+                raise EngineError(f"{name}: the built-in engine takes only Hash, in megabytes, not {key}={value}")
+            hash_mb = int(value)
+        self.name, self._searcher = name, Searcher(net, hash_mb)
+
+    def new_game(self) -> None:
+        self._searcher.new_game()
+
+    def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
+        seconds = (limit.movetime, limit.movetime) if limit.movetime else None
+        if clocks:
+            seconds = time_budget(clocks[board.turn], limit.increment, None)
+        report = self._searcher.search(board, limit.nodes, limit.depth, seconds)
+        return Choice(board.parse_uci(report.line[0]), report.cp)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,48 @@
+"""What a game needs from an engine."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import chess
+
+from chesseval.config.checks import positive, within
+from chesseval.errors import ConfigError
+
+DEFAULT_HASH_MB, MAX_HASH_MB = 4, 16_384  # the built-in engine's transposition table
+
+
+@dataclass(frozen=True)
+class Limit:
+    """How long to search. Times are in seconds."""
+
+    nodes: int | None = None
+    depth: int | None = None
+    movetime: float | None = None
+    clock: float | None = None
+    increment: float = 0.0
+    timeout: float = 60.0  # an engine that takes this much longer than allowed has stalled
+
+    def __post_init__(self) -> None:
+        within("nodes", self.nodes, 1)
+        within("depth", self.depth, 1)
+        within("the increment", self.increment, 0)
+        for name in ("movetime", "clock", "timeout"):
+            positive(name, getattr(self, name))
+        if (self.nodes, self.depth, self.movetime, self.clock) == (None,) * 4:
+            raise ConfigError("a search needs a limit: nodes, depth or time")
+
+
+class Choice(NamedTuple):
+    move: chess.Move
+    cp: float | None  # for the side to move
+
+
+class Player(Protocol):
+    name: str
+
+    def new_game(self) -> None: ...
+
+    def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
+        """A legal move, or `EngineError`. `clocks` holds the seconds left, if the game has clocks."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,71 @@
+"""New scores for existing positions, from any engine. Their results stay as they are."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from chesseval.board.fen_writer import to_fens
+from chesseval.board.positions import Positions
+from chesseval.data.corpus import Corpus
+from chesseval.errors import ConfigError, EngineError
+from chesseval.parallel import ordered_map
+from chesseval.play.datagen import Recipe, Shards
+from chesseval.play.openings import board_of
+from chesseval.play.roster import Roster
+from chesseval.signals import stop_requests
+
+log = logging.getLogger(__name__)
+
+TASK_ROWS = 32  # searched one after another from a clear hash table, so that the workers' number changes nothing
+
+
+def _tasks(corpus: Corpus, skip: int, count: int | None) -> Iterator[Positions]:
+    seen = 0
+    for rows in corpus.read():
+        wanted = rows[max(skip - seen, 0) : None if count is None else max(count - seen, 0)]
+        yield from (wanted[start : start + TASK_ROWS] for start in range(0, len(wanted), TASK_ROWS))
+        seen += len(rows)
+        if count is not None and seen >= count:
+            return
+
+
+def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, shard_size: int, workers: int) -> int:
+    """Write the first `count` rows (default: all), or as many as there is time for before Ctrl-C. Returns how many."""
+    if recipe.output == "viri" or recipe.limit.clock:
+        raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")
+    with Roster(recipe.engine, recipe.options, recipe.limit.timeout) as roster, stop_requests() as stop:
+        shards = Shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size)
+
+        def label(rows: Positions) -> Positions:
+            player = roster.player()
+            player.new_game()
+            for row, fen in enumerate(to_fens(rows)):
+                board, cp = board_of(fen), None
+                if board.is_valid() and any(board.legal_moves) and not stop.is_set():
+                    try:
+                        cp = player.choose(board, recipe.limit, {}).cp
+                    except EngineError as error:
+                        raise EngineError(f"{roster.name} {error}, on {fen}") from None
+                rows.cp[row] = np.nan if cp is None else cp if board.turn else -cp
+            return rows
+
+        unscored, labelled = 0, ordered_map(label, _tasks(corpus, shards.total, count), workers)
+        with (
+            closing(labelled),
+            closing(shards),
+            tqdm(total=count, initial=shards.total, unit="pos", mininterval=0.5) as bar,
+        ):
+            for rows in labelled:
+                if stop.is_set():
+                    break
+                shards.add(rows)
+                unscored += int(np.isnan(rows.cp).sum())
+                bar.update(len(rows))
+    if unscored:
+        log.warning("%s positions are illegal or over, or got no score from the engine; their score is empty", unscored)
+    return shards.total

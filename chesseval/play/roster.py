@@ -1,0 +1,67 @@
+"""Players by name, a copy for each thread."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from chesseval.errors import EngineError
+from chesseval.play.player import Player
+from chesseval.play.uci_player import UciPlayer, find_program
+
+if TYPE_CHECKING:
+    from chesseval.export.quantised import Quantised
+
+_NET_ENDINGS = (".pt", ".bin", ".nnue", ".safetensors")
+
+
+def program_of(spec: str) -> str | None:
+    """The executable that `spec` names, or None if it is a net."""
+    return None if spec.endswith(_NET_ENDINGS) or Path(spec).is_dir() else find_program(spec)
+
+
+class Roster:
+    """`spec` is a UCI engine, or a net for the built-in engine to play. With `net`, it is only that net's name."""
+
+    def __init__(self, spec: str, options: Mapping[str, str], timeout: float, net: "Quantised | None" = None) -> None:
+        self._options, self._timeout = options, timeout
+        self._own = threading.local()
+        self._idle: list[Player] = []
+        self._all: list[Player] = []
+        self._spec, self._net, self._program = spec, net, None if net else program_of(spec)
+        if not self._program and not net:
+            if not Path(spec).exists():
+                raise EngineError(f"{spec}: no such engine or net")
+            from chesseval.export.evaluator import load  # torch takes seconds to import, and UCI engines need none
+
+            self._net = load(spec).integer_net
+        self._idle.append(self._hire())  # now, so that a bad engine or option is refused before work starts
+        self.name = self._idle[0].name
+
+    def _hire(self) -> Player:
+        player: Player
+        if self._net is None:
+            player = UciPlayer(str(self._program), self._options, self._timeout)
+        else:
+            from chesseval.play.net_player import NetPlayer
+
+            player = NetPlayer(self._spec, self._net, self._options)
+        self._all.append(player)
+        return player
+
+    def player(self) -> Player:
+        """The calling thread's own."""
+        if not hasattr(self._own, "player"):
+            try:
+                self._own.player = self._idle.pop()
+            except IndexError:
+                self._own.player = self._hire()
+        return self._own.player
+
+    def __enter__(self) -> "Roster":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        for player in self._all:
+            player.close()

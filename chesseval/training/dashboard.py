@@ -1,0 +1,107 @@
+"""TensorBoard."""
+
+import io
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
+
+from chesseval.board.positions import Positions
+from chesseval.config.run import Config
+from chesseval.export.evaluator import Evaluator
+from chesseval.jit import Array
+from chesseval.training.panels import look_inside, weight_samples
+
+PANEL_SHARE = 0.015  # of the run's time that the panels may take before the last ones are drawn
+_FIRST_GUESS = 0.3  # seconds for one set of panels
+_LAYOUT = {
+    "Losses": {
+        **{name: ["Multiline", [f"^train/{name}$", f"^val/{name}$"]] for name in ("cp_loss", "result_loss", "loss")},
+        "float and quantised loss": ["Multiline", ["^quantised/"]],
+    },
+    "The net": {
+        "error in centipawns": ["Multiline", ["^cp_error/"]],
+        "piece values": ["Multiline", ["^piece_values/"]],
+        "neurons": ["Multiline", ["^neurons/"]],
+        "fixed positions": ["Multiline", ["^positions/"]],
+    },
+    "Games": {"Elo": ["Margin", ["elo/elo", "elo/low", "elo/high"]]},
+}
+_SWEPT_GROUPS = ("model", "loss", "optim", "schedule", "train", "filter")
+
+
+def safe_tag(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)
+
+
+def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]:
+    yield "seed", config.seed
+    for group in _SWEPT_GROUPS:
+        for key, value in asdict(getattr(config, group)).items():
+            yield (
+                f"{group}.{key}",
+                value if isinstance(value, int | float) else re.sub(r"[^\w.,\[\] -]", "", str(value)),
+            )
+
+
+class Dashboard:
+    """Writes events as they come. SummaryWriter's own thread would die on a full disk, and leave the run waiting."""
+
+    def __init__(self, folder: Path, config: Config, first_step: int) -> None:
+        self._config, self._started = config, time.monotonic()
+        self._panel_seconds, self._last_cost = 0.0, _FIRST_GUESS
+        # TensorBoard reads a folder's files in the order of their names.
+        self._file = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}.chesseval").open("wb"))
+        self._write(Event(file_version="brain.Event:2"))
+        # Discards what an interrupted run logged after its last checkpoint.
+        self._write(Event(step=first_step + bool(first_step), session_log=SessionLog(status=SessionLog.START)))
+        self._write(Event(summary=summary.custom_scalars(_LAYOUT), step=first_step + bool(first_step)))
+        metrics = dict.fromkeys(["val/loss", "val/cp_loss", "val/result_loss", "train/positions_per_second"], 0)
+        experiment, start, self._end = summary.hparams(dict(_hyperparameters(config)), metrics)
+        for part in (experiment, start):
+            self._write(Event(summary=part, step=first_step + bool(first_step)))
+
+    def _write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._file.write(event.SerializeToString())
+        self._file.flush()
+
+    def scalars(self, step: int, values: Mapping[str, float | None], prefix: str = "") -> None:
+        known = [
+            Summary.Value(tag=prefix + tag, simple_value=value) for tag, value in values.items() if value is not None
+        ]
+        self._write(Event(step=step, summary=Summary(value=known)))
+
+    def panels(self, step: int, net: Evaluator, rows: Positions, predicted: Array, last: bool) -> None:
+        """Draw them if that keeps within their share of the time, and always for the last step."""
+        started = time.monotonic()
+        affordable = self._panel_seconds + self._last_cost <= PANEL_SHARE * (started - self._started)
+        if not self._config.train.dashboard or not (affordable or last):
+            return
+        scalars, pictures = look_inside(net, rows, predicted, self._config.loss)
+        self.scalars(step, scalars)
+        for tag, picture in pictures.items():
+            picture.save(png := io.BytesIO(), "PNG", compress_level=3)
+            image = Summary.Image(
+                height=picture.height, width=picture.width, colorspace=3, encoded_image_string=png.getvalue()
+            )
+            self._write(Event(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)])))
+        for name, values in weight_samples(net).items():
+            self._write(Event(step=step, summary=summary.histogram(f"weights/{name}", values, 64)))
+        self._last_cost = time.monotonic() - started
+        self._panel_seconds += self._last_cost
+
+    @property
+    def panel_seconds(self) -> float:
+        return self._panel_seconds
+
+    def close(self, step: int) -> None:
+        self._write(Event(summary=self._end, step=step))
+        self._file.close()

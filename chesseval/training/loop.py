@@ -1,0 +1,125 @@
+"""The training loop."""
+
+import logging
+import math
+import sys
+import time
+from contextlib import ExitStack, closing
+from typing import Any
+
+from tqdm import tqdm
+
+from chesseval.config.run import Config
+from chesseval.data.batch import Batch
+from chesseval.errors import TrainingError
+from chesseval.features.table import FeatureSet
+from chesseval.signals import StopRequest, stop_requests
+from chesseval.training.progress import AVERAGE_EVERY
+from chesseval.training.schedule import lr_factor
+from chesseval.training.start import Run, start
+from chesseval.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+def train(config: Config, features: FeatureSet | None = None) -> dict[str, Any] | None:
+    """Run to the end, or until Ctrl-C or SIGTERM. Returns the summary on rank 0.
+
+    `features` is a custom feature set, for a config whose `model.features` describes one.
+    """
+    world = World.from_environment()
+    with ExitStack() as cleanup:
+        run = start(config, features, world, cleanup)
+        with stop_requests() as stop:
+            ending = _Loop(run, stop).run()
+            if not run.reporter:
+                return None
+            facts = {"backend": run.backend.name, "device": run.setup.device.type, "threads": run.setup.threads}
+            facts |= {"ranks": world.size, "ending": ending, "run_dir": config.run_dir}
+            if ending == "interrupted":
+                log.warning("interrupted at step %s; continue with resume=%s", run.progress.step, config.run_dir)
+            return run.reporter.finish(run.progress.average or run.backend.weights(), facts)
+
+
+class _Loop:
+    def __init__(self, run: Run, stop: StopRequest) -> None:
+        self._run, self._stop, self._world = run, stop, run.setup.world
+        self._place = run.progress.places[self._world.rank]
+        self._logged = run.progress.positions, time.monotonic()
+
+    def run(self) -> str:
+        """Returns how the run ended: finished, stopped early or interrupted."""
+        run, config, progress, every = self._run, self._run.config, self._run.progress, self._run.config.train
+        ending = "finished" if progress.step >= run.steps else "stopped early" if self._out_of_patience() else None
+        if ending:
+            self._validate(last=True, counts=False)
+            self._save(numbered=False)
+            return ending
+
+        interval = 0.2 if sys.stderr.isatty() else 10
+        bar = tqdm(
+            total=run.steps, initial=progress.step, unit="step", mininterval=interval, disable=not self._world.leads
+        )
+        with closing(run.stream.endless(self._place)) as batches, bar:
+            while not ending:
+                rows, self._place = next(batches)
+                lr = config.optim.lr * lr_factor(config.schedule, progress.step, run.steps, progress.record.drops)
+                result_weight = config.loss.result_weight_at(progress.step / max(run.steps - 1, 1))
+                run.backend.step(Batch.of(rows), lr, result_weight)
+                progress.step += 1
+                progress.positions += every.batch_size
+                if config.optim.average and progress.step % AVERAGE_EVERY == 0:
+                    progress.add_to_average(run.backend.weights(), config.optim.average)
+                bar.update()
+
+                last = progress.step == run.steps
+                due = {
+                    key: last or progress.step % getattr(every, f"{key}_every") == 0
+                    for key in ("log", "val", "checkpoint")
+                }
+                # Ranks must agree to stop, and ask each other only when they talk anyway.
+                if (due["log"] or self._world.size == 1) and self._world.anyone(self._stop.is_set()):
+                    ending = "interrupted"
+                if ending or any(due.values()):
+                    self._log(bar, lr, result_weight)
+                if due["val"]:
+                    self._validate(last, counts=True)
+                ending = "finished" if last else "stopped early" if self._out_of_patience() else ending
+                if ending or due["checkpoint"]:
+                    self._save(numbered=due["checkpoint"])
+        return ending
+
+    def _out_of_patience(self) -> bool:
+        patience = self._run.config.train.early_stopping
+        return patience is not None and self._run.progress.record.since_best >= patience
+
+    def _log(self, bar: tqdm, lr: float, result_weight: float) -> None:
+        run, progress, now = self._run, self._run.progress, time.monotonic()
+        totals = run.backend.take_totals()
+        if not math.isfinite(totals.loss):
+            raise TrainingError(f"the loss is not finite at step {progress.step}; the last checkpoint is kept")
+        (positions, then), self._logged = self._logged, (progress.positions, now)
+        speed = (progress.positions - positions) / max(now - then, 1e-9)
+        progress.seconds += now - then
+        if run.reporter:
+            values = totals.means() | {"lr": lr, "positions_per_second": speed, "result_weight": result_weight}
+            run.reporter.dashboard.scalars(progress.step, values | {"epoch": self._place.epoch}, "train/")
+            best = f", best val {progress.record.best:.6f}" if math.isfinite(progress.record.best) else ""
+            bar.set_postfix_str(f"{speed:,.0f} pos/s, loss {values['loss'] or 0:.6f}{best}", refresh=False)
+
+    def _validate(self, last: bool, counts: bool) -> None:
+        run, progress = self._run, self._run.progress
+
+        def validate() -> Any:
+            assert run.reporter
+            run.reporter.validate(progress.average or run.backend.weights(), last, counts)
+            return progress.record
+
+        progress.record = self._world.from_leader(validate)
+
+    def _save(self, numbered: bool) -> None:
+        run = self._run
+        run.progress.places = self._world.gather(self._place)
+        self._world.from_leader(
+            lambda: run.reporter and run.reporter.save(run.backend.state(), numbered, self._stop.is_set)
+        )

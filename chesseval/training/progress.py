@@ -1,0 +1,69 @@
+"""All that a run has to remember besides its weights, and picking it up again."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from chesseval.data.stream import Place
+from chesseval.model.checkpoint import Checkpoint, check_weights, damage_in
+from chesseval.model.network import Weights
+from chesseval.training.backends.base import State
+from chesseval.training.schedule import Record
+
+log = logging.getLogger(__name__)
+
+AVERAGE_EVERY = 8  # steps
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    positions: int = 0
+    seconds: float = 0.0
+    places: list[Place] = field(default_factory=list)  # one for each rank
+    record: Record = field(default_factory=Record)
+    stream: dict[str, Any] = field(default_factory=dict)  # what the places depend on
+    machine: dict[str, Any] = field(default_factory=dict)  # what the last bits depend on
+    counted: bool = False  # whether the stream is planned from exact block sizes
+    average: Weights | None = None
+
+    def pack(self, state: State) -> dict[str, Any]:
+        """For `Checkpoint.training`."""
+        plain = {"places": [list(place) for place in self.places], "record": asdict(self.record)}
+        return {"progress": vars(self) | plain, "state": state._asdict()}
+
+    @classmethod
+    def unpack(cls, path: Path, checkpoint: Checkpoint) -> tuple["Progress", State]:
+        with damage_in(path, "checkpoint to resume from"):
+            saved = checkpoint.training or {}
+            progress, state = cls(**saved["progress"]), State(**saved["state"])
+            progress.places = [Place(*place) for place in progress.places]
+            progress.record = Record(**saved["progress"]["record"])
+            for weights in (state.weights, state.mean, state.square):
+                check_weights(checkpoint.architecture, weights)
+            return progress, state
+
+    def carry_over(self, stream: dict[str, Any], machine: dict[str, Any], ranks: int) -> None:
+        """Go on under these conditions, and say where they differ from those of the checkpoint."""
+        stream = stream | {"the number of ranks": ranks}
+        if not self.places:
+            self.places = [Place()] * ranks
+        elif changed := [name for name in stream if stream[name] != self.stream.get(name)]:
+            log.warning("changed since the checkpoint: %s; the data goes on with a new epoch", ", ".join(changed))
+            self.places = [Place(max(place.epoch for place in self.places) + 1)] * ranks
+        for name, before in self.machine.items():
+            if machine.get(name) != before:
+                log.warning(
+                    "%s changed from %s to %s, so the result will differ from an unbroken run's",
+                    name,
+                    before,
+                    machine.get(name),
+                )
+        self.stream, self.machine = stream, machine
+
+    def add_to_average(self, weights: Weights, decay: float) -> None:
+        """An exponential average, whose memory is short at first so that it forgets the random start."""
+        kept = min(decay**AVERAGE_EVERY, self.step / (self.step + 10 * AVERAGE_EVERY))
+        before = self.average or weights
+        self.average = {name: values.lerp(before[name], kept) for name, values in weights.items()}

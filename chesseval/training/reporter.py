@@ -1,0 +1,174 @@
+"""What rank 0 does between steps: validate, save, play matches, and at the end export and sum up."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from chesseval import __version__
+from chesseval.config.run import Config
+from chesseval.data.filters import describe_drops
+from chesseval.errors import NetError, TrainingError
+from chesseval.export.evaluator import Evaluator
+from chesseval.export.writing import default_name, export
+from chesseval.files import write_json
+from chesseval.model.checkpoint import Checkpoint
+from chesseval.model.network import Weights
+from chesseval.model.scorecard import Scorecard
+from chesseval.play.match import Terms, play_match
+from chesseval.play.openings import Openings
+from chesseval.play.player import Limit
+from chesseval.play.roster import Roster
+from chesseval.training.backends.base import Setup, State
+from chesseval.training.dashboard import Dashboard, safe_tag
+from chesseval.training.progress import Progress
+from chesseval.training.run_folder import RunFolder, new_folder
+from chesseval.training.stages import Stages
+
+log = logging.getLogger(__name__)
+
+LOSSES = ("loss", "cp_loss", "result_loss")
+
+
+def _losses(report: dict[str, Any]) -> dict[str, float | None]:
+    return {name: report[name] for name in LOSSES}
+
+
+def _in_words(report: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:.6f}" for name, value in _losses(report).items() if value is not None)
+
+
+class Reporter:
+    def __init__(
+        self,
+        config: Config,
+        setup: Setup,
+        stages: Stages,
+        progress: Progress,
+        folder: RunFolder | None,
+        cleanup: ExitStack,
+    ) -> None:
+        """The folder is made last, so that a run that cannot start leaves none."""
+        self._config, self._setup, self._stages, self._progress = config, setup, stages, progress
+        self._sets = stages.validation_sets()
+        self._val: dict[str, Any] = {}
+        self._val_step = -1
+        if config.elo.opponent:
+            limit = Limit(nodes=config.elo.nodes)
+            self._terms = Terms(config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.threads)
+            self._opponent = cleanup.enter_context(Roster(config.elo.opponent, {}, limit.timeout))
+        if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
+            raise TrainingError("early stopping and the plateau schedule need validation rows")
+
+        self.folder = folder or RunFolder(new_folder())
+        if not config.resume:
+            self.folder.claim(resuming=False)
+            cleanup.callback(self.folder.release)
+        config.run_dir = str(self.folder.path)
+        self.folder.write_config(config)
+        stages.index.save(self.folder.index)
+        self.dashboard = Dashboard(self.folder.path, config, progress.step)
+
+    def _checkpoint(self, weights: Weights, training: dict[str, Any] | None = None) -> Checkpoint:
+        config, progress = self._config, self._progress
+        if not all(values.isfinite().all() for values in weights.values()):
+            raise TrainingError(f"the weights are not finite at step {progress.step}; the last checkpoint is kept")
+        provenance = {
+            "chesseval": __version__,
+            "steps": progress.step,
+            "positions": progress.positions,
+            "batch_size": config.train.batch_size,
+            "seed": config.seed,
+            "data": [self._stages.train.source_name(n) for n in range(min(len(self._stages.train.sources), 100))],
+            "data_fingerprint": progress.stream["the data files"],
+            **{group: asdict(getattr(config, group)) for group in ("filter", "loss", "optim", "schedule")},
+            "val": _losses(self._val["val"]) if self._val and self._val_step == progress.step else None,
+        }
+        return Checkpoint(self._setup.architecture, weights, provenance, training)
+
+    def validate(self, weights: Weights, last: bool, counts: bool) -> None:
+        """Only a validation that `counts` moves the plateau and early-stopping record."""
+        progress, loss = self._progress, self._config.loss
+        net = Evaluator(self._checkpoint(weights), self._setup.threads, self._setup.device)
+        if not self._sets:
+            return
+        predicted = {name: net.score_boards(rows.boards) for name, rows in self._sets.items()}
+        reports, pooled = {}, Scorecard(loss)
+        for name, rows in self._sets.items():
+            card = Scorecard(loss).add(predicted[name], rows)
+            reports[name] = card.report()
+            pooled.merge(card)
+            if len(self._sets) > 1:
+                self.dashboard.scalars(progress.step, _losses(reports[name]), f"val/{safe_tag(name)}/")
+        self._val, self._val_step = {"val": pooled.report(), "val_sets": reports}, progress.step
+        self.dashboard.scalars(progress.step, _losses(self._val["val"]), "val/")
+        first = next(iter(self._sets))
+        self.dashboard.panels(progress.step, net, self._sets[first], predicted[first], last)
+
+        value = self._val["val"]["loss"]
+        if value < progress.record.best:
+            self._checkpoint(weights).save(self.folder.best)
+        if counts or value < progress.record.best:
+            progress.record.note(value, self._config.schedule.patience)
+
+    def save(self, state: State, numbered: bool, interrupted: Callable[[], bool]) -> None:
+        progress, keep = self._progress, self._config.train.keep_checkpoints
+        weights = progress.average or state.weights
+        if numbered and keep:
+            self._checkpoint(weights).save(self.folder.numbered(progress.step))
+        if not self._sets:
+            self._checkpoint(weights).save(self.folder.best)
+        self._checkpoint(weights, progress.pack(state)).save(self.folder.last)
+        self.folder.prune(keep)
+        if numbered and self._config.elo.opponent:
+            self._play(Evaluator(self._checkpoint(weights)), interrupted)
+
+    def _play(self, net: Evaluator, interrupted: Callable[[], bool]) -> None:
+        step = self._progress.step
+        with Roster(f"step {step}", {}, self._terms.limit.timeout, net.integer_net) as own:
+            report = play_match(own, self._opponent, self._terms, interrupted=interrupted)
+        if not interrupted():
+            elo, error = report["elo"], report["elo_error"]
+            self.dashboard.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")
+            log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, self._opponent.name)
+
+    def finish(self, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
+        """The checkpoint is saved by now, so a failed export costs nothing: it is reported, and the run still ends well."""
+        stages, progress, folder = self._stages, self._progress, self.folder
+        net = Evaluator(self._checkpoint(weights), self._setup.threads, self._setup.device)
+        complete = facts["ending"] != "interrupted"
+        summary = {
+            "steps": progress.step,
+            "positions": progress.positions,
+            "seconds": progress.seconds,
+            "positions_per_second": progress.positions / progress.seconds if progress.seconds else 0.0,
+            **facts,
+            "architecture": str(self._setup.architecture),
+            "val": dict.fromkeys(LOSSES),
+            **self._val,
+            "best_val_loss": progress.record.best if math.isfinite(progress.record.best) else None,
+            "dropped": dict(stages.train.dropped),
+            "dashboard_seconds": self.dashboard.panel_seconds,
+        }
+        log.info("rows dropped from the training data: %s", describe_drops(stages.train.dropped))
+        path = folder.path / default_name(self._setup.architecture)
+        try:
+            summary["net"] = path.name
+            summary["float_difference_cp"] = export(net.checkpoint, path)["float_difference_cp"]
+        except NetError as error:
+            summary |= {"net": None, "export_error": str(error)}
+            log.warning("the net was not exported, but %s is safe: %s", folder.last, error)
+        write_json(folder.summary, summary)
+        if stages.test and complete:
+            summary["test"] = net.score_blocks(stages.test.read(), self._config.loss)
+            self.dashboard.scalars(progress.step, _losses(summary["test"]), "test/")
+            write_json(folder.summary, summary)
+        if stages.predict and complete:
+            stages.write_predictions(net, stages.predict, folder.path / "predictions.csv")
+        self.dashboard.close(progress.step)
+        for name, report in {**summary.get("val_sets", {}), "test": summary.get("test")}.items():
+            if report:
+                log.info("%s: %s", name, _in_words(report))
+        return summary

@@ -1,0 +1,147 @@
+"""A run's data: what it trains on, validates on, tests on and predicts for."""
+
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from chesseval.board.positions import Positions
+from chesseval.config.data import Filter, Source, as_filter, as_sources
+from chesseval.config.run import Config
+from chesseval.data.contradictions import check_sample
+from chesseval.data.corpus import Corpus, Selection
+from chesseval.data.filters import describe_drops
+from chesseval.data.index import Index
+from chesseval.data.plan import source_rows
+from chesseval.data.stream import permutation
+from chesseval.errors import DataError
+from chesseval.export.evaluator import Evaluator
+from chesseval.files import atomic, bundled
+from chesseval.formats.reader import is_uri
+from chesseval.formats.writers import as_table
+from chesseval.model.architecture import Architecture
+
+log = logging.getLogger(__name__)
+
+MAX_ROWS_READ = 4_000_000  # in search of held-out rows, unless that gives too few
+ENOUGH_HELD_OUT = 20_000
+ROWS_PER_WEIGHT = 3
+CHECK_ROWS = 2048
+
+
+def anchored(spec: Any) -> Any:
+    """Sources with absolute paths, so that a run resumes from any folder."""
+    if isinstance(spec, list):
+        return [anchored(item) for item in spec]
+    if isinstance(spec, dict):
+        return spec | {"path": anchored(spec["path"])}
+    return spec if spec is None or is_uri(str(spec)) else str(Path(spec).expanduser().absolute())
+
+
+class Stages:
+    """Opening them checks every path and the points of view, before any work is done."""
+
+    def __init__(self, config: Config, threads: int, index: Index) -> None:
+        self._config, self._threads, self.index = config, threads, index
+        data, embedded = config.data, bundled("default_data", "data")
+        own_data = data.train is not None
+        self._whole = self._open(data.train if own_data else [Source(path=str(embedded / "train"))])
+        val = data.val if own_data or data.val is not None else [Source(path=str(embedded / "val"))]
+        self._holdout = data.holdout if val is None else 0.0
+        self.train = self._whole.select(Selection(config.filter.labelled(), low=self._holdout, seed=config.seed))
+
+        rules = replace(config.filter, random_skip=0) if config.val_filter is None else as_filter(config.val_filter)
+        self._val = {}
+        for source in as_sources(val, data) if val is not None else []:
+            corpus = self._open([source], rules.labelled())
+            name = corpus.source_name(0)
+            self._val[name if name not in self._val else f"{name}-{len(self._val) + 1}"] = corpus
+        if self._holdout:
+            self._val["held_out"] = self._whole.select(Selection(rules.labelled(), high=self._holdout))
+        self.test = None if data.test is None else self._open(data.test, as_filter(config.test_filter).labelled())
+        self.predict = None if data.predict is None else self._open(data.predict, as_filter(config.predict_filter))
+        self._refuse_shared_files()
+
+    def _open(self, spec: Any, rules: Filter | None = None) -> Corpus:
+        corpus = Corpus(as_sources(spec, self._config.data), self._threads, self.index)
+        corpus.announce()
+        for finding in check_sample(corpus):
+            if finding.fatal and self._config.data.check:
+                raise DataError(f"{finding.message}\ndata.check=false trains on them as they are")
+            log.warning("%s", finding.message)
+        return corpus.select(Selection(rules)) if rules else corpus
+
+    def _refuse_shared_files(self) -> None:
+        trained = {Path(file.path).resolve() for file in self.train.files}
+        others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
+        for file in (file for corpus in others for file in corpus.files if Path(file.path).resolve() in trained):
+            log.warning("%s is trained on too, so its loss says nothing about new positions", file.path)
+
+    def stream_settings(self) -> dict[str, Any]:
+        """All but the ranks that a place in the stream depends on."""
+        config = self._config
+        weights = [source.weight for source in self.train.sources]
+        return {
+            "the data files": self.train.fingerprint(),
+            "the sources' weights": weights if any(weights) else None,
+            "the filter": asdict(config.filter),
+            "data.holdout": self._holdout,
+            "data.shuffle_rows": config.data.shuffle_rows,
+            "seed": config.seed,
+        }
+
+    def check_size(self, sizes: Any, architecture: Architecture) -> None:
+        rows = int(sizes.sum())
+        if not rows:
+            raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.train.dropped)}")
+        if any(source.weight for source in self.train.sources):
+            for number, share in enumerate(source_rows(self.train, sizes) / rows):
+                log.info("%s is %.1f%% of the mix", self.train.source_name(number), 100 * share)
+        if rows < ROWS_PER_WEIGHT * architecture.weight_count:
+            advice = "expect overfitting: use more data or a smaller model.hidden"
+            log.warning(
+                "about %s positions are too few for %s weights; %s",
+                f"{rows:,}",
+                f"{architecture.weight_count:,}",
+                advice,
+            )
+
+    def sample(self) -> Positions:
+        """Some training rows."""
+        return next((rows[:CHECK_ROWS] for rows in self.train.read() if len(rows)), Positions.blank(0))
+
+    def validation_sets(self) -> dict[str, Positions]:
+        """In memory, shuffled, and at most `data.val_rows` each. The same rows in every run on the same data."""
+        sets = {name: self._sample(corpus) for name, corpus in self._val.items()}
+        for name in [name for name, rows in sets.items() if not len(rows)]:
+            if not self._holdout:
+                raise DataError(
+                    f"validation set {name} has no labelled rows; dropped: {describe_drops(self._val[name].dropped)}"
+                )
+            log.warning("no rows were held out, so there is no validation; give data.val or a larger data.holdout")
+            del sets[name]
+        return sets
+
+    def _sample(self, corpus: Corpus) -> Positions:
+        limit, numbers = self._config.data.val_rows, np.arange(len(corpus.blocks))
+        share = corpus.selection.high
+        readable = min(1.5 * limit / share, max(MAX_ROWS_READ, ENOUGH_HELD_OUT / share))
+        wanted = int(np.ceil(len(numbers) * readable / max(corpus.sizes(exact=False).sum(), 1)))
+        firsts = np.unique(corpus.block_source, return_index=True)[1]
+        chosen = np.union1d(corpus.spread(numbers, wanted), corpus.spread(firsts, wanted))
+        rows = Positions.concat(list(corpus.read(chosen)))
+        if share == 1 and (len(chosen) < len(numbers) or len(rows) > limit):
+            log.info("validating on a sample of %s; see data.val_rows", corpus.source_name(0))
+        return rows[permutation(len(rows), [0])[:limit]]
+
+    def write_predictions(self, net: Evaluator, corpus: Corpus, path: Path) -> None:
+        with atomic(path) as file:
+            file.write(b"fen,cp\n")
+            for rows in corpus.read():
+                scores = pl.Series("cp", net.score_boards(rows.boards))
+                file.write(
+                    as_table(rows).select("fen", scores).write_csv(include_header=False, float_precision=1).encode()
+                )

@@ -1,0 +1,2 @@
+# (768 -> N)x2 -> 1 with SCReLU: the defaults.
+family: bullet

@@ -1,0 +1,2 @@
+kind: plateau
+factor: 0.3
