@@ -12,10 +12,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
+
+# Casts for compiled code. They also keep a constant argument from getting a compiled copy of its function to itself.
+i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+f32: Callable[[Any], float] = np.float32  # type: ignore[assignment]
+flag: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(rb"^from chesseval\.([\w.]+) import", re.MULTILINE)

@@ -6,7 +6,7 @@ import numpy as np
 
 from chesseval.board.bits import highest, lowest, signed
 from chesseval.board.positions import BISHOP, KNIGHT, QUEEN, ROOK
-from chesseval.jit import Array, inline
+from chesseval.jit import Array, i64, inline
 
 
 def _reach(steps: Sequence[tuple[int, int]], distance: int = 1) -> Array:
@@ -41,12 +41,12 @@ def _line(direction: int, square: int, occupied: int) -> int:
 
 @inline
 def rook_attacks(square: int, occupied: int) -> int:
-    return _line(np.int64(0), square, occupied) | _line(np.int64(1), square, occupied)
+    return _line(i64(0), square, occupied) | _line(i64(1), square, occupied)
 
 
 @inline
 def bishop_attacks(square: int, occupied: int) -> int:
-    return _line(np.int64(2), square, occupied) | _line(np.int64(3), square, occupied)
+    return _line(i64(2), square, occupied) | _line(i64(3), square, occupied)
 
 
 @inline

@@ -29,7 +29,7 @@ from chesseval.board.positions import (
     details_word,
 )
 from chesseval.errors import DataError
-from chesseval.jit import Array, inline, kernel
+from chesseval.jit import Array, i64, inline, kernel
 
 LETTERS = b"PNBRQKR?pnbrqkr?"  # by four-bit code
 SPACE, SLASH, DASH, ZERO = b" /-0"
@@ -160,7 +160,7 @@ def _read_fen(text: Array, at: int, end: int, board: Array, scratch: Array, word
         at += 1
     elif at + 1 < end:
         while at < end and text[at] > SPACE:
-            if not _grant_castling(board, np.int64(text[at])):
+            if not _grant_castling(board, i64(text[at])):
                 return BAD_CASTLING
             at += 1
     else:

@@ -28,9 +28,7 @@ def _print(report: dict[str, Any]) -> None:
     for overlap in report["overlap"]:
         print(f"{overlap['positions']:,} positions are in both {' and '.join(overlap['sources'])}")
     if report["order"] == "games":
-        print(
-            "The rows are in game order. Training shuffles them; for another trainer, use `chesseval convert --shuffle`."
-        )
+        print("Rows are in game order. Training shuffles them; for another trainer, use `chesseval convert --shuffle`.")
     print("\n".join(f"warning: {warning}" for warning in report["warnings"]) or "No warnings.")
 
 

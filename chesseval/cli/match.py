@@ -73,8 +73,5 @@ def run(args: Namespace) -> None:
     print(f"{a.name} against {b.name}: {in_words(report)}")
     print(f"pairs by points for A, 0 to 2: {report['pairs']}; games forfeited: {len(report['forfeits'])}")
     if sprt := report.get("sprt"):
-        print(
-            "SPRT: LLR {:.2f} in ({:.2f}, {:.2f}); accepted: {}".format(
-                sprt["llr"], *sprt["bounds"], sprt["accepted"] or "neither yet"
-            )
-        )
+        (low, high), accepted = sprt["bounds"], sprt["accepted"] or "neither yet"
+        print(f"SPRT: LLR {sprt['llr']:.2f} in ({low:.2f}, {high:.2f}); accepted: {accepted}")

@@ -36,7 +36,7 @@ class OptimConfig:
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
-    weight_decay: float = 0.01
+    weight_decay: float = 0.03
     average: float = 0.0
 
     def __post_init__(self) -> None:
@@ -79,6 +79,7 @@ class TrainConfig:
     keep_checkpoints: int = 5
     early_stopping: int | None = None
     dashboard: bool = True
+    progress_bar: bool = True
     timeout: float = 600.0
 
     def __post_init__(self) -> None:

@@ -125,7 +125,7 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
         yield f"results fit the scores at a scale of {report['fitted_scale']:g}, which is odd; check --pawn-units"
     for overlap in report["overlap"]:
         if overlap["share"] > 0.01:
-            yield f"{' and '.join(overlap['sources'])} overlap in {overlap['positions']:,} positions ({overlap['share']:.0%})"
+            yield "{} and {} overlap in {positions:,} positions ({share:.0%})".format(*overlap["sources"], **overlap)
 
 
 def audit(corpus: Corpus) -> dict[str, Any]:

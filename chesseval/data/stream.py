@@ -11,6 +11,7 @@ import numpy as np
 
 from chesseval.board.bits import mix, shr
 from chesseval.board.positions import Positions
+from chesseval.board.reflect import mirror_files
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.plan import plan_epoch
@@ -59,6 +60,7 @@ class Stream:
     seed: int | None  # None: in the order of the files
     replica: int = 0
     replicas: int = 1
+    mirror: float = 0.0  # the share of rows to swap left and right in, once the first epoch is over
 
     def _windows(self, epoch: int, first: int, unit: int, closed: threading.Event) -> Iterator[_Window]:
         pieces = plan_epoch(self.corpus, self.sizes, self.seed, epoch, self.replica, self.replicas, unit)
@@ -78,6 +80,11 @@ class Stream:
                     order = np.arange(len(rows))
                 else:
                     order = permutation(len(rows), [self.seed, epoch, self.replica, number])
+                if self.mirror and epoch:
+                    draws = np.random.default_rng([self.seed or 0, epoch, self.replica, number, 1]).random(
+                        len(rows), np.float32
+                    )
+                    mirror_files(rows, draws < self.mirror)
                 yield _Window(Place(epoch, number), rows, order)
 
     def _cut(self, windows: Iterable[_Window], start: Place) -> Iterator[tuple[Positions, Place]]:

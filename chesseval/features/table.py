@@ -53,6 +53,12 @@ class FeatureTable:
     def factor_count(self) -> int:
         return 0 if self.factor is None else int(self.factor.max()) + 1
 
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether a position and its mirror image, left to right, have the same features."""
+        other = np.arange(64) ^ 7
+        return bool((self.index == self.index[other][..., other]).all())
+
     def king_groups(self) -> Array:
         """For each king square, a number that it shares with the squares that use the same features."""
         return np.unique(self.index.max(axis=(1, 2)), return_inverse=True)[1]

@@ -34,13 +34,13 @@ from chesseval.formats.base import Block, Decoded, Format, Scan
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import LABELS, follow_games
 from chesseval.formats.streams import content_size, open_stream, reading
-from chesseval.jit import Array, inline, kernel, routine
+from chesseval.jit import Array, i64, inline, kernel, routine
 
 MAGIC = b"BINP"
 MAX_CHUNK_BYTES = 100 << 20
 STEM_BYTES = 34  # with the count of the chain's further records
 _LONGEST_CHAIN = 1 << 16
-_MOVE_TYPES = np.array([ORDINARY, PROMOTES, CASTLES, TAKES_EN_PASSANT])
+MOVE_TYPES = np.array([ORDINARY, PROMOTES, CASTLES, TAKES_EN_PASSANT])
 _PADDING = 16  # zero bytes after the payload: more than one record can read past its end
 
 
@@ -48,12 +48,12 @@ _PADDING = 16  # zero bytes after the payload: more than one record can read pas
 def _bits(data: Array, at: int, count: int) -> int:
     """Up to 16 bits from bit `at`, most significant first."""
     byte = np.uint64(at >> 3)
-    window = np.int64(data[byte]) << 16 | np.int64(data[byte + np.uint64(1)]) << 8 | data[byte + np.uint64(2)]
+    window = i64(data[byte]) << 16 | i64(data[byte + np.uint64(1)]) << 8 | data[byte + np.uint64(2)]
     return window >> 24 - (at & 7) - count & (1 << count) - 1
 
 
 @inline
-def _width(choices: int) -> int:
+def choice_bits(choices: int) -> int:
     return highest(max(choices - 1, 0)) + 1
 
 
@@ -95,7 +95,7 @@ def _read_stem(data: Array, byte: int, state: Array) -> int:
 def _read_move(data: Array, at: int, state: Array) -> tuple[int, int]:
     """A move of the bit stream (-1 if it names none), and the bit after it."""
     ours = state[COLOUR + state[TURN]]
-    width = _width(popcount(ours))
+    width = choice_bits(popcount(ours))
     origin = nth_bit(ours, _bits(data, at, width))
     if origin == NO_SQUARE:
         return -1, at
@@ -104,7 +104,7 @@ def _read_move(data: Array, at: int, state: Array) -> tuple[int, int]:
     reach = targets(state, kind, origin)
     rooks = state[CASTLING] & ours if kind == KING else 0
     promotion_bits = 2 if kind == PAWN and origin >> 3 == (1 if state[TURN] else 6) else 0
-    width = _width(popcount(reach) + popcount(rooks) << promotion_bits)
+    width = choice_bits(popcount(reach) + popcount(rooks) << promotion_bits)
     choice = _bits(data, at, width)
     index = choice >> promotion_bits
     if index >= popcount(reach):
@@ -146,7 +146,7 @@ def _read_chains(
         if progress >> 14 == 3:
             return byte, row, BAD_RESULT
         ply, result = progress & 0x3FFF, _unfold(progress >> 14)
-        move = encode_move(stored >> 8 & 63, stored >> 2 & 63, _MOVE_TYPES[stored >> 14]) | (stored & 3) << 12
+        move = encode_move(stored >> 8 & 63, stored >> 2 & 63, MOVE_TYPES[stored >> 14]) | (stored & 3) << 12
         if not is_playable(state, move):
             if further:
                 return byte, row, BAD_MOVE

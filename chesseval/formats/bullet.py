@@ -5,8 +5,8 @@ The real colours are lost, so each record reads as a position with White to move
 
 import numpy as np
 
-from chesseval.board.bits import lowest, nth_bit, popcount, shr, swap_bytes, without_lowest
-from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK
+from chesseval.board.bits import nth_bit, popcount, shr, swap_bytes, times
+from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK, used_codes
 from chesseval.board.positions import (
     CASTLING_ROOK,
     KING,
@@ -16,8 +16,10 @@ from chesseval.board.positions import (
     Positions,
     code_at,
     king_index,
+    matching,
     turn_of,
 )
+from chesseval.board.reflect import reflected_codes
 from chesseval.formats.base import Format, Labels
 from chesseval.formats.records import (
     decode_records,
@@ -60,12 +62,12 @@ def _encode_boards(boards: Array, records: Array) -> None:
     for row in range(len(boards)):
         board, record = boards[row], records[row]
         turn = turn_of(board[3])
-        record[0] = occupied = swap_bytes(board[0]) if turn else board[0]
-        for i in range(popcount(occupied)):
-            code = code_at(board[1], board[2], popcount(board[0] & ~(-1 << (lowest(occupied) ^ 56 * turn))))
-            kind = ROOK if code & 7 == CASTLING_ROOK else code & 7
-            record[1 + (i >> 4)] |= (kind | code & 8 ^ 8 * turn) << 4 * (i & 15)
-            occupied = without_lowest(occupied)
+        record[0] = swap_bytes(board[0]) if turn else board[0]
+        record[1], record[2] = reflected_codes(board, record[0], 56 * turn)
+        for word in range(1, 3):
+            rooks = matching(record[word], CASTLING_ROOK) | matching(record[word], CASTLING_ROOK + 8)
+            colours = used_codes(NIBBLE_ONES << 3, popcount(record[0]) - 16 * (word - 1)) if turn else 0
+            record[word] ^= times(rooks, CASTLING_ROOK ^ ROOK) ^ colours
         for side in range(2):
             king = nth_bit(record[0], king_index(record[1], record[2], side))
             record[3] |= (king ^ 56 * side) << 24 + 8 * side

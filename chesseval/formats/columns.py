@@ -81,8 +81,9 @@ def _kind_of(cells: Sequence[str]) -> str:
 def roles_by_content(path: str, rows: Sequence[Sequence[str]], fen: int) -> dict[str, int]:
     """For a table whose header is missing or names no label. `rows` is a sample."""
     kinds = {index: _kind_of(cells) for index, cells in enumerate(zip(*rows, strict=True)) if index != fen}
-    roles = {"fen": fen} | {"move": index for index, kind in kinds.items() if kind == "move"}
-    if "move" in roles:
+    roles = {"fen": fen}
+    if "move" in kinds.values():
+        roles["move"] = next(index for index, kind in kinds.items() if kind == "move")
         del kinds[roles["move"]]
     if len(kinds) > 2 or fen > 0:
         kinds = {index: kind for index, kind in kinds.items() if kind not in ("index", "text")}

@@ -63,7 +63,7 @@ def _convert_scores(decoded: Decoded, labels: Labels, sign: Array) -> None:
     cp = positions.cp
     extreme = np.flatnonzero(np.abs(cp) >= MATE_THRESHOLD)
     stored = cp[extreme]
-    if labels.pawn_units != 100:
+    if labels.pawn_units and labels.pawn_units != 100:
         cp[:] = cp * np.float64(100) / labels.pawn_units
     cp[extreme] = np.where(np.abs(stored) == NO_SCORE, np.nan, stored)
     positions.marker[extreme[np.abs(stored) == NO_SCORE]] = Marker.NO_SCORE

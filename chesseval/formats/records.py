@@ -34,7 +34,7 @@ def decode_records(decode: Callable[..., None], data: bytes) -> Decoded:
 
 def mostly_sound(decoded: Decoded) -> bool:
     """For recognising a format: a damaged record should get its own error, not hide what the file is."""
-    return 2 * np.count_nonzero(decoded.faults) < len(decoded.faults)
+    return 2 * int(np.count_nonzero(decoded.faults)) < len(decoded.faults)
 
 
 @inline

@@ -70,7 +70,7 @@ def _foreign_encoding(head: bytes) -> str | None:
 
 def looks_like_text(head: bytes) -> bool:
     """Every binary format here has many bytes below 9 in each record."""
-    return np.count_nonzero(np.frombuffer(head, np.uint8) < 9) * 200 <= len(head)
+    return int(np.count_nonzero(np.frombuffer(head, np.uint8) < 9)) * 200 <= len(head)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from chesseval.formats.base import Block, Decoded, Format, Labels, Scan
 from chesseval.formats.marlin import encode_boards, read_record
 from chesseval.formats.records import int16_at, mostly_sound, whole_scores
 from chesseval.formats.streams import open_stream, reading
-from chesseval.jit import Array, kernel
+from chesseval.jit import Array, i64, kernel
 
 HEADER_WORDS = 8  # of 32 bits
 BLOCK_BYTES = 1 << 18
@@ -40,7 +40,7 @@ def _replay(
     at = row = 0
     while row < len(boards):
         for i in range(4):
-            header[i] = np.int64(words[at + 2 * i]) | np.int64(words[at + 2 * i + 1]) << 32
+            header[i] = i64(words[at + 2 * i]) | i64(words[at + 2 * i + 1]) << 32
         problem = read_record(header, boards[row])
         if problem == OK:
             unpack(boards[row], state)
@@ -48,7 +48,7 @@ def _replay(
         starts[row] = True
         at += HEADER_WORDS
         while words[at]:
-            entry = np.int64(words[at])
+            entry = i64(words[at])
             if problem == OK and not is_playable(state, entry & 0xFFFF):
                 problem = BAD_MOVE
             if problem == OK:

@@ -10,7 +10,7 @@ from chesseval.board.positions import KING, MAX_PIECES, PIECE_OF_CODE
 
 
 @cache
-def _piece_of_code(device: torch.device) -> Tensor:
+def piece_of_code(device: torch.device) -> Tensor:
     return torch.from_numpy(PIECE_OF_CODE).to(device)
 
 
@@ -21,7 +21,7 @@ def piece_squares(boards: Tensor) -> Tensor:
     slot = torch.where(occupied == 1, occupied.cumsum(1) - 1, MAX_PIECES)
     squares = boards.new_full((len(boards), MAX_PIECES + 1), -1).scatter_(1, slot, count.expand_as(slot))[:, :-1]
     codes = (boards[:, 1:3, None] >> 4 * count[:16] & 15).flatten(1)
-    return torch.where(squares < 0, -1, 64 * _piece_of_code(boards.device)[codes] + squares)
+    return torch.where(squares < 0, -1, 64 * piece_of_code(boards.device)[codes] + squares)
 
 
 def dense_piece_squares(x: Tensor) -> Tensor:

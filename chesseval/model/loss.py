@@ -1,7 +1,7 @@
 """The loss, as sums and counts, so that batches and ranks add up exactly whichever labels their rows lack."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ class Totals(NamedTuple):
     result_rows: float
 
     @classmethod
-    def of(cls, values: Sequence[float] | Tensor) -> "Totals":
+    def of(cls, values: Iterable[Any]) -> "Totals":
         return cls(*map(float, values))
 
     def means(self) -> dict[str, float | None]:

@@ -95,7 +95,7 @@ class Network(nn.Module):
         return weight * self.config.qa
 
     def accumulators(self, features: Tensor) -> Tensor:
-        """[B, views, hidden]. Whole numbers add up exactly, so the clipping below falls just where the engine's does."""
+        """[B, views, hidden]. Whole numbers add up exactly, so the clipping falls just where the engine's does."""
         sums = sum_rows(rounded(self.feature_weight()), features)
         return (sums + rounded(self.layers["feature_bias"] * self.config.qa)) / self.config.qa
 

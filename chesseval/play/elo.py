@@ -40,7 +40,7 @@ def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
 
 
 def _tilted(shares: Array, constraint: Array) -> Array:
-    """The most likely distribution under which `constraint` has mean 0. Its Lagrange multiplier is found by bisection."""
+    """The most likely distribution under which `constraint` has mean 0. Bisection finds its multiplier."""
     low, high = -1 / constraint.max(), -1 / constraint.min()
     for _ in range(60):
         middle = (low + high) / 2

@@ -103,9 +103,9 @@ def play_match(
         log.warning("there are more pairs than openings, so games may repeat and the interval is too narrow")
 
     def play_pair(number: int) -> list[Game]:
-        opening, players = terms.openings.pick(number, is_balanced), (a.player(), b.player())
+        opening, first, second = terms.openings.pick(number, is_balanced), a.player(), b.player()
         rules = opening, terms.limit, terms.adjudication, lambda: over.is_set() or interrupted()
-        return [play_game(*players, *rules), play_game(*players[::-1], *rules)]
+        return [play_game(first, second, *rules), play_game(second, first, *rules)]
 
     played = ordered_map(play_pair, range(pairs), terms.workers, ahead=4)
     with closing(played), tqdm(total=2 * pairs, unit="game", leave=False, mininterval=0.5, delay=1) as bar:

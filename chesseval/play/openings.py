@@ -34,7 +34,7 @@ def is_balanced(board: chess.Board) -> bool:
 
 def read_book(path: str) -> list[str]:
     """The FENs of an EPD or FEN file, or the last position of each game in a PGN file."""
-    fens = []
+    fens: list[str] = []
     with reading(path), Path(path).open(encoding="utf-8-sig", errors="replace") as file:
         is_pgn = file.read(4096).lstrip().startswith(("[", "1."))
         file.seek(0)

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from chesseval.play.engine.searcher import Report, Searcher
 
 _GO_NUMBERS = ("wtime", "btime", "winc", "binc", "movestogo", "depth", "nodes", "movetime", "mate")
-_UNPLAYABLE = (
-    chess.STATUS_OPPOSITE_CHECK | chess.STATUS_NO_WHITE_KING | chess.STATUS_NO_BLACK_KING | chess.STATUS_TOO_MANY_KINGS
-)
+_UNPLAYABLE = chess.STATUS_OPPOSITE_CHECK | chess.STATUS_MISSING_KING | chess.STATUS_TOO_MANY_KINGS
 
 
 class Session:

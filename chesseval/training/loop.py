@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -31,11 +32,17 @@ def train(config: Config, features: FeatureSet | None = None) -> dict[str, Any] 
     with ExitStack() as cleanup:
         run = start(config, features, world, cleanup)
         with stop_requests() as stop:
-            ending = _Loop(run, stop).run()
+            loop = _Loop(run, stop)
+            ending = loop.run()
             if not run.reporter:
                 return None
             facts = {"backend": run.backend.name, "device": run.setup.device.type, "threads": run.setup.threads}
-            facts |= {"ranks": world.size, "ending": ending, "run_dir": config.run_dir}
+            facts |= {
+                "ranks": world.size,
+                "ending": ending,
+                "run_dir": config.run_dir,
+                "time_shares": loop.time_shares(),
+            }
             if ending == "interrupted":
                 log.warning("interrupted at step %s; continue with resume=%s", run.progress.step, config.run_dir)
             return run.reporter.finish(run.progress.average or run.backend.weights(), facts)
@@ -46,6 +53,7 @@ class _Loop:
         self._run, self._stop, self._world = run, stop, run.setup.world
         self._place = run.progress.places[self._world.rank]
         self._logged = run.progress.positions, time.monotonic()
+        self._tick, self._seconds = time.perf_counter(), defaultdict[str, float](float)
 
     def run(self) -> str:
         """Returns how the run ended: finished, stopped early or interrupted."""
@@ -58,14 +66,21 @@ class _Loop:
 
         interval = 0.2 if sys.stderr.isatty() else 10
         bar = tqdm(
-            total=run.steps, initial=progress.step, unit="step", mininterval=interval, disable=not self._world.leads
+            total=run.steps,
+            initial=progress.step,
+            unit="step",
+            mininterval=interval,
+            disable=not (self._world.leads and every.progress_bar),
         )
         with closing(run.stream.endless(self._place)) as batches, bar:
             while not ending:
+                self._clock("reporting")
                 rows, self._place = next(batches)
+                self._clock("loading")
                 lr = config.optim.lr * lr_factor(config.schedule, progress.step, run.steps, progress.record.drops)
                 result_weight = config.loss.result_weight_at(progress.step / max(run.steps - 1, 1))
                 run.backend.step(Batch.of(rows), lr, result_weight)
+                self._clock("step")
                 progress.step += 1
                 progress.positions += every.batch_size
                 if config.optim.average and progress.step % AVERAGE_EVERY == 0:
@@ -87,7 +102,20 @@ class _Loop:
                 ending = "finished" if last else "stopped early" if self._out_of_patience() else ending
                 if ending or due["checkpoint"]:
                     self._save(numbered=due["checkpoint"])
+        self._clock("reporting")
         return ending
+
+    def _clock(self, phase: str) -> None:
+        """Charge the time since the last call to a phase."""
+        before, self._tick = self._tick, time.perf_counter()
+        self._seconds[phase] += self._tick - before
+        self._run.progress.seconds += self._tick - before
+
+    def time_shares(self) -> dict[str, float]:
+        """`loading` is the wait for a batch. The loader's threads also slow the other phases, by sharing cores."""
+        parts = self._run.backend.seconds
+        seconds = {**self._seconds, "step": self._seconds["step"] * (not parts), **parts}
+        return {phase: own / sum(seconds.values()) for phase, own in seconds.items() if own}
 
     def _out_of_patience(self) -> bool:
         patience = self._run.config.train.early_stopping
@@ -100,7 +128,6 @@ class _Loop:
             raise TrainingError(f"the loss is not finite at step {progress.step}; the last checkpoint is kept")
         (positions, then), self._logged = self._logged, (progress.positions, now)
         speed = (progress.positions - positions) / max(now - then, 1e-9)
-        progress.seconds += now - then
         if run.reporter:
             values = totals.means() | {"lr": lr, "positions_per_second": speed, "result_weight": result_weight}
             run.reporter.dashboard.scalars(progress.step, values | {"epoch": self._place.epoch}, "train/")
@@ -121,5 +148,5 @@ class _Loop:
         run = self._run
         run.progress.places = self._world.gather(self._place)
         self._world.from_leader(
-            lambda: run.reporter and run.reporter.save(run.backend.state(), numbered, self._stop.is_set)
+            lambda: run.reporter.save(run.backend.state(), numbered, self._stop.is_set) if run.reporter else None
         )

@@ -30,7 +30,7 @@ POSITIONS = {
 
 
 def _piece_square_fit(rows: Positions, predicted: Array) -> tuple[Array, Array]:
-    """The piece values [5] and square bonuses [6, 64] whose sum is closest to the net's scores; NaN for rare squares."""
+    """The piece values [5] and square bonuses [6, 64] that best add up to the net's scores; NaN for rare squares."""
     dense = torch.from_numpy(rows.dense()).view(-1, 2, 6, 8, 8)
     signed = (dense[:, 0] - dense[:, 1].flip(2)).flatten(2)
     target = torch.from_numpy(predicted.clip(-ERROR_CAP, ERROR_CAP)).float()

@@ -135,7 +135,7 @@ class Reporter:
             log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, self._opponent.name)
 
     def finish(self, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
-        """The checkpoint is saved by now, so a failed export costs nothing: it is reported, and the run still ends well."""
+        """The checkpoint is saved by now, so a failed export is only reported, and the run still ends well."""
         stages, progress, folder = self._stages, self._progress, self.folder
         net = Evaluator(self._checkpoint(weights), self._setup.threads, self._setup.device)
         complete = facts["ending"] != "interrupted"

@@ -54,7 +54,7 @@ class Stages:
         self.train = self._whole.select(Selection(config.filter.labelled(), low=self._holdout, seed=config.seed))
 
         rules = replace(config.filter, random_skip=0) if config.val_filter is None else as_filter(config.val_filter)
-        self._val = {}
+        self._val: dict[str, Corpus] = {}
         for source in as_sources(val, data) if val is not None else []:
             corpus = self._open([source], rules.labelled())
             name = corpus.source_name(0)

@@ -100,7 +100,10 @@ def start(config: Config, custom: FeatureSet | None, world: World, cleanup: Exit
 
     reporters: list[Reporter] = []
     world.from_leader(lambda: reporters.append(Reporter(config, setup, stages, progress, folder, cleanup)))
-    stream = Stream(stages.train, sizes, own_rows, config.data.shuffle_rows, config.seed, world.rank, world.size)
+    mirror = 0 if architecture.features.is_mirrored else config.data.mirror
+    stream = Stream(
+        stages.train, sizes, own_rows, config.data.shuffle_rows, config.seed, world.rank, world.size, mirror
+    )
     for reporter in reporters:
         log.info("%s: %s", reporter.folder.path, architecture)
         log.info(

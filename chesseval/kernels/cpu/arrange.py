@@ -11,7 +11,7 @@ from chesseval.kernels.cpu.simd import item
 
 @kernel
 def find_kings(shape: Any, boards: Array, kings: Array) -> None:
-    """Each view's king square, as that view sees it. The first view is the mover's, or White's if it is the only one."""
+    """Each view's king square, as that view sees it. The first view is the mover's, or White's if it is alone."""
     for row in range(len(boards)):
         first = turn_of(boards[row, 3]) & shape.views - 1
         for view in range(shape.views):

@@ -9,7 +9,7 @@ import numpy as np
 
 from chesseval.board.bits import popcount
 from chesseval.board.positions import turn_of
-from chesseval.jit import Array, inline, kernel
+from chesseval.jit import Array, f32, inline, kernel
 from chesseval.kernels.cpu.arrange import list_features
 from chesseval.kernels.cpu.heads import (
     dense_backward,
@@ -69,7 +69,7 @@ def _emit(deltas: Array, slot: int, column: int, delta: Any) -> None:
 def _write_deltas(shape: Any, sums: Array, above: Array, start: int, factor: float, deltas: Array, slot: int) -> None:
     """One view's deltas, where the gradient of its activations is `factor` times `above` from `start`."""
     outputs, top, activation = shape.inputs // shape.views, shape.top, shape.activation
-    factor *= shape.unit * shape.qa * np.float32(2 if activation == SQUARE else 1)
+    factor *= shape.unit * shape.qa * f32(2 if activation == SQUARE else 1)
     for i in range(0, outputs, LANES):
         own, slope = load(sums, i, LANES), load(above, start + i, LANES) * factor
         if activation == SQUARE:
@@ -158,7 +158,7 @@ def forward_kernel(dense: bool) -> Callable[..., None]:
                 if dense:
                     out = dense_forward(shape, weights, bucket, x, active, work)
                     for view in range(views * shape.stockfish):
-                        out += np.float32(0.5 - view) * psqt_forward(shape, weights, bucket, lists, slots[n, view])
+                        out += f32(0.5 - view) * psqt_forward(shape, weights, bucket, lists, slots[n, view])
                 else:
                     out = linear_forward(shape, weights, bucket, x)
                 sign = 1 - 2 * (turn_of(boards[row, 3]) & views - 1)
@@ -168,12 +168,12 @@ def forward_kernel(dense: bool) -> Callable[..., None]:
 
                 logit = np.float64(scores[row] * shape.logit_scale)
                 slope = _loss_slope(shape, logit, labels[row, 0], labels[row, 1], totals)
-                slope = np.float32(slope * sign * shape.logit_scale)
+                slope = f32(slope * sign * shape.logit_scale)
                 if dense:
                     dense_backward(shape, weights, grads, bucket, x, active, work, slope)
                     for view in range(views * shape.stockfish):
-                        psqt_backward(shape, grads, bucket, lists, slots[n, view], np.float32(0.5 - view) * slope)
-                    above, start, factor = x, shape.inputs, np.float32(1)
+                        psqt_backward(shape, grads, bucket, lists, slots[n, view], f32(0.5 - view) * slope)
+                    above, start, factor = x, shape.inputs, f32(1)
                 else:
                     linear_backward(shape, grads, bucket, x, slope)
                     above, start, factor = weights, shape.out_weight + bucket * shape.inputs, slope

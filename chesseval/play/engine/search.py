@@ -22,7 +22,7 @@ from chesseval.board.state import (
     occupancy,
     unpack,
 )
-from chesseval.jit import Array, inline, kernel, routine
+from chesseval.jit import Array, flag, i64, inline, kernel, routine
 from chesseval.play.engine.nnue import Net, follow, score
 
 MAX_PLY = 96
@@ -63,7 +63,7 @@ def _enter(tree: Any, net: Net, sums: Array, ply: int, move: int) -> bool:
     play(after, move)
     if in_check(after, before[TURN]):
         return False
-    follow(net, before, after, sums[ply], sums[ply + 1], np.bool_(False))
+    follow(net, before, after, sums[ply], sums[ply + 1], flag(False))
     tree.nodes += 1
     return True
 
@@ -144,7 +144,7 @@ def _quiesce(tree: Any, net: Net, sums: Array, ply: int, alpha: int, beta: int) 
     best = ply - MATE_CP if checked else _static(net, state, sums[ply])
     if best >= beta or ply >= MAX_PLY:
         return best
-    count = _ordered_moves(tree, ply, np.int64(0), not checked)
+    count = _ordered_moves(tree, ply, i64(0), not checked)
     for i in range(count):
         move = _take_best(tree.moves[ply], i, count)
         if (checked or not _loses_material(state, move)) and _enter(tree, net, sums, ply, move):
@@ -190,7 +190,7 @@ def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int
             return value
 
     best, best_move, bounds = -INFINITE, stored & 0xFFFF, UPPER
-    count = _ordered_moves(tree, ply, best_move, np.bool_(False))
+    count = _ordered_moves(tree, ply, best_move, flag(False))
     for i in range(count):
         move = _take_best(tree.moves[ply], i, count)
         if not _enter(tree, net, sums, ply, move):
@@ -228,14 +228,14 @@ def advance(tree: Any, net: Net, sums: Array, board: Array, move: int) -> int:
     """Set the root to a packed board or, given a legal move, play that there. Returns the root's static score."""
     root = tree.states[0]
     if move:
-        _enter(tree, net, sums, np.int64(0), move)
+        _enter(tree, net, sums, i64(0), move)
         copy_state(tree.states[1], root)
         for view in range(sums.shape[1]):
             for i in range(sums.shape[2]):
                 sums[0, view, i] = sums[1, view, i]
     else:
         unpack(board, root)
-        follow(net, root, root, sums[0], sums[0], np.bool_(True))
+        follow(net, root, root, sums[0], sums[0], flag(True))
     for i in range(PAST):
         tree.keys[i] = tree.keys[i + 1] if move else 0
     tree.keys[PAST] = _key(root)
@@ -245,5 +245,5 @@ def advance(tree: Any, net: Net, sums: Array, board: Array, move: int) -> int:
 @kernel
 def search_root(tree: Any, net: Net, sums: Array, table: Array, depth: int) -> bool:
     """One iteration, which sets `best_move` and `best_score` as it goes. Returns whether it was completed."""
-    _search(tree, net, sums, table, np.int64(0), depth, np.int64(-INFINITE), np.int64(INFINITE))
+    _search(tree, net, sums, table, i64(0), depth, i64(-INFINITE), i64(INFINITE))
     return not _halted(tree)

@@ -40,6 +40,7 @@ class State(NamedTuple):
 
 class Backend(Protocol):
     name: str
+    seconds: dict[str, float]  # spent in each phase of a step, where the backend can tell
 
     def step(self, batch: Batch, lr: float, result_weight: float) -> None:
         """Take one step on the mean loss of all ranks' labelled rows."""

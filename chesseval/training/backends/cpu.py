@@ -5,7 +5,6 @@ AdamW is lazy here: a feature that no position of a batch has keeps its weights 
 
 import math
 import time
-from collections import Counter
 
 import numpy as np
 import torch
@@ -57,7 +56,7 @@ class CpuBackend:
             (setup.threads if setup.world.size == 1 else layout.tiles, layout.row_count, TILE), np.float32
         )
         self._totals = np.zeros(len(Totals._fields))
-        self.seconds: Counter[str] = Counter()  # by phase, for `chesseval bench`
+        self.seconds: dict[str, float] = {"forward": 0, "backward_and_update": 0}
 
     def _gather(self, task: int, grad: Array) -> None:
         net, (tile, part) = self._net, divmod(task, self._tile_parts)
@@ -111,14 +110,15 @@ class CpuBackend:
             update_tile(self._adam, self._tiles[tile], grad, net.packed[tile], *rows, part)
 
         self._team.run(update, tile_tasks + math.ceil(head_size / HEAD_TASK))
-        self.seconds.update(forward=learnt - started, backward=time.perf_counter() - learnt)
+        self.seconds["forward"] += learnt - started
+        self.seconds["backward_and_update"] += time.perf_counter() - learnt
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
         totals = self._learn(batch, result_weight)
         tiles = aligned((self._layout.tiles, self._layout.row_count, TILE), np.float32)
         head = self._gather_all(tiles, totals)[0]
         shared = np.flatnonzero(self._factor)
-        np.add.at(tiles, (slice(None), self._factor[shared]), tiles[:, shared])
+        np.add.at(tiles.swapaxes(0, 1), self._factor[shared], tiles.swapaxes(0, 1)[shared])
         return self._layout.take(tiles / np.float32(rows := max(Totals.of(totals).rows, 1)), head / np.float32(rows))
 
     def take_totals(self) -> Totals:

@@ -31,6 +31,7 @@ class ReferenceBackend:
                 "exp_avg": torch.empty_like(layer).copy_(state.mean[name]),
                 "exp_avg_sq": torch.empty_like(layer).copy_(state.square[name]),
             }
+        self.seconds: dict[str, float] = {}
         self._totals = torch.zeros(len(Totals._fields), device=device)
 
     def _backward(self, batch: Batch, result_weight: float | Tensor) -> Tensor:

@@ -1,0 +1,97 @@
+"""Throughput on this machine: reading by format, and whole training runs by architecture."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import chess
+import numpy as np
+
+from chesseval.board.fen_writer import to_fens
+from chesseval.board.playouts import random_games
+from chesseval.config.data import as_sources
+from chesseval.config.model import ModelConfig
+from chesseval.config.run import Config, TrainConfig
+from chesseval.data.convert import Conversion, convert
+from chesseval.data.corpus import Corpus
+from chesseval.data.stream import Stream
+from chesseval.export.evaluator import load
+from chesseval.files import bundled
+from chesseval.formats.binpack_writer import encode_games
+from chesseval.play.engine.searcher import Searcher
+from chesseval.training.loop import train
+
+BATCH_SIZE = 16_384
+WRITTEN = {"csv": ".csv", "parquet": ".parquet", "bulletformat": ".bf"}
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def write_samples(folder: Path, rows: int, every_format: bool) -> dict[str, Path]:
+    """The embedded positions, repeated to `rows`, as CSV or in each format. Binpack gets random games."""
+    source = str(bundled("default_data", "data") / "train")
+    copies = max(round(rows / Corpus(as_sources(source)).sizes(exact=False).sum()), 1)
+    paths = {name: folder / f"sample{ending}" for name, ending in WRITTEN.items() if every_format or name == "csv"}
+    for path in paths.values():
+        convert(Corpus(as_sources([source] * copies)), Conversion(path))
+    if every_format:
+        games = random_games(min(rows, 350_000), seed=0)
+        paths["binpack"] = folder / "sample.binpack"
+        paths["binpack"].write_bytes(encode_games(games) * max(round(rows / len(games)), 1))
+    return paths
+
+
+def reading_speed(path: Path) -> float:
+    """Positions for each second of processor time, from the file to shuffled batches: the best of three epochs."""
+    corpus = Corpus(as_sources(str(path)), threads=0)
+    stream = Stream(corpus, corpus.sizes(exact=False), BATCH_SIZE, Config().data.shuffle_rows, seed=0)
+    speeds = []
+    for epoch in range(3):
+        started = time.process_time()
+        rows = sum(map(len, stream.epoch(epoch, unit=1)))
+        speeds.append(rows / max(time.process_time() - started, 1e-9))
+    return max(speeds)
+
+
+def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> dict[str, Any]:
+    """Of a run of about `seconds`, from loading to the checkpoint. Two short runs first compile, and set its length."""
+    steps, summary = 2, dict[str, Any]()
+    for attempt in range(3):
+        own = replace(
+            config,
+            data=replace(config.data, train=str(data), check=False),
+            train=replace(config.train, steps=steps, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False),
+            run_dir=str(folder / str(attempt)),
+        )
+        with _quiet():
+            summary = train(own) or {}
+        learning = sum(
+            share for phase, share in summary["time_shares"].items() if phase not in ("loading", "reporting")
+        )
+        steps = 3 if attempt == 0 else int(np.clip(seconds * steps / (summary["seconds"] * learning), 3, 100_000))
+    return {
+        key: summary[key]
+        for key in ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")
+    }
+
+
+def engine_speed(folder: Path) -> float:
+    """Nodes a second with a briefly trained net, over positions from the embedded games."""
+    brief = TrainConfig(steps=300, progress_bar=False, dashboard=False)
+    with _quiet():
+        train(Config(model=ModelConfig(hidden=256), train=brief, run_dir=str(folder / "engine")))
+    searcher = Searcher(load(folder / "engine").integer_net)
+    rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val"))).read())
+    reports = [searcher.search(chess.Board(fen), nodes=100_000) for fen in to_fens(rows[np.arange(0, 4000, 100)])]
+    return sum(report.nodes for report in reports) / sum(report.seconds for report in reports)
