@@ -10,7 +10,8 @@ from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
-from hydra.errors import HydraException, OverrideParseException
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -66,6 +67,10 @@ def tidy(override: str, sweeping: bool = False) -> str:
     structured = value.startswith(("[", "{", "'", '"')) or "${" in value or (sweeping and "," in value)
     if key in _PATH_KEYS and value not in ("", "null") and not structured:
         return "{}='{}'".format(left, re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + "\\'" * len(m[2]), value))
+    try:
+        OverridesParser.create().parse_override(override)
+    except HydraException:
+        raise ConfigError(f"cannot parse {override}; quote values that hold special characters") from None
     return override
 
 
@@ -74,8 +79,6 @@ def hydra_errors() -> Iterator[None]:
     """Hydra's complaints as `ConfigError`, without its advice to add the key with `+`."""
     try:
         yield
-    except OverrideParseException as error:
-        raise ConfigError(f"cannot parse {error.override}; quote values that hold special characters") from None
     except (HydraException, OmegaConfBaseException) as error:
         lines = [
             line

@@ -50,7 +50,7 @@ def _verdict(positions: Positions, label: Array, guides: list[Array]) -> str | N
             return "other" if white_moves > 0 else "last mover"
     products = (label[1:] * label[:-1])[follows(positions)]
     telling = products[np.abs(products) > 0.01]
-    if len(telling) >= 30 and np.mean(telling < 0) > 0.8:
+    if len(telling) >= 30 and 2 * len(products) > len(label) and np.mean(telling < 0) > 0.8:
         return "other"
     return "reversed" if max(sides[0]) < -0.5 and len(label) >= 500 else None
 

@@ -59,7 +59,12 @@ def _split_delimited(data: bytes, lines: int, layout: dict[str, Any], roles: lis
             pass
     text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8).copy()
     _mark_fields(text, ord(separator), layout["width"], faults)
-    lenient = {"truncate_ragged_lines": True, "missing_columns": "insert", "encoding": "utf8-lossy"}
+    lenient = {
+        "truncate_ragged_lines": True,
+        "missing_columns": "insert",
+        "extra_columns": "ignore",
+        "encoding": "utf8-lossy",
+    }
     return _read_csv(text.tobytes(), chr(_UNIT_SEPARATOR), layout, roles, **lenient), faults
 
 

@@ -45,7 +45,7 @@ def accumulate(
     running = tl.load(bias + unit, unit < WIDTH, 0)
     for i in tl.static_range(32):
         feature = tl.load(features + 32 * slot + i)
-        running += tl.load(weight + feature * WIDTH + unit, (unit < WIDTH) & (feature >= 0), 0)
+        running += tl.load(weight + feature * WIDTH + unit, unit < tl.where(feature >= 0, WIDTH, 0), 0)
     tl.store(sums + slot * WIDTH + unit, running, unit < WIDTH)
 
 
@@ -55,7 +55,8 @@ def scatter(features: tl.tensor, deltas: tl.tensor, grad: tl.tensor, WIDTH: tl.c
     delta = tl.load(deltas + slot * WIDTH + unit, unit < WIDTH, 0).to(tl.float32)
     for i in tl.static_range(32):
         feature = tl.load(features + 32 * slot + i)
-        tl.atomic_add(grad + feature * WIDTH + unit, delta, (delta != 0) & (feature >= 0), sem="relaxed")
+        wanted = (delta != 0) & (unit < tl.where(feature >= 0, WIDTH, 0))
+        tl.atomic_add(grad + feature * WIDTH + unit, delta, wanted, sem="relaxed")
 
 
 @triton.jit

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.jit import Array, inline, kernel
+from chesseval.jit import Array, f32, inline, kernel
 from chesseval.kernels.cpu.layout import DENSE_LANES, LANES, SPAN, TILE
 from chesseval.kernels.cpu.simd import (
     as_int16,
@@ -32,6 +32,9 @@ _FLOOR = np.float32(1e-16)
 @kernel
 def gather(deltas: Array, slots: int, users: Array, groups: Array, owner: Array, part: int, grad: Array) -> None:
     """Add one tile's deltas to `grad` [feature][64]."""
+    # Multiplying by a 1 that the compiler cannot see moves the additions to the multiply-add units, which on some
+    # processors frees the others to unpack.
+    one = f32(slots > 0)
     for span in range((slots + SPAN - 1) // SPAN):
         own, listed, ends = deltas[span * SPAN :], users[span], groups[span]
         # The rows are about to be read in scattered order, which the hardware cannot foresee.
@@ -43,8 +46,8 @@ def gather(deltas: Array, slots: int, users: Array, groups: Array, owner: Array,
             if item(owner, feature) == part:
                 low, high = load(grad, feature * TILE, LANES), load(grad, feature * TILE + LANES, LANES)
                 for at in range(start, end):
-                    low += load_halves(own, item(listed, at) * TILE)
-                    high += load_halves(own, item(listed, at) * TILE + LANES)
+                    low += load_halves(own, item(listed, at) * TILE) * one
+                    high += load_halves(own, item(listed, at) * TILE + LANES) * one
                 store(grad, feature * TILE, low)
                 store(grad, feature * TILE + LANES, high)
             start = end

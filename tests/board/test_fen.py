@@ -1,0 +1,80 @@
+import chess
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chesseval import ChessevalError, fen_to_vec
+from chesseval.board.fen import from_fens
+from chesseval.board.fen_writer import to_fens
+from chesseval.board.keys import input_keys
+from chesseval.board.reflect import mirror_files
+from tests.support import game_rows
+
+START = chess.STARTING_FEN
+
+
+def vector(board):
+    wanted = np.zeros(768)
+    for square, piece in board.piece_map().items():
+        wanted[64 * "PNBRQKpnbrqk".index(piece.symbol()) + square] = 1
+    return wanted
+
+
+@given(st.permutations(range(64)), st.text("PNBRQpnbrq", max_size=30), st.booleans())
+def test_any_placement_matches_python_chess_and_is_written_back(squares, army, turn):
+    board = chess.Board(None)
+    board.turn = turn
+    for square, letter in zip(squares, "Kk" + army, strict=False):
+        board.set_piece_at(square, chess.Piece.from_symbol(letter))
+    assert (fen_to_vec(board.fen()) == vector(board)).all()
+    assert to_fens(from_fens([board.fen()])) == [board.fen()]
+
+
+@pytest.mark.parametrize("chess960", [False, True])
+def test_castling_rights_en_passant_and_clocks_survive(chess960):
+    rows = game_rows(12, chess960)
+    assert to_fens(from_fens([row.board.shredder_fen() for row in rows])) == [row.fen for row in rows]
+    assert to_fens(from_fens([row.fen for row in rows])) == [row.fen for row in rows]
+
+
+def test_four_fields_are_enough():
+    assert to_fens(from_fens([START.removesuffix(" 0 1")])) == [START]
+
+
+@pytest.mark.parametrize(
+    ("fen", "cause"),
+    [
+        (START.replace("/8/8/8/8", "/8/7/8/8"), "rank does not have 8"),
+        (START.replace("/8/8/8/8", "/8/9/7/8"), "rank does not have 8"),
+        (START.replace("/8/8/8/8", "/8/8/8"), "8 ranks"),
+        (START.replace("/8/8/8/8", "/8" * 20), "rank"),
+        (START.replace("k", "q", 1), "one king"),
+        (START.replace("q", "k", 1), "one king"),
+        (START.replace("/8/8/8/8", "/8/7p/8/8"), "more than 32"),
+        (START.replace("r", "x", 1), "no piece"),
+        (START.replace(" w ", " x "), "side to move"),
+        (START.replace("KQkq", "KQz"), "castling"),
+        (START.replace(" - ", " e5 "), "en passant"),
+        (START.replace("0 1", "0 one"), "counters"),
+        (START + " 35", "fields"),
+        (START.split()[0], "fields"),
+        ("", "missing"),
+    ],
+)
+def test_a_malformed_fen_is_refused_with_its_cause(fen, cause):
+    with pytest.raises(ChessevalError, match=cause):
+        fen_to_vec(fen)
+
+
+def test_mirroring_swaps_the_wings_unless_someone_may_castle(rows):
+    positions = from_fens([row.fen for row in rows])
+    mirror_files(positions, np.ones(len(rows), bool))
+    boards = [row.board if row.board.castling_rights else row.board.transform(chess.flip_horizontal) for row in rows]
+    assert to_fens(positions) == [board.fen() for board in boards]
+
+
+def test_the_hold_out_hash_is_fixed_and_blind_to_colour(rows):
+    keys = input_keys(from_fens([row.fen for row in rows]))
+    assert (keys == input_keys(from_fens([row.board.mirror().fen() for row in rows]))).all()
+    assert input_keys(from_fens([START]))[0] == -5861609039223544201

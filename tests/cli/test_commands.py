@@ -1,0 +1,105 @@
+import json
+import shutil
+import xml.etree.ElementTree as xml
+from pathlib import Path
+
+import chess
+import pytest
+
+from chesseval import load
+from chesseval.cli.main import COMMANDS
+from tests.support import finished, python
+
+BLACK_IS_A_QUEEN_DOWN = "rnb1kbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR b KQkq - 0 1"
+
+
+def test_help_imports_nothing_heavy():
+    names = [name for name in COMMANDS if name != "train"]
+    code = f"""
+import contextlib, sys
+from chesseval.cli.main import main
+for words in [["--help"], *([name, "--help"] for name in {names})]:
+    with contextlib.suppress(SystemExit):
+        main(words)
+assert not sys.modules.keys() & {{"torch", "numba", "polars", "hydra"}}
+"""
+    assert finished(python("-c", code))[0].count("usage: chesseval") == len(COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.hiden=3", "did you mean model.hidden"),
+        ("+model.hiden=3", "did you mean model.hidden"),
+        ("model.hidden=0", "model.hidden must be between"),
+        ("model.hidden=many", "model.hidden"),
+        ("model=huge", "buckets"),
+        ("loss.result_weight=2", "between 0 and 1"),
+        ("model.king_buckets=[1,2]", "32 or 64"),
+        ("data.train=absent", "no such file"),
+        ("data.train=[{path:a,wieght:1}]", "did you mean weight"),
+        ("filter.min_ply=900", "no rows are left"),
+        ("resume=absent", "no run folder"),
+        ("seed=[", "cannot parse"),
+    ],
+)
+def test_a_mistake_is_refused_before_work_starts(cli, csv, override, message):
+    assert message in cli("train", f"data.train={csv}", override, status=2).err
+    assert [path.name for path in Path().iterdir()] == [csv.name]
+
+
+def test_a_sweep_is_checked_as_a_whole_and_gives_each_run_a_folder(cli, csv):
+    common = "train", "--multirun", f"data.train={csv}", "train.steps=2", "train.dashboard=false"
+    cli(*common, "model.hidden=8,0", status=2)
+    assert not Path("runs").exists()
+    cli(*common, "model.hidden=8,16")
+    assert [load(path).checkpoint.architecture.config.hidden for path in sorted(Path("runs").glob("sweep*/*"))] == [
+        8,
+        16,
+    ]
+
+
+def test_paths_may_hold_what_hydras_grammar_refuses(train, csv):
+    shutil.copy(csv, name := "l'été, 1=2 [a].csv")
+    assert train("mes réseaux", f"data.train={name}")["steps"] == 12
+
+
+def test_eval_gives_both_points_of_view(cli, trained, csv, rows):
+    record = cli("eval", trained, BLACK_IS_A_QUEEN_DOWN, "--json").json
+    assert record["cp"] == -record["cp_stm"] > 200
+    assert load(trained).evaluate([BLACK_IS_A_QUEEN_DOWN, chess.Board()])[0] == pytest.approx(record["cp"], abs=0.001)
+    lines = cli("eval", trained / "net.bin", "--file", csv, "--quantised", "--json").out.splitlines()
+    assert [json.loads(line)["cp"] for line in lines] == load(trained).evaluate(
+        [row.fen for row in rows], quantised=True
+    )
+    assert "rank" in cli("eval", trained, "8/8 w - -", status=2).err
+
+
+def test_eval_explains_each_piece(cli, trained):
+    record = cli("eval", trained, chess.STARTING_FEN, "--svg", "board.svg", "--json").json
+    whole, without = load(trained).evaluate([chess.STARTING_FEN, BLACK_IS_A_QUEEN_DOWN.replace(" b ", " w ")])
+    assert len(record["pieces"]) == 30 and record["pieces"]["d8"] == pytest.approx(whole - without, abs=0.01)
+    shown = f"{record['pieces']['d8']:+.0f}"
+    assert shown in [text.text for text in xml.parse("board.svg").iter("{http://www.w3.org/2000/svg}text")]
+    assert shown in cli("eval", trained, chess.STARTING_FEN, "--explain").out
+
+
+def test_bench_reports_formats_training_and_where_the_time_goes(cli):
+    report = cli(
+        "bench",
+        "model.hidden=8",
+        "--only",
+        "formats",
+        "--only",
+        "training",
+        "--rows",
+        1000,
+        "--seconds",
+        0.01,
+        "--json",
+    ).json
+    assert report["formats"].keys() == {"csv", "parquet", "bulletformat", "binpack"}
+    assert (
+        sum(report["training"][0]["time_shares"].values()) == pytest.approx(1)
+        and report["training"][0]["times_reference"] > 0
+    )

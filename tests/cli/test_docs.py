@@ -1,0 +1,32 @@
+"""The commands and programs in the docs' fenced blocks run, page by page, at a small size."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.data.test_audit import for_mover
+from tests.support import ROOT, as_csv, stockfish, write
+
+SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400"}
+PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_a_page_runs(cli, page, rows, tmp_path):
+    stockfish()
+    for name, own in (("positions.csv", rows), ("other.csv", rows[::3]), ("sampled.csv", for_mover(rows))):
+        write(tmp_path / name, as_csv(own))
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python" and (named := re.match(r"# (\w+\.py)", text)):
+            write(tmp_path / named[1], text)
+        elif language == "python":
+            exec(text, {})
+        for line in text.replace("\\\n", " ").splitlines() if language == "sh" else []:
+            program, *words = shlex.split(line.replace("python train.py", "chesseval train"), comments=True)
+            words = [SMALL.get(before, word) for before, word in zip(["", *words], words, strict=False)]
+            if program == "chesseval":
+                cli(
+                    *words,
+                    *["train.steps=3", "train.dashboard=false", "elo.games=2", "elo.nodes=60"] * (words[0] == "train"),
+                )

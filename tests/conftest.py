@@ -1,0 +1,80 @@
+import json
+import logging
+import os
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+
+from chesseval.cli.main import main
+from tests.support import VAL, as_csv, game_rows, write
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # for child processes: tests run side by side
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+class Output(NamedTuple):
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+    logger = logging.getLogger("chesseval")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments, status=0):
+        found = main([str(argument) for argument in arguments])
+        output = Output(*capsys.readouterr())
+        assert found == status, output.err
+        return output
+
+    return run
+
+
+@pytest.fixture
+def rows():
+    return game_rows()
+
+
+@pytest.fixture
+def csv(tmp_path, rows):
+    return write(tmp_path / "rows.csv", as_csv(rows))
+
+
+@pytest.fixture
+def train(cli, csv, tmp_path):
+    """A tiny run in the folder `name`. Returns its summary, or what it printed if it is meant to fail."""
+
+    def run(name, *overrides, status=0):
+        tiny = ["model.hidden=16", "train.steps=12", "train.batch_size=128", "train.dashboard=false", "threads=1"]
+        output = cli(
+            "train", f"data.train={csv}", "data.holdout=0.1", *tiny, f"run_dir={name}", *overrides, status=status
+        )
+        return output.err if status else json.loads((tmp_path / name / "summary.json").read_text())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run folder whose net knows the pieces' values."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    overrides = (
+        "model.hidden=32 train.steps=400 train.batch_size=512 train.checkpoint_every=200 optim.lr=0.01 threads=1"
+    )
+    assert main(["train", f"data.train={VAL}", "data.holdout=0.1", f"run_dir={folder}", *overrides.split()]) == 0
+    return folder

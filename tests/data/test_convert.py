@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from chesseval.board.fen_writer import to_fens
+from chesseval.data import spool
+from tests.support import as_csv, assert_rows, read, write
+
+
+@pytest.fixture(autouse=True)
+def _small_heaps(monkeypatch):
+    monkeypatch.setattr(spool, "HEAP_ROWS", 300)
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "csv.zst", "txt", "parquet"])
+def test_every_row_is_kept_in_order(cli, csv, rows, tmp_path, ending):
+    cli("convert", csv, "--out", f"out/a.{ending}")
+    assert_rows(read(f"out/a.{ending}"), rows)
+    cli("convert", f"out/a.{ending}", "--out", "back.csv")
+    assert (tmp_path / "back.csv").read_text() == csv.read_text()
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [f"a.{ending}"]
+
+
+def test_absent_labels_stay_absent_or_need_a_decision(cli, tmp_path, rows):
+    text = f"{rows[0].fen},5,\n{rows[1].fen},,1.0\n{rows[2].fen},7,0.5\n"
+    cli("convert", write(tmp_path / "a.csv", text), "--out", "b.parquet")
+    cli("convert", "b.parquet", "--out", "c.csv")
+    assert (tmp_path / "c.csv").read_text() == text
+    assert "--drop-incomplete" in cli("convert", "a.csv", "--out", "d.bf", status=2).err
+    cli("convert", "a.csv", "--out", "d.bf", "--fill-result", 0.5, "--drop-incomplete")
+    assert read("d.bf").cp.tolist() == [5, 7]
+
+
+def test_shuffling_is_a_seeded_permutation_of_everything(cli, tmp_path, rows):
+    write(tmp_path / "a.csv", as_csv(row._replace(cp=number) for number, row in enumerate(rows)))
+    orders = []
+    for seed in (1, 1, 2):
+        cli("convert", "a.csv", "--out", "b.csv", "--shuffle", "--seed", seed)
+        orders.append(read("b.csv").cp.astype(int).tolist())
+    assert orders[0] == orders[1] != orders[2] and sorted(orders[2]) == list(range(len(rows)))
+    assert abs(np.corrcoef(orders[0], np.arange(len(rows)))[0, 1]) < 0.1
+    assert to_fens(read("b.csv")) == [rows[number].fen for number in orders[2]]
+
+
+def test_dedupe_keeps_each_positions_first_row(cli, csv, tmp_path, rows):
+    first = {}
+    for row in rows:
+        first.setdefault(row.board.epd(), row)
+    again = write(tmp_path / "again.csv", as_csv(row._replace(cp=9, fen=row.board.epd()) for row in rows))
+    assert f"duplicate {2 * len(rows) - len(first):,}" in cli("convert", csv, again, "--out", "a.csv", "--dedupe").err
+    assert_rows(read("a.csv"), list(first.values()))
+
+
+def test_filter_split_and_shards(cli, csv, tmp_path, rows):
+    cli("convert", csv, "--out", "out/a.csv", "--filter", "quiet,min_ply=10", "--split", 0.2, "--shards", 3)
+    shards, held = [to_fens(read(f"out/a-0000{number}.csv")) for number in range(3)], to_fens(read("out/a.val.csv"))
+    wanted = [row.fen for row in rows if row.board.ply() >= 10 and not row.board.is_check()]
+    assert [fen for shard in shards for fen in shard] == [fen for fen in wanted if fen not in held]
+    assert np.ptp([len(shard) for shard in shards]) <= 1 and len(held) / len(wanted) == pytest.approx(0.2, abs=0.05)
+
+
+def test_a_failure_leaves_nothing_and_the_input_is_safe(cli, csv, tmp_path):
+    before = csv.read_text()
+    assert "inputs" in cli("convert", csv, "--out", "./rows.csv", status=2).err
+    bad = write(tmp_path / "bad.csv", before * 60 + "x,1,1.0\n")
+    assert "bad.csv, line" in cli("convert", bad, "--out", "out/a.csv", status=2).err
+    assert csv.read_text() == before and not list(tmp_path.glob("out/*"))

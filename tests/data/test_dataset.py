@@ -1,0 +1,137 @@
+import gzip
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from chesseval import Batch, ChessevalError, PositionVectorIterableDataset, fen_to_vec
+from chesseval.config.data import Filter, as_sources
+from chesseval.data.corpus import Corpus, Selection
+from chesseval.data.stream import Place, Stream
+from chesseval.formats import records, streams
+from chesseval.formats.writers import as_table, encode
+from tests.support import as_csv, positions_of, write
+
+
+@pytest.fixture
+def numbered(rows):
+    """Each row's score is its number."""
+    return [row._replace(cp=number, result=0.5) for number, row in enumerate(rows)]
+
+
+@pytest.fixture
+def shards(tmp_path, numbered):
+    as_table(positions_of(numbered[900:])).write_parquet(tmp_path / "d.parquet")
+    return [
+        str(write(tmp_path / "a.csv", as_csv(numbered[:5]))),
+        str(write(tmp_path / "b.csv.gz", gzip.compress(as_csv(numbered[5:900]).encode()))),
+        str(write(tmp_path / "c.csv", "")),
+        str(tmp_path / "d.parquet"),
+    ]
+
+
+def numbers(batches):
+    return [int(cp) for batch in batches for cp in batch.cp]
+
+
+def test_rows_are_dense_vectors_with_whites_labels(tmp_path, rows):
+    path = write(tmp_path / "a.csv", f"{rows[0].fen},35,\n{rows[1].fen},,0.0\n")
+    (parts,) = DataLoader(PositionVectorIterableDataset([path], shuffle=False), batch_size=8)
+    batch = Batch(*parts).to("cpu").pin_memory()
+    assert torch.equal(batch.x, torch.tensor(np.stack([fen_to_vec(row.fen) for row in rows[:2]])))
+    assert (batch.cp_mask.tolist(), batch.result_mask.tolist()) == ([[True], [False]], [[False], [True]])
+    assert (batch.cp[0].item(), batch.result[1].item(), batch.cp.dtype) == (35, 0, torch.float32)
+    (sparse,) = PositionVectorIterableDataset([path], batch_size=8, shuffle=False)
+    assert torch.equal(sparse.dense(), batch.x)
+    assert torch.equal(sparse.indices().sort().values, batch.indices().sort().values)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_forked_workers_give_each_row_once_after_the_parent_has_read(shards, numbered):
+    given = list(shards)
+    data = PositionVectorIterableDataset(shards)
+    assert len(list(data)) == len(data) == len(numbered) and shards == given
+    loader = DataLoader(data, batch_size=100, num_workers=2, persistent_workers=True, timeout=200)
+    first = numbers(Batch(*parts) for parts in loader)
+    data.set_epoch(1)
+    second = numbers(Batch(*parts) for parts in loader)
+    assert sorted(first) == sorted(second) == list(range(len(numbered))) and first != second
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_error_in_a_worker_reaches_the_caller(csv):
+    data = PositionVectorIterableDataset(csv)
+    csv.write_bytes(csv.read_bytes().replace(b"k", b"x"))
+    with pytest.raises(ChessevalError, match=r"rows\.csv, line 1"):
+        list(DataLoader(data, num_workers=1, timeout=200))
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 7, 30])
+def test_ranks_share_the_rows_in_full_batches(shards, numbered, ranks):
+    parts = [
+        PositionVectorIterableDataset(shards, 64, rank=rank, world_size=ranks, shuffle_rows=200)
+        for rank in range(ranks)
+    ]
+    batches = [list(part) for part in parts]
+    assert [len(own) for own in batches] == [len(part) for part in parts]
+    everything = list(itertools.chain(*batches))
+    assert sorted(numbers(everything)) == list(range(len(numbered)))
+    assert sum(len(batch) != 64 for batch in everything) == 1
+
+
+def test_the_order_depends_on_seed_and_epoch_alone(shards, numbered):
+    def order(epoch=0, **options):
+        data = PositionVectorIterableDataset(shards, 64, **options)
+        data.set_epoch(epoch)
+        return numbers(data)
+
+    assert order() == order() and order() != order(seed=1) and order() != order(epoch=1)
+    assert order(shuffle=False) == list(range(len(numbered)))
+
+
+def test_files_in_game_order_are_well_mixed(tmp_path, numbered):
+    paths = [write(tmp_path / f"{i}.gz", gzip.compress(as_csv(numbered[i * 100 :][:100]).encode())) for i in range(12)]
+    order = np.array(numbers(PositionVectorIterableDataset(paths, 64)))
+    assert len(set(order[:64] // 100)) >= 10 and np.mean(np.abs(np.diff(order)) == 1) < 0.02
+
+
+def test_weights_set_the_shares_and_rows_know_their_source(shards):
+    data = PositionVectorIterableDataset([{"path": shards[0], "weight": 3}, {"path": shards[1], "pawn_units": 50}], 100)
+    sources, scores = (torch.cat([getattr(batch, name).flatten() for batch in data]) for name in ("source", "cp"))
+    assert Counter(sources.tolist()) == {0: 675, 1: 225} and len(data) == 9
+    assert set(Counter(scores[sources == 0].tolist()).values()) == {135}
+    assert (scores[sources == 1] % 2 == 0).all() and len(scores[sources == 1].unique()) == 225
+
+
+def test_the_length_is_exact_with_random_skipping(shards, numbered):
+    data = PositionVectorIterableDataset(shards, 1, filter={"random_skip": 0.5, "min_cp": 100})
+    first = numbers(data)
+    data.set_epoch(1)
+    assert len(first) == len(numbers(data)) == len(data) == pytest.approx((len(numbered) - 100) / 2, abs=2)
+    assert set(first) != set(numbers(data))
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, numbered, monkeypatch, threads):
+    monkeypatch.setattr(records, "BLOCK_RECORDS", 50)
+    corpus = Corpus(as_sources(write(tmp_path / "a.bf", encode(positions_of(numbered), ".bf"))), threads)
+    corpus = corpus.select(Selection(Filter(drop_in_check=True, random_skip=0.2)))
+    stream = Stream(corpus, corpus.sizes(exact=False), 96, 200, seed=3, mirror=0.5)
+    whole = list(itertools.islice(stream.endless(Place()), 30))
+    for done in (1, 8, 9, 10, 25):
+        rest = itertools.islice(stream.endless(whole[done - 1][1]), 30 - done)
+        assert all((a.boards == b.boards).all() for (a, _), (b, _) in zip(rest, whole[done:], strict=True))
+    reads, read = [], streams.Cursors.read
+    monkeypatch.setattr(streams.Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    corpus.threads = 0
+    next(stream.endless(whole[7][1]))
+    assert len(reads) <= 9 < len(corpus.blocks) / 2
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 0}, {"score_pov": "black"}, {"scor_pov": "stm"}, {"rank": 1}])
+def test_bad_arguments_are_refused(csv, options):
+    with pytest.raises(ChessevalError):
+        PositionVectorIterableDataset(csv, **options)

@@ -1,0 +1,95 @@
+"""Generated source is compiled, runs its test vectors, and follows a king's walk by incremental updates."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import chess
+import pytest
+
+from chesseval import load
+from tests.kernels.test_backends import OwnHalf
+from tests.support import random_net
+
+START = "6k1/5p2/8/8/2n5/8/1R6/4K3 w - - 0 1"
+WALK = [chess.E1, chess.F1, chess.F2, chess.E3, chess.D3, chess.D4]
+OTHERS = [
+    (int(not piece.color), piece.piece_type - 1, square)
+    for square, piece in chess.Board(START).piece_map().items()
+    if square != WALK[0]
+]
+
+C = """
+#include <stdio.h>
+#include "net.h"
+static nnue_net net;
+static unsigned char file[NNUE_FILE_BYTES];
+int main(void) {
+    const int walk[] = {WALK}, others[][3] = {OTHERS};
+    nnue_accumulator acc[NNUE_VIEWS];
+    if (!nnue_load(&net, file, fread(file, 1, sizeof file, stdin))) return 1;
+    printf("%d\\n", nnue_self_test(&net));
+    for (int step = 0; step < 6; step++) {
+        for (int view = 0; view < NNUE_VIEWS; view++) {
+            const int king = view ? 62 : walk[step];
+            if (step == 0 || (view == 0 && nnue_needs_refresh(view, walk[step - 1], king))) {
+                nnue_reset(&net, &acc[view]);
+                for (int i = 0; i < 4; i++)
+                    nnue_add(&net, &acc[view], view, king, others[i][0], others[i][1], others[i][2]);
+            } else nnue_remove(&net, &acc[view], view, view ? king : walk[step - 1], 0, 5, walk[step - 1]);
+            nnue_add(&net, &acc[view], view, king, 0, 5, walk[step]);
+        }
+        printf("%d\\n", nnue_evaluate(&net, acc, 0, 5));
+    }
+}
+"""
+RUST = """
+mod net;
+use net::*;
+fn main() {
+    let (walk, others) = ([WALK], [OTHERS]);
+    let net = Net::load(&std::fs::read("net").unwrap()).unwrap();
+    let mut acc = [Accumulator::new(&net); VIEWS];
+    println!("{}", net.self_test());
+    for step in 0..6 {
+        for view in 0..VIEWS {
+            let king = if view == 1 { 62 } else { walk[step] };
+            if step == 0 || (view == 0 && needs_refresh(view, walk[step - 1], king)) {
+                acc[view] = Accumulator::new(&net);
+                for (colour, kind, square) in others { acc[view].add(&net, view, king, colour, kind, square); }
+            } else {
+                acc[view].remove(&net, view, if view == 1 { king } else { walk[step - 1] }, 0, 5, walk[step - 1]);
+            }
+            acc[view].add(&net, view, king, 0, 5, walk[step]);
+        }
+        println!("{}", net.evaluate(&acc, 0, 5));
+    }
+}
+"""
+LANGUAGES = {
+    "c": ("net.h", "main.c", C, ["cc", "-std=c99", "-O2", "-Wall", "-Wextra", "-Werror", "-pedantic"]),
+    "rust": ("net.rs", "main.rs", RUST, ["rustc", "-D", "warnings"]),
+}
+
+
+@pytest.mark.parametrize("name", ["single", "buckets", "multilayer", "stockfish15", "custom"])
+def test_generated_source_gives_our_integers(cli, name):
+    languages = {language: parts for language, parts in LANGUAGES.items() if shutil.which(parts[3][0])}
+    net = random_net("pairwise", OwnHalf(), features={"_target_": "*/ boom"}) if name == "custom" else random_net(name)
+    net.provenance["data"] = ["*/ boom"]
+    net.save(Path("a.pt"))
+    cli("export", "a.pt", "net", "--c", "net.h", "--rust", "net.rs")
+    boards, exported = [chess.Board(START) for _ in WALK], load("net")
+    for board, square in zip(boards, WALK, strict=True):
+        board.set_piece_at(square, board.remove_piece_at(WALK[0]))
+    wanted = [round(cp / exported.integer_net.cp_per_unit) for cp in exported.evaluate(boards, quantised=True)]
+
+    for language, (generated, main, source, compiler) in languages.items():
+        assert "boom" not in Path(generated).read_text()
+        others = str(OTHERS)[1:-1].translate(str.maketrans("()", "{}" if language == "c" else "()"))
+        Path(main).write_text(source.replace("WALK", str(WALK)[1:-1]).replace("OTHERS", others))
+        subprocess.run([*compiler, main, "-o", "main"], check=True)
+        out = subprocess.run(["./main"], input=Path("net").read_bytes(), capture_output=True, check=True).stdout
+        assert list(map(int, out.split())) == [0, *wanted]
+    if len(languages) < len(LANGUAGES):
+        pytest.skip(f"no compiler for {LANGUAGES.keys() - languages.keys()}")

@@ -1,0 +1,59 @@
+import signal
+import time
+
+import chess
+import numpy as np
+
+from chesseval.board.fen_writer import to_fens
+from tests.support import as_csv, finished, material, python, read, stockfish, write
+
+
+def test_stockfishs_labels_are_whites_and_the_output_is_seeded(cli):
+    common = "datagen", "--engine", stockfish(), "--depth", 2, "--positions", 500, "--shard-size", 200, "--to", "csv.gz"
+    cli(*common, "--out", "a", "--workers", 1)
+    cli(*common, "--out", "b", "--workers", 2)
+    a, boards = read("a"), [chess.Board(fen) for fen in to_fens(read("b"))]
+    assert to_fens(a) == [board.fen() for board in boards] and len(a) == 500
+    assert all(board.is_valid() and not board.is_check() for board in boards)
+    assert np.corrcoef(a.cp, [material(board) for board in boards])[0, 1] > 0.5
+    assert "other settings" in cli(*common, "--out", "a", "--seed", 1, status=2).err
+
+
+def test_the_built_in_engine_writes_the_same_games_as_csv_and_viriformat(cli, trained):
+    common = "datagen", "--engine", trained, "--nodes", 200, "--positions"
+    cli(*common, 600, "--out", "a", "--filter", "none")
+    cli(*common, 600, "--out", "b", "--to", "viri")
+    a, b = read("a"), read("b")
+    assert to_fens(a) == to_fens(b) and (a.cp == b.cp).all() and (a.result == b.result).all()
+    cli(*common, 900, "--out", "b", "--to", "viri")
+    assert len(read("b")) == 900 and not np.isin(read("b").game[600:], b.game).any()
+
+
+def test_relabelling_changes_only_the_scores(cli, tmp_path, rows):
+    given = rows[::20]
+    write(tmp_path / "old.csv", as_csv(row._replace(cp=0) for row in given))
+    cli("datagen", "--engine", stockfish(), "--relabel", "old.csv", "--depth", 2, "--out", "new")
+    new = read("new")
+    assert to_fens(new) == [row.fen for row in given] and new.result.tolist() == [row.result for row in given]
+    assert np.corrcoef(new.cp.clip(-1000, 1000), [row.cp for row in given])[0, 1] > 0.5
+
+
+def test_ctrl_c_keeps_whole_shards(tmp_path):
+    arguments = (
+        "--engine",
+        stockfish(),
+        "--depth",
+        1,
+        "--positions",
+        10**8,
+        "--shard-size",
+        300,
+        "--out",
+        tmp_path / "out",
+    )
+    process = python("-m", "chesseval", "datagen", *arguments)
+    while process.poll() is None and not (tmp_path / "out" / "part-00000.csv").exists():
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    out, _ = finished(process)
+    assert f"{len(read(tmp_path / 'out')):,} positions" in out

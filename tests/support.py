@@ -1,0 +1,131 @@
+"""Positions made by python-chess, which the product is compared with, and small nets."""
+
+import random
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import chess
+import numpy as np
+import pytest
+import torch
+
+from chesseval.board.fen import from_fens
+from chesseval.board.fen_writer import to_fens
+from chesseval.board.positions import Positions
+from chesseval.config.data import Reading, as_sources
+from chesseval.config.model import STOCKFISH, ModelConfig
+from chesseval.data.corpus import Corpus
+from chesseval.model.architecture import Architecture
+from chesseval.model.checkpoint import Checkpoint
+from chesseval.model.network import initial_weights
+from chesseval.play.uci_player import find_program
+
+ROOT = Path(__file__).parent.parent
+VAL = ROOT / "data" / "val" / "part-00000.csv.zst"
+KING_BUCKETS = [0, 1, 2, 3] * 2 + [4] * 8 + [5] * 16
+MODELS = {
+    "simple": {"hidden": 100},
+    "single": {"hidden": 40, "activation": "crelu", "perspectives": False},
+    "buckets": {"hidden": 64, "mirror": True, "king_buckets": KING_BUCKETS, "output_buckets": 8},
+    "relu": {"hidden": 7, "activation": "relu", "king_buckets": KING_BUCKETS, "factoriser": False, "qat": False},
+    "pairwise": {"hidden": 70, "activation": "pairwise", "output_buckets": 3},
+    "multilayer": {"hidden": 70, "activation": "pairwise", "dense": [20, 24], "output_buckets": 3, "mirror": True},
+    "dense_crelu": {"hidden": 24, "activation": "crelu", "dense": [8, 8]},
+    "stockfish15": {"hidden": 32, **STOCKFISH},
+}
+
+
+class Row(NamedTuple):
+    fen: str
+    cp: int  # for White
+    result: float
+    move: chess.Move
+    board: chess.Board
+    game: int
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"the reference file {name} is not beside the checkout")
+    return path
+
+
+def stockfish():
+    return find_program("stockfish") or pytest.skip("Stockfish is not installed")
+
+
+def material(board):
+    values = dict(zip(chess.PIECE_TYPES, (100, 300, 300, 500, 900, 0), strict=True))
+    return sum(values[piece.piece_type] * (1 if piece.color else -1) for piece in board.piece_map().values())
+
+
+@cache
+def game_rows(games=12, chess960=False):
+    """Random games that favour the rare moves. Each score is the material, give or take a little."""
+    rng, rows = random.Random(games), []
+    for game in range(games):
+        board = chess.Board.from_chess960_pos(rng.randrange(960)) if chess960 else chess.Board()
+        played = []
+        while board.ply() < 110 and (moves := list(board.legal_moves)):
+            rare = [move for move in moves if board.is_castling(move) or board.is_en_passant(move) or move.promotion]
+            kings_stay = [
+                move for move in moves if board.piece_type_at(move.from_square) not in (chess.KING, chess.ROOK)
+            ]
+            move = rng.choice(rare or (kings_stay if board.ply() < 40 else []) or moves)
+            played.append((board.copy(stack=False), move))
+            board.push(move)
+        result = 0.5 if game % 4 == 0 else float(material(played[len(played) * 2 // 3][0]) > 0)
+        rows += [Row(at.fen(), material(at) + rng.randint(-40, 40), result, move, at, game) for at, move in played]
+    return rows
+
+
+def positions_of(rows):
+    positions = from_fens([row.fen for row in rows])
+    positions.cp[:], positions.result[:] = [row.cp for row in rows], [row.result for row in rows]
+    return positions
+
+
+def as_csv(rows):
+    return "".join(f"{row.fen},{row.cp},{row.result}\n" for row in rows)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def read(path, **reading):
+    return Positions.concat(list(Corpus(as_sources(path, Reading(**reading))).read()))
+
+
+def assert_rows(positions, rows, labels=("cp", "result"), fields=6):
+    assert [fen.split()[:fields] for fen in to_fens(positions)] == [row.fen.split()[:fields] for row in rows]
+    for label in ("cp", "result"):
+        wanted = [getattr(row, label) if label in labels else np.nan for row in rows]
+        np.testing.assert_allclose(getattr(positions, label), wanted, atol=1e-3)
+
+
+def random_net(name, custom=None, **changes):
+    """Every weight differs from the others, and the activations are neither all clipped nor all open."""
+    architecture = Architecture.of(ModelConfig(**MODELS[name] | changes), custom)
+    weights, generator = initial_weights(architecture, 1), torch.Generator().manual_seed(2)
+    for layer, values in weights.items():
+        values += torch.randn(values.shape, generator=generator) * (0.03 if layer.startswith("l") else 0.08)
+    return Checkpoint(architecture, weights)
+
+
+def python(*arguments, **options):
+    """Start Python in the checkout."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": ROOT}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], **pipes | options)
+
+
+def finished(process, status=0):
+    out, err = process.communicate(timeout=400)
+    assert process.returncode == status, err
+    return out, err

@@ -1,0 +1,65 @@
+import json
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import as_csv, finished, python, write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are bound to Linux's loopback interface")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def ranks(*arguments):
+    """Two processes with the variables that torchrun sets."""
+    shared = os.environ | {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    return [python(*arguments, env=shared | {"RANK": str(rank)}) for rank in range(2)]
+
+
+def nodes(*arguments):
+    job = "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+    return [
+        python(*job, f"--node-rank={rank}", *arguments, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+        for rank in range(2)
+    ]
+
+
+def test_two_ranks_get_the_gradient_of_one():
+    for process in ranks("-m", "tests.training.rank_gradients"):
+        assert finished(process)[0] == "numba agrees\nreference agrees\n"
+
+
+def test_two_nodes_finish_on_unequal_shards_and_a_dead_rank_ends_a_job_that_then_resumes(tmp_path, rows):
+    write(tmp_path / "data/a.csv", as_csv(rows[:30]))
+    write(tmp_path / "data/b.csv", as_csv(rows[30:]))
+    settings = (
+        f"data.train={tmp_path / 'data'} model.hidden=16 train.steps=200 train.batch_size=129 train.checkpoint_every=5"
+    )
+    settings = "train.py", *settings.split(), "threads=1", "train.dashboard=false"
+    outputs = [finished(node)[0] for node in nodes(*settings, f"run_dir={tmp_path / 'whole'}")]
+    summary = json.loads(Path("whole/summary.json").read_text())
+    assert (summary["ranks"], summary["positions"], outputs[1]) == (2, 200 * 129, "")
+    assert len(list(Path("whole").glob("events*"))) == 1
+
+    leader, other = ranks(*settings, f"run_dir={tmp_path / 'broken'}")
+    while leader.poll() is None and not Path("broken/checkpoints/last.pt").exists():
+        time.sleep(0.01)
+    other.kill()
+    other.communicate()
+    assert "lost contact" in finished(leader, status=1)[1]
+    for process in ranks("train.py", f"resume={tmp_path / 'broken'}"):
+        finished(process)
+    assert Path("broken/net.bin").read_bytes() == Path("whole/net.bin").read_bytes()

@@ -1,0 +1,159 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from chesseval import load
+from chesseval.config.run import ScheduleConfig
+from chesseval.training.schedule import Record, lr_factor
+from tests.support import VAL, as_csv, write
+
+
+def events(folder):
+    return EventAccumulator(str(folder)).Reload()
+
+
+def test_a_run_learns_and_leaves_its_folder(trained):
+    summary = json.loads((trained / "summary.json").read_text())
+    assert (summary["steps"], summary["positions"], summary["backend"], summary["device"]) == (
+        400,
+        204_800,
+        "numba",
+        "cpu",
+    )
+    assert summary["val"]["correlation"] > 0.85 and summary["dropped"]["held_out"] == summary["val"]["positions"]
+    assert yaml.safe_load((trained / "config.yaml").read_text())["model"]["hidden"] == 32
+    assert torch.load(trained / "checkpoints" / "last.pt", weights_only=True)["format_version"] == 1
+    assert (trained / "net.bin").stat().st_size == 49_408 and (trained / "checkpoints" / "best.pt").exists()
+    tags = events(trained).Tags()
+    losses = {f"{stage}/{name}" for stage in ("train", "val") for name in ("loss", "cp_loss", "result_loss")}
+    panels = {"quantised/loss", "cp_error/endgame", "neurons/dead", "piece_values/queen", "positions/start"}
+    assert losses | panels | {"train/lr", "train/positions_per_second"} <= set(tags["scalars"])
+    assert len(tags["images"]) == 3 and "weights/feature_weight" in tags["histograms"]
+    assert events(trained).Scalars("val/loss")[-1].value == pytest.approx(summary["val"]["loss"])
+    assert events(trained).PluginTagToContent("hparams")
+
+
+@pytest.mark.parametrize("model", ["simple", "single", "buckets", "multilayer"])
+def test_presets_train_alike_on_both_backends(train, model):
+    # Each batch is nearly all the rows, so that the CPU kernel's lazy AdamW has no feature to pass over.
+    fast, plain = (
+        train(backend, f"model={model}", f"train.backend={backend}", "train.batch_size=2048")
+        for backend in ("auto", "reference")
+    )
+    assert (fast["backend"], plain["backend"]) == ("numba", "reference")
+    assert fast["val"]["loss"] == pytest.approx(plain["val"]["loss"], rel=0.03)
+
+
+def test_sources_with_different_labels_mix_and_every_stage_is_reported(train, cli, tmp_path, rows):
+    write(tmp_path / "scores.csv", "".join(f"{row.fen},{row.cp}\n" for row in rows[:600]))
+    write(tmp_path / "results.epd", "".join(f"{row.fen} [{row.result}]\n" for row in rows[600:]))
+    write(tmp_path / "test.csv", as_csv(rows[::2]))
+    stages = "data.val=[{path:scores.csv,name:s},results.epd]", "data.test=test.csv", "data.predict=test.csv"
+    summary = train(
+        "run",
+        "data.train=[{path:scores.csv,weight:2},results.epd]",
+        *stages,
+        "val_filter=none",
+        "predict_filter={max_ply:9}",
+    )
+    sets = summary["val_sets"]
+    assert sets["s"]["result_loss"] is None and sets["results.epd"]["cp_loss"] is None and sets["s"]["positions"] == 600
+    assert (summary["val"]["cp_loss"], summary["val"]["result_loss"]) == (
+        sets["s"]["cp_loss"],
+        sets["results.epd"]["result_loss"],
+    )
+    assert summary["test"]["cp_loss"] == pytest.approx(cli("test", "run", "test.csv", "--json").json["cp_loss"])
+    assert len(Path("run/predictions.csv").read_text().splitlines()) == 1 + sum(
+        row.board.ply() <= 9 for row in rows[::2]
+    )
+
+
+def test_epochs_set_the_length_and_small_data_is_warned_of(cli, csv, rows):
+    output = cli(
+        "train", f"data.train={csv}", "filter=none", "data.holdout=0", "train.epochs=2", "train.batch_size=100"
+    )
+    summary = json.loads((Path(output.out.strip()) / "summary.json").read_text())
+    assert summary["steps"] == -(-2 * len(rows) // 100) and "too few" in output.err
+
+
+def test_ramp_plateau_early_stopping_and_pruning(train):
+    settings = "optim.lr=0 train.steps=99 train.val_every=2 train.log_every=1 train.checkpoint_every=2 train.keep_checkpoints=2"
+    summary = train("run", *settings.split(), "train.early_stopping=3", "loss.result_weight_end=0.98")
+    assert (summary["steps"], summary["ending"]) == (8, "stopped early")
+    assert [point.value for point in events("run").Scalars("train/result_weight")] == pytest.approx(
+        [step / 100 for step in range(8)]
+    )
+    assert sorted(path.stem for path in Path("run/checkpoints").iterdir()) == [
+        "best",
+        "last",
+        "step-000000006",
+        "step-000000008",
+    ]
+    record = Record()
+    assert [record.note(loss, patience=2) for loss in (3, 2, 2, 2, 2, 2, 1)] == [
+        1,
+        1,
+        0,
+        0,
+        0,
+        0,
+        1,
+    ] and record.drops == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "factors"),
+    [
+        ("cosine", [1 / 11, 1, 0.5, 0]),
+        ("step", [1 / 11, 1, 1, 0.01]),
+        ("plateau", [1 / 11, 0.1, 0.1, 0.1]),
+        ("one_cycle", [0.04, 0.28, 0.717, 0]),
+    ],
+)
+def test_schedules(kind, factors):
+    schedule = ScheduleConfig(kind, warmup=0.1, final=0)
+    assert [lr_factor(schedule, step, 100, 1) for step in (0, 10, 55, 99)] == pytest.approx(factors, abs=0.001)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train, cli):
+    train("run")
+    before = Path("run/checkpoints/last.pt").read_bytes()
+    assert "not finite" in cli("train", "resume=run", "train.steps=20", "optim.lr=1e300", status=1).err
+    assert Path("run/checkpoints/last.pt").read_bytes() == before
+
+
+def test_a_failed_export_does_not_cost_the_run(train, monkeypatch):
+    monkeypatch.setattr("chesseval.export.bounds.INT16_MAX", 1)
+    assert "feature_weight" in train("run")["export_error"] and load("run")
+
+
+def test_init_from_and_averaging(train, trained, rows):
+    fens = [row.fen for row in rows[::50]]
+    train("grown", f"init_from={trained}", "model=buckets", "model.mirror=false", "model.hidden=32", "train.steps=0")
+    assert load("grown").evaluate(fens) == pytest.approx(load(trained).evaluate(fens), abs=0.01)
+    train("plain", "train.steps=24")
+    train("averaged", "train.steps=24", "optim.average=0.99")
+    plain, averaged = (load(name).checkpoint for name in ("plain", "averaged"))
+    assert torch.equal(averaged.training["state"]["weights"]["out_weight"], plain.weights["out_weight"])
+    assert not torch.equal(averaged.weights["out_weight"], plain.weights["out_weight"])
+
+
+def test_matches_during_training_log_elo_and_change_nothing(train, trained):
+    train("plain", "train.checkpoint_every=6")
+    train("played", "train.checkpoint_every=6", f"elo.opponent={trained}", "elo.games=2", "elo.nodes=50")
+    assert [point.step for point in events("played").Scalars("elo/low")] == [6, 12]
+    assert Path("played/net.bin").read_bytes() == Path("plain/net.bin").read_bytes()
+
+
+def test_a_users_feature_set_trains_resumes_and_is_never_built_from_a_file(train, cli, tmp_path):
+    source = "import os\nclass Kinds:\n    size = 12\n    def __init__(self): os.mkdir('built')\n"
+    source += "    def index(self, k, piece, s): return piece\n"
+    write(tmp_path / "my_kinds.py", source)
+    assert train("run", "model.features={_target_:my_kinds.Kinds}")["architecture"].startswith("(12 ")
+    Path("built").rmdir()
+    cli("train", "resume=run", "train.steps=14")
+    assert cli("test", "run/net.bin", VAL, "--json").json["positions"] == 20_000 and not Path("built").exists()
