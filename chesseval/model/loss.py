@@ -27,6 +27,13 @@ class Totals(NamedTuple):
         return {name: self[i] / self[i + 3] if self[i + 3] else None for i, name in enumerate(self._fields[:3])}
 
 
+def steepest_slope(config: LossConfig) -> float:
+    """The most that a row's loss can change for each unit of its logit."""
+    power = config.power if config.kind == "power" else 2
+    p = power / (power + 1)  # where, with a target of 0, power * p**power * (1 - p) peaks
+    return 1.0 if config.kind == "cross_entropy" else power * p**power * (1 - p)
+
+
 def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfig, weight: float | Tensor) -> Tensor:
     """`Totals` as a tensor, from centipawns and labels for White. `weight` is the result's."""
     has_cp, has_result = ~cp.isnan(), ~result.isnan()

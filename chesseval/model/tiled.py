@@ -7,9 +7,19 @@ from chesseval.jit import Array
 from chesseval.kernels.cpu.arrange import find_kings, invert
 from chesseval.kernels.cpu.forward import forward_kernel
 from chesseval.kernels.cpu.heads import WORK_SIZE
-from chesseval.kernels.cpu.layout import CHUNK, CROSS_ENTROPY, POWER_ERROR, ROW, SPAN, SQUARED_ERROR, TILE, aligned
+from chesseval.kernels.cpu.layout import (
+    CHUNK,
+    CROSS_ENTROPY,
+    LEVELS,
+    POWER_ERROR,
+    ROW,
+    SPAN,
+    SQUARED_ERROR,
+    TILE,
+    aligned,
+)
 from chesseval.model.architecture import Architecture
-from chesseval.model.loss import Totals
+from chesseval.model.loss import Totals, steepest_slope
 from chesseval.model.network import Weights, folded, rounded
 from chesseval.model.tiled_layout import TiledLayout
 from chesseval.parallel import Team
@@ -45,7 +55,9 @@ class TiledNetwork:
         self.slots = 0  # in the last batch
         slots = capacity * config.views if loss else 0
         spans = -(-slots // SPAN)
-        self.deltas = aligned((layout.tiles, slots | 1, TILE), np.uint16)
+        self.deltas = aligned((layout.tiles, slots | 1, TILE), np.int16)
+        self.steps = np.ones((layout.tiles, TILE), np.float32)  # what a stored delta of 1 stands for, by unit
+        self._levels = aligned((config.output_buckets * config.views, shape["inputs"] // config.views), np.float32)
         self.head_grads = aligned((self.parts, layout.head_size if loss else 0), np.float32)
         self.users = aligned((spans, SPAN * ROW), np.uint16)
         self.groups = aligned((spans, min(rows, SPAN * ROW) + 1, 2), np.uint16)
@@ -54,6 +66,8 @@ class TiledNetwork:
         if loss:
             shape["loss"], shape["power"] = _LOSSES[loss.kind], loss.power
             shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
+            activation = config.qa if config.multiplies else 1
+            self._largest = steepest_slope(loss) * shape["logit_scale"] * shape["delta_unit"] * activation
 
     def load(self, weights: Weights) -> None:
         """Round weights into the arrays that the forward pass reads."""
@@ -96,7 +110,14 @@ class TiledNetwork:
             net = self.layout.shape, self.packed, self.head, self.architecture.features.index
             batch = boards, kings, labels, order[own], slots[own], self._lists
             self._forward(
-                *net, *batch, *self._scratch[member], scores, self.deltas, self.head_grads[part], totals[part]
+                *net,
+                *batch,
+                *self._scratch[member],
+                scores,
+                self._levels,
+                self.deltas,
+                self.head_grads[part],
+                totals[part],
             )
 
         self.team.run(task, self.parts)
@@ -109,9 +130,18 @@ class TiledNetwork:
             cp[start : start + self.capacity] = self._run(boards[start : start + self.capacity], unlabelled)[0]
         return cp * np.float32(self.architecture.config.cp_per_output)
 
+    def _choose_steps(self) -> None:
+        """For each unit, the step at which the largest delta that it can have is `LEVELS` steps."""
+        weights = self.head[self.layout.shape["out_weight"] :][: self._levels.size].reshape(self._levels.shape)
+        steps = np.maximum(np.abs(weights).max(axis=0), 1e-12) * (self._largest / LEVELS)
+        self._levels[:] = weights / steps
+        self.steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+
     def learn(self, boards: Array, labels: Array, result_weight: float) -> Array:
         """Leave what `gather` needs, add to `head_grads`, and return the `Totals`. `labels` is [rows, (cp, result)]."""
         self.layout.shape["result_weight"] = result_weight
+        if not self.architecture.config.dense:
+            self._choose_steps()
         totals = self._run(boards, labels)[1]
         self.slots = len(boards) * self.architecture.config.views
         self.touched[: self.packed.shape[1]] = 0

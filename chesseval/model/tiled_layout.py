@@ -46,8 +46,8 @@ class TiledLayout:
         shape["activation"], shape["top"] = activation, INT16_MAX if config.activation == "relu" else config.qa
         shape["inputs"], shape["stockfish"] = outputs * config.views, config.stockfish
         shape["bucket_base"], shape["bucket_span"] = config.bucket_rule
-        shape["qa"] = config.qa
         shape["unit"] = (STOCKFISH_SHRINK if config.stockfish else 1) / config.qa ** (1 if activation == LINEAR else 2)
+        shape["delta_unit"] = shape["unit"] * config.qa * (2 if activation == SQUARE else 1)
 
         self.head_size = 0
         self.places: dict[str, Array] = {}  # for each head layer, each weight's index in the flat head

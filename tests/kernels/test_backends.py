@@ -57,7 +57,7 @@ def test_cpu_outputs_and_gradients(name):
     wanted = Network(net.architecture, net.weights)(batch.x).detach()[:, 0]
     np.testing.assert_allclose(tiled.predict(batch.x.numpy()), wanted, atol=0.01)
     fast, plain = (kind(*setting(net, batch, threads=3)) for kind in (CpuBackend, ReferenceBackend))
-    assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.005)  # the deltas are bfloat16
+    assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.005)  # the deltas have 16 bits
 
 
 @pytest.mark.parametrize("loss", [{}, {"kind": "power", "power": 2.6}, {"kind": "cross_entropy", "scale": 250}])

@@ -150,7 +150,8 @@ def test_matches_during_training_log_elo_and_change_nothing(train, trained):
 
 
 def test_a_users_feature_set_trains_resumes_and_is_never_built_from_a_file(train, cli, tmp_path):
-    source = "import os\nclass Kinds:\n    size = 12\n    def __init__(self): os.mkdir('built')\n"
+    source = "import os\nclass Kinds:\n    size = 12\n"
+    source += "    def __init__(self): os.mkdir('built')\n"
     source += "    def index(self, k, piece, s): return piece\n"
     write(tmp_path / "my_kinds.py", source)
     assert train("run", "model.features={_target_:my_kinds.Kinds}")["architecture"].startswith("(12 ")

@@ -60,28 +60,37 @@ def _activate(shape: Any, sums: Array, x: Array, start: int) -> None:
         store(x, start + i, value * unit)
 
 
-@inline
-def _emit(deltas: Array, slot: int, column: int, delta: Any) -> None:
-    stream_halves(deltas, ((column >> 6) * deltas.shape[1] + slot) * TILE + (column & TILE - 1), delta)
+def _delta_writer(whole: bool) -> Callable[..., None]:
+    @inline
+    def _emit(deltas: Array, slot: int, column: int, delta: Any) -> None:
+        stream_halves(deltas, ((column >> 6) * deltas.shape[1] + slot) * TILE + (column & TILE - 1), delta, whole)
+
+    @inline
+    def _write_deltas(
+        shape: Any, sums: Array, above: Array, start: int, factor: float, deltas: Array, slot: int
+    ) -> None:
+        """One view's deltas, where the gradient of its activations is `factor` times `above` from `start`."""
+        outputs, top, activation = shape.inputs // shape.views, shape.top, shape.activation
+        factor *= shape.delta_unit
+        for i in range(0, outputs, LANES):
+            own, slope = load(sums, i, LANES), load(above, start + i, LANES) * factor
+            if activation == SQUARE:
+                _emit(deltas, slot, i, slope * as_float32(inside(own, top)))
+            elif activation == LINEAR:
+                _emit(deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1)))
+            else:
+                other = load(sums, outputs + i, LANES)
+                _emit(
+                    deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
+                )
+                own, other = other, own
+                slope = slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
+                _emit(deltas, slot, outputs + i, slope)
+
+    return _write_deltas
 
 
-@inline
-def _write_deltas(shape: Any, sums: Array, above: Array, start: int, factor: float, deltas: Array, slot: int) -> None:
-    """One view's deltas, where the gradient of its activations is `factor` times `above` from `start`."""
-    outputs, top, activation = shape.inputs // shape.views, shape.top, shape.activation
-    factor *= shape.unit * shape.qa * f32(2 if activation == SQUARE else 1)
-    for i in range(0, outputs, LANES):
-        own, slope = load(sums, i, LANES), load(above, start + i, LANES) * factor
-        if activation == SQUARE:
-            _emit(deltas, slot, i, slope * as_float32(inside(own, top)))
-        elif activation == LINEAR:
-            _emit(deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1)))
-        else:
-            other = load(sums, outputs + i, LANES)
-            _emit(deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top)))
-            own, other = other, own
-            slope = slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
-            _emit(deltas, slot, outputs + i, slope)
+_write_whole, _write_bfloat16 = _delta_writer(whole=True), _delta_writer(whole=False)
 
 
 @inline
@@ -135,11 +144,15 @@ def forward_kernel(dense: bool) -> Callable[..., None]:
         active: Array,
         work: Array,
         scores: Array,
+        levels: Array,
         deltas: Array,
         grads: Array,
         totals: Array,
     ) -> None:
-        """Score `rows` of the batch, whose slots are `slots` [rows, views]. Learn too, unless `labels` is empty."""
+        """Score `rows` of the batch, whose slots are `slots` [rows, views]. Learn too, unless `labels` is empty.
+
+        `levels` is the output weights, each divided by its unit's step.
+        """
         views, outputs = shape.views, shape.inputs // shape.views
         for first in range(0, len(rows), CHUNK):
             count = min(CHUNK, len(rows) - first)
@@ -173,14 +186,14 @@ def forward_kernel(dense: bool) -> Callable[..., None]:
                     dense_backward(shape, weights, grads, bucket, x, active, work, slope)
                     for view in range(views * shape.stockfish):
                         psqt_backward(shape, grads, bucket, lists, slots[n, view], f32(0.5 - view) * slope)
-                    above, start, factor = x, shape.inputs, f32(1)
+                    for view in range(views):
+                        start = shape.inputs + view * outputs
+                        _write_bfloat16(shape, sums[own + view], x, start, f32(1), deltas, slots[n, view])
                 else:
                     linear_backward(shape, grads, bucket, x, slope)
-                    above, start, factor = weights, shape.out_weight + bucket * shape.inputs, slope
-                for view in range(views):
-                    _write_deltas(
-                        shape, sums[own + view], above, start + view * outputs, factor, deltas, slots[n, view]
-                    )
+                    for view in range(views):
+                        start = bucket * shape.inputs + view * outputs
+                        _write_whole(shape, sums[own + view], levels, start, slope, deltas, slots[n, view])
         fence()
 
     return forward

@@ -5,11 +5,15 @@ while many positions pass, and a position's 64 sums stay in registers while its 
 feature, the last, which is always on. A step has three phases:
 
 1. `forward`, shared out by position, sums 16-bit weights just as an engine will, runs the rest of the net and the
-   loss, and leaves the gradient of each sum in `deltas` [tile][slot][64], as bfloat16. A slot is one view of one
+   loss, and leaves the gradient of each sum in `deltas` [tile][slot][64], in 16 bits. A slot is one view of one
    position. Slots are in order of king bucket, so that neighbours use the same features.
 2. `invert` lists, for each span of slots, the slots that use each feature.
 3. `gather` and `update_tile`, shared out by tile, add up each feature's deltas in registers and take the optimiser's
    step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
+
+Without dense layers, each unit's delta has a known bound: that of the loss's slope, times the unit's largest output
+weight and activation. It is then stored as a whole number of steps, up to `LEVELS`, and `RUN` of them add up in 16
+bits, which is cheaper than in floats. Otherwise deltas are bfloat16.
 
 All other weights, the head, lie in one flat array, at the offsets that `SHAPE` gives.
 """
@@ -24,6 +28,7 @@ DENSE_LANES = 16  # dense layers are padded to a multiple of this
 ROW = 34  # a slot's list: its length, up to 32 features and the bias
 CHUNK = 256  # positions that pass one tile together
 SPAN = 1024  # slots whose deltas, for one tile, are in cache together
+RUN, LEVELS = 16, 2040
 
 LINEAR, SQUARE, PAIRWISE = range(3)  # what is done with the clipped sums
 SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY = range(3)
@@ -31,7 +36,7 @@ STOCKFISH_SHRINK = 127 / 128  # Stockfish divides its products by 128, where 127
 
 _COUNTS = "tiles features views activation top inputs bucket_base bucket_span stockfish first second loss"
 _OFFSETS = "l1_weight l1_bias l2_weight l2_bias out_weight out_bias psqt"
-_FACTORS = "qa unit logit_scale label_scale result_weight power"
+_FACTORS = "unit delta_unit logit_scale label_scale result_weight power"
 SHAPE = np.dtype(
     [(name, np.int64) for name in (_COUNTS + " " + _OFFSETS).split()]
     + [(name, np.float32) for name in _FACTORS.split()],

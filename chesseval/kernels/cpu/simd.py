@@ -180,33 +180,43 @@ def inside(_context: Any, vector: Any, high: Any) -> Any:
     return vector(vector, high), emit
 
 
-# bfloat16 pairs: a 32-bit word holds the top halves of two floats, from lanes i and i + 16 of a vector of 32.
+# Halves: 32 floats in 16 bits each, as bfloat16 or as whole numbers. A 32-bit word holds lanes i and i + 16.
 _WORDS, _FLOATS = ir.VectorType(_I32, 16), ir.VectorType(ir.FloatType(), 16)
-_SIXTEEN, _HALF, _TOP = (ir.Constant(_WORDS, [value] * 16) for value in (16, 0x8000, -0x10000))
+_SIXTEEN, _HALF, _TOP, _BOTTOM = (ir.Constant(_WORDS, [value] * 16) for value in (16, 0x8000, -0x10000, 0xFFFF))
+_ROUNDER = ir.Constant(_FLOATS, [1.5 * 2**23] * 16)  # adding this leaves the nearest integer in a float's low bits
 
 
-@intrinsic
-def stream_halves(_context: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Round 32 floats into a whole cache line of a 16-bit array, past the caches. Needs a `fence` afterwards."""
+@intrinsic(prefer_literal=True)
+def stream_halves(_context: Any, array: Any, at: Any, vector: Any, whole: Any) -> Any:
+    """Round 32 floats into a cache line of a 16-bit array, past the caches. Needs a `fence` afterwards."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         parts = (_shuffle(builder, args[2], args[2], range(first, first + 16)) for first in (0, 16))
-        low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
-        words = builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _TOP))
+        if whole.literal_value:
+            low, high = (builder.bitcast(builder.fadd(part, _ROUNDER, flags=_FUSE), _WORDS) for part in parts)
+            words = builder.or_(builder.and_(low, _BOTTOM), builder.shl(high, _SIXTEEN))
+        else:
+            low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
+            words = builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _TOP))
         stored = builder.store(words, _address(context, builder, array, args, _WORDS), align=64)
         stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
-    return types.void(array, types.int64, vector), emit
+    return types.void(array, types.int64, vector, whole), emit
 
 
-@intrinsic
-def load_halves(_context: Any, array: Any, at: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        words = builder.load(_address(context, builder, array, args, _WORDS), align=64)
-        low, high = (builder.bitcast(x, _FLOATS) for x in (builder.shl(words, _SIXTEEN), builder.and_(words, _TOP)))
-        return _shuffle(builder, low, high, range(32))
+def _from_halves(whole: bool) -> Any:
+    def emit(builder: Any, halves: Any, _kind: Any) -> Any:
+        words = builder.bitcast(halves, _WORDS)
+        if whole:
+            parts = (builder.sitofp(builder.ashr(x, _SIXTEEN), _FLOATS) for x in (builder.shl(words, _SIXTEEN), words))
+        else:
+            parts = (builder.bitcast(x, _FLOATS) for x in (builder.shl(words, _SIXTEEN), builder.and_(words, _TOP)))
+        return _shuffle(builder, next(parts), next(parts), range(32))
 
-    return Vector(types.float32, 32)(array, types.int64), emit
+    return _unary(types.float32, emit)
+
+
+from_bfloat16, from_whole = _from_halves(whole=False), _from_halves(whole=True)
 
 
 @intrinsic

@@ -4,19 +4,22 @@ With more threads than tiles, a tile's features are shared out too: `owner[featu
 A weight and its two moments lie side by side, [feature][3][64], and so make one stream through memory.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from chesseval.jit import Array, f32, inline, kernel
-from chesseval.kernels.cpu.layout import DENSE_LANES, LANES, SPAN, TILE
+from chesseval.jit import Array, inline, kernel
+from chesseval.kernels.cpu.layout import DENSE_LANES, LANES, RUN, SPAN, TILE
 from chesseval.kernels.cpu.simd import (
     as_int16,
     at_least,
     at_most,
+    from_bfloat16,
+    from_whole,
     item,
     load,
-    load_halves,
     prefetch,
     rint,
     sqrt,
@@ -29,28 +32,42 @@ STATE = 3 * TILE
 _FLOOR = np.float32(1e-16)
 
 
-@kernel
-def gather(deltas: Array, slots: int, users: Array, groups: Array, owner: Array, part: int, grad: Array) -> None:
-    """Add one tile's deltas to `grad` [feature][64]."""
-    # Multiplying by a 1 that the compiler cannot see moves the additions to the multiply-add units, which on some
-    # processors frees the others to unpack.
-    one = f32(slots > 0)
-    for span in range((slots + SPAN - 1) // SPAN):
-        own, listed, ends = deltas[span * SPAN :], users[span], groups[span]
-        # The rows are about to be read in scattered order, which the hardware cannot foresee.
-        for at in range(0, min(SPAN, slots - span * SPAN) * TILE, LANES):
-            prefetch(own, at)
-        start = 0
-        for group in range(1, ends[0, 0] + 1):
-            feature, end = item(ends, 2 * group), item(ends, 2 * group + 1)
-            if item(owner, feature) == part:
+@cache
+def gather_kernel(whole: bool) -> Callable[..., None]:
+    """The kernel for deltas that are whole numbers, or bfloat16."""
+
+    @kernel
+    def gather(
+        deltas: Array, steps: Array, slots: int, users: Array, groups: Array, owner: Array, part: int, grad: Array
+    ) -> None:
+        """Add one tile's deltas, times each unit's entry in `steps`, to `grad` [feature][64]."""
+        for span in range((slots + SPAN - 1) // SPAN):
+            own, listed, ends = deltas[span * SPAN :], users[span], groups[span]
+            # The rows are about to be read in scattered order, which the hardware cannot foresee.
+            for at in range(0, min(SPAN, slots - span * SPAN) * TILE, LANES):
+                prefetch(own, at)
+            for group in range(1, ends[0, 0] + 1):
+                feature, end = item(ends, 2 * group), item(ends, 2 * group + 1)
+                if item(owner, feature) != part:
+                    continue
                 low, high = load(grad, feature * TILE, LANES), load(grad, feature * TILE + LANES, LANES)
-                for at in range(start, end):
-                    low += load_halves(own, item(listed, at) * TILE) * one
-                    high += load_halves(own, item(listed, at) * TILE + LANES) * one
+                at = item(ends, 2 * group - 1)
+                while at < end:
+                    first, second = (
+                        load(own, item(listed, at) * TILE, LANES),
+                        load(own, item(listed, at) * TILE + LANES, LANES),
+                    )
+                    stop = min(at + RUN, end) if whole else at + 1
+                    for other in range(at + 1, stop):
+                        first += load(own, item(listed, other) * TILE, LANES)
+                        second += load(own, item(listed, other) * TILE + LANES, LANES)
+                    low += (from_whole(first) if whole else from_bfloat16(first)) * load(steps, 0, LANES)
+                    high += (from_whole(second) if whole else from_bfloat16(second)) * load(steps, LANES, LANES)
+                    at = stop
                 store(grad, feature * TILE, low)
                 store(grad, feature * TILE + LANES, high)
-            start = end
+
+    return gather
 
 
 @inline

@@ -12,7 +12,7 @@ import torch
 from chesseval.data.batch import Batch
 from chesseval.jit import Array
 from chesseval.kernels.cpu.layout import ADAM, TILE, aligned
-from chesseval.kernels.cpu.update import gather, update_head, update_tile
+from chesseval.kernels.cpu.update import gather_kernel, update_head, update_tile
 from chesseval.model.loss import Totals
 from chesseval.model.network import Weights
 from chesseval.model.tiled import TiledNetwork
@@ -60,7 +60,8 @@ class CpuBackend:
 
     def _gather(self, task: int, grad: Array) -> None:
         net, (tile, part) = self._net, divmod(task, self._tile_parts)
-        gather(net.deltas[tile], net.slots, net.users, net.groups, self._owner, part, grad)
+        gather = gather_kernel(whole=not self._setup.architecture.config.dense)
+        gather(net.deltas[tile], net.steps[tile], net.slots, net.users, net.groups, self._owner, part, grad)
 
     def _learn(self, batch: Batch, result_weight: float) -> Array:
         labels = np.hstack([batch.cp.numpy(), batch.result.numpy()])
