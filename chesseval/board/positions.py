@@ -73,9 +73,12 @@ class Positions:
         """The rows of a slice (a view), of a Boolean mask or of an array of indices (copies)."""
         if isinstance(rows, slice):
             return Positions(*(column[rows] for column in self.columns()))
-        if rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        return Positions(*(column.take(rows, axis=0) for column in self.columns()))
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"rows {rows.min()} to {rows.max()} of {len(self)}")
+        taken = Positions(*(np.empty((len(rows), *column.shape[1:]), column.dtype) for column in self.columns()))
+        _take(rows.view(np.uint64), *self.columns(), *taken.columns())
+        return taken
 
     @property
     def black_to_move(self) -> Array:
@@ -159,6 +162,19 @@ def king_index(low: int, high: int, colour: int) -> int:
     """Which of the occupied squares holds this side's king."""
     found = matching(low, KING + 8 * colour)
     return lowest(found) >> 2 if found else 16 + (lowest(matching(high, KING + 8 * colour)) >> 2)
+
+
+@kernel
+def _take(
+    rows: Array, boards: Array, cp: Array, result: Array, game: Array, source: Array,
+    to_boards: Array, to_cp: Array, to_result: Array, to_game: Array, to_source: Array,
+) -> None:  # fmt: skip
+    """All columns in one loop, so that a shuffle's cache misses overlap."""
+    for i in range(len(rows)):
+        row = rows[i]
+        for word in range(4):
+            to_boards[i, word] = boards[row, word]
+        to_cp[i], to_result[i], to_game[i], to_source[i] = cp[row], result[row], game[row], source[row]
 
 
 @kernel

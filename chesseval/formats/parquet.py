@@ -13,7 +13,7 @@ from chesseval.formats.cells import decode_cells
 from chesseval.formats.columns import given_roles, roles_by_name, unit_in_name
 from chesseval.formats.evidence import option, weigh
 
-BLOCK_ROWS = 1 << 17
+BLOCK_ROWS = 1 << 18  # polars' own row groups
 
 
 @contextmanager

@@ -81,7 +81,8 @@ def test_epochs_set_the_length_and_small_data_is_warned_of(cli, csv, rows):
 
 
 def test_ramp_plateau_early_stopping_and_pruning(train):
-    settings = "optim.lr=0 train.steps=99 train.val_every=2 train.log_every=1 train.checkpoint_every=2 train.keep_checkpoints=2"
+    settings = "optim.lr=0 train.steps=99 train.val_every=2 train.log_every=1"
+    settings += " train.checkpoint_every=2 train.keep_checkpoints=2"
     summary = train("run", *settings.split(), "train.early_stopping=3", "loss.result_weight_end=0.98")
     assert (summary["steps"], summary["ending"]) == (8, "stopped early")
     assert [point.value for point in events("run").Scalars("train/result_weight")] == pytest.approx(
