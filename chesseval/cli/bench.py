@@ -25,7 +25,7 @@ def arguments(parser: ArgumentParser) -> None:
     text = "measure this config instead of the usual ones, such as model.hidden=512 device=cuda"
     parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)
     parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated")
-    parser.add_argument("--seconds", type=float, default=8, help="the length of each training run (default: 8)")
+    parser.add_argument("--seconds", type=float, default=15, help="the length of each training run (default: 15)")
     parser.add_argument("--rows", type=int, default=1_400_000, help="in each sample file (default: 1400000)")
     parser.add_argument("--json", action="store_true")
 

@@ -10,20 +10,28 @@ from typing import Any
 
 import chess
 import numpy as np
+import torch
 
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.playouts import random_games
+from chesseval.board.reflect import mirror_files
 from chesseval.config.data import as_sources
 from chesseval.config.model import ModelConfig
 from chesseval.config.run import Config, TrainConfig
+from chesseval.data.batch import Batch
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
-from chesseval.data.stream import Stream
+from chesseval.data.stream import Stream, permutation
 from chesseval.export.evaluator import load
-from chesseval.files import bundled
+from chesseval.files import bundled, usable_cores
 from chesseval.formats.binpack_writer import encode_games
+from chesseval.model.architecture import Architecture
+from chesseval.model.network import initial_weights
 from chesseval.play.engine.searcher import Searcher
+from chesseval.training.backends.base import Setup, State
+from chesseval.training.backends.choice import choose_backend, choose_device
 from chesseval.training.loop import train
+from chesseval.training.world import World
 
 BATCH_SIZE = 16_384
 WRITTEN = {"csv": ".csv", "parquet": ".parquet", "bulletformat": ".bf"}
@@ -64,22 +72,33 @@ def reading_speed(path: Path) -> float:
     return max(speeds)
 
 
+def _steps_in(config: Config, data: Path, seconds: float) -> int:
+    """How many steps take about that long. Trying a few also compiles the kernels."""
+    architecture, world = Architecture.of(config.model), World()
+    device, threads = choose_device(config.device, world), config.threads or usable_cores()
+    torch.set_num_threads(threads)
+    rows = next(Corpus(as_sources(str(data))).read([0]))
+    mirror_files(rows, permutation(len(rows), [0]) % 2 == 0)
+    batch = Batch.of(rows[np.arange(BATCH_SIZE) % len(rows)])
+    setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, device, threads, world)
+    backend = choose_backend(config.train.backend, setup, State.fresh(initial_weights(architecture, 0)), lambda: batch)
+    backend.step(batch, 0, 0)
+    started, steps = time.perf_counter(), 0
+    while not steps or time.perf_counter() - started < seconds / 20:
+        backend.step(batch, 0, 0)
+        backend.take_totals()  # waits for an accelerator
+        steps += 1
+    return max(round(seconds * steps / (time.perf_counter() - started)), 2)
+
+
 def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> dict[str, Any]:
-    """Of a run of about `seconds`, from loading to the checkpoint. Two short runs first compile, and set its length."""
-    steps, summary = 2, dict[str, Any]()
-    for attempt in range(3):
-        own = replace(
-            config,
-            data=replace(config.data, train=str(data), check=False),
-            train=replace(config.train, steps=steps, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False),
-            run_dir=str(folder / str(attempt)),
+    """Of a run with `seconds` of steps, counted from reading its first rows to saving its checkpoint."""
+    steps = _steps_in(config, data, seconds)
+    brief = replace(config.train, steps=steps, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False)
+    with _quiet():
+        summary = (
+            train(replace(config, data=replace(config.data, train=str(data)), train=brief, run_dir=str(folder))) or {}
         )
-        with _quiet():
-            summary = train(own) or {}
-        learning = sum(
-            share for phase, share in summary["time_shares"].items() if phase not in ("loading", "reporting")
-        )
-        steps = 3 if attempt == 0 else int(np.clip(seconds * steps / (summary["seconds"] * learning), 3, 100_000))
     return {
         key: summary[key]
         for key in ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")

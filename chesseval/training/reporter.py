@@ -10,7 +10,7 @@ from typing import Any
 from chesseval import __version__
 from chesseval.config.run import Config
 from chesseval.data.filters import describe_drops
-from chesseval.errors import NetError, TrainingError
+from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.export.evaluator import Evaluator
 from chesseval.export.writing import default_name, export
 from chesseval.files import write_json
@@ -60,7 +60,7 @@ class Reporter:
             self._terms = Terms(config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.threads)
             self._opponent = cleanup.enter_context(Roster(config.elo.opponent, {}, limit.timeout))
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
-            raise TrainingError("early stopping and the plateau schedule need validation rows")
+            raise ConfigError("early stopping and the plateau schedule need validation rows")
 
         self.folder = folder or RunFolder(new_folder())
         if not config.resume:

@@ -63,7 +63,7 @@ class Stages:
             self._val["held_out"] = self._whole.select(Selection(rules.labelled(), high=self._holdout))
         self.test = None if data.test is None else self._open(data.test, as_filter(config.test_filter).labelled())
         self.predict = None if data.predict is None else self._open(data.predict, as_filter(config.predict_filter))
-        self._refuse_shared_files()
+        self._warn_of_shared_files()
 
     def _open(self, spec: Any, rules: Filter | None = None) -> Corpus:
         corpus = Corpus(as_sources(spec, self._config.data), self._threads, self.index)
@@ -74,7 +74,7 @@ class Stages:
             log.warning("%s", finding.message)
         return corpus.select(Selection(rules)) if rules else corpus
 
-    def _refuse_shared_files(self) -> None:
+    def _warn_of_shared_files(self) -> None:
         trained = {Path(file.path).resolve() for file in self.train.files}
         others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
         for file in (file for corpus in others for file in corpus.files if Path(file.path).resolve() in trained):
