@@ -35,6 +35,7 @@ _LAYOUT = {
     "Games": {"Elo": ["Margin", ["elo/elo", "elo/low", "elo/high"]]},
 }
 _SWEPT_GROUPS = ("model", "loss", "optim", "schedule", "train", "filter")
+_OFTEN_SWEPT = ("model.hidden", "model.activation", "loss.result_weight", "optim.lr", "train.batch_size")
 
 
 def safe_tag(name: str) -> str:
@@ -42,13 +43,14 @@ def safe_tag(name: str) -> str:
 
 
 def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]:
+    """The keys most often swept, and any other that is not at its default. TensorBoard shows only the first few."""
     yield "seed", config.seed
     for group in _SWEPT_GROUPS:
+        defaults = asdict(getattr(Config(), group))
         for key, value in asdict(getattr(config, group)).items():
-            yield (
-                f"{group}.{key}",
-                value if isinstance(value, int | float) else re.sub(r"[^\w.,\[\] -]", "", str(value)),
-            )
+            if value != defaults[key] or f"{group}.{key}" in _OFTEN_SWEPT:
+                text = re.sub(r"[^\w.,\[\] -]", "", str(value))
+                yield f"{group}.{key}", value if isinstance(value, int | float) else text
 
 
 class Dashboard:
