@@ -1,5 +1,6 @@
 """`chesseval train` and `python train.py`: the Hydra application."""
 
+import gc
 import os
 import re
 import sys
@@ -82,9 +83,13 @@ class _Application:
         config = Config.from_dict(values)
         features = custom_features(config.model)
 
-        from chesseval.training.backends.choice import choose_device
-        from chesseval.training.loop import train
-        from chesseval.training.world import World
+        gc.disable()  # importing torch makes many objects, and no garbage worth the search
+        try:
+            from chesseval.training.backends.choice import choose_device
+            from chesseval.training.loop import train
+            from chesseval.training.world import World
+        finally:
+            gc.enable()
 
         if config.resume:
             world = World.from_environment()
