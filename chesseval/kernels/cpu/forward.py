@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.board.bits import popcount
+from chesseval.board.bits import mix, popcount
 from chesseval.board.positions import turn_of
 from chesseval.jit import Array, f32, inline, kernel
 from chesseval.kernels.cpu.arrange import list_features
@@ -62,12 +62,13 @@ def _activate(shape: Any, sums: Array, x: Array, start: int) -> None:
 
 def _delta_writer(whole: bool) -> Callable[..., None]:
     @inline
-    def _emit(deltas: Array, slot: int, column: int, delta: Any) -> None:
+    def _emit(deltas: Array, slot: int, column: int, delta: Any, dither: float) -> None:
+        delta = delta + dither if whole else delta
         stream_halves(deltas, ((column >> 6) * deltas.shape[1] + slot) * TILE + (column & TILE - 1), delta, whole)
 
     @inline
     def _write_deltas(
-        shape: Any, sums: Array, above: Array, start: int, factor: float, deltas: Array, slot: int
+        shape: Any, sums: Array, above: Array, start: int, factor: float, deltas: Array, slot: int, dither: float
     ) -> None:
         """One view's deltas, where the gradient of its activations is `factor` times `above` from `start`."""
         outputs, top, activation = shape.inputs // shape.views, shape.top, shape.activation
@@ -75,17 +76,21 @@ def _delta_writer(whole: bool) -> Callable[..., None]:
         for i in range(0, outputs, LANES):
             own, slope = load(sums, i, LANES), load(above, start + i, LANES) * factor
             if activation == SQUARE:
-                _emit(deltas, slot, i, slope * as_float32(inside(own, top)))
+                _emit(deltas, slot, i, slope * as_float32(inside(own, top)), dither)
             elif activation == LINEAR:
-                _emit(deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1)))
+                _emit(deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1)), dither)
             else:
                 other = load(sums, outputs + i, LANES)
                 _emit(
-                    deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
+                    deltas,
+                    slot,
+                    i,
+                    slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top)),
+                    dither,
                 )
                 own, other = other, own
                 slope = slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
-                _emit(deltas, slot, outputs + i, slope)
+                _emit(deltas, slot, outputs + i, slope, dither)
 
     return _write_deltas
 
@@ -188,12 +193,15 @@ def forward_kernel(dense: bool) -> Callable[..., None]:
                         psqt_backward(shape, grads, bucket, lists, slots[n, view], f32(0.5 - view) * slope)
                     for view in range(views):
                         start = shape.inputs + view * outputs
-                        _write_bfloat16(shape, sums[own + view], x, start, f32(1), deltas, slots[n, view])
+                        _write_bfloat16(shape, sums[own + view], x, start, f32(1), deltas, slots[n, view], f32(0))
                 else:
                     linear_backward(shape, grads, bucket, x, slope)
+                    # Plain rounding would lose every delta under half a step, which costs 2% of validation loss. An
+                    # offset from the position's hash makes them count on average, whatever batch or rank it is in.
+                    dither = f32(2 * (mix(boards[row, 0] ^ boards[row, 1]) & 255) - 255) * f32(1 / 512)
                     for view in range(views):
                         start = bucket * shape.inputs + view * outputs
-                        _write_whole(shape, sums[own + view], levels, start, slope, deltas, slots[n, view])
+                        _write_whole(shape, sums[own + view], levels, start, slope, deltas, slots[n, view], dither)
         fence()
 
     return forward
