@@ -6,35 +6,24 @@ import numpy as np
 from chesseval.board.bits import mix, shr
 from chesseval.board.fen import from_fens
 from chesseval.board.keys import name_games
-from chesseval.board.movegen import MAX_MOVES, list_moves
+from chesseval.board.movegen import MAX_MOVES
 from chesseval.board.moves import play
 from chesseval.board.positions import Positions
-from chesseval.board.state import TURN, copy_state, in_check, new_states, pack, unpack
-from chesseval.jit import Array, flag, kernel, routine
+from chesseval.board.rules import legal_moves
+from chesseval.board.state import copy_state, new_states, pack, unpack
+from chesseval.jit import Array, kernel, routine
 
 GAME_PLIES = 160
-
-
-@routine
-def _legal_moves(states: Array, moves: Array) -> int:
-    """Of `states[0]`, with `states[1]` as scratch."""
-    count = 0
-    for i in range(list_moves(states[0], moves, flag(False))):
-        copy_state(states[0], states[1])
-        play(states[1], moves[i])
-        moves[count] = moves[i]
-        count += not in_check(states[1], states[0, TURN])
-    return count
 
 
 @kernel
 def _play_randomly(start: Array, seed: int, states: Array, moves: Array, boards: Array, starts: Array) -> None:
     ply = GAME_PLIES
     for row in range(len(boards)):
-        count = _legal_moves(states, moves) if ply < GAME_PLIES else 0
+        count = legal_moves(states, moves) if ply < GAME_PLIES else 0
         if count == 0:
             unpack(start, states[0])
-            ply, count, starts[row] = 0, _legal_moves(states, moves), True
+            ply, count, starts[row] = 0, legal_moves(states, moves), True
         move = moves[shr(mix(mix(seed + 1) ^ row), 1) % count]
         pack(states[0], move, boards[row])
         play(states[0], move)
@@ -55,7 +44,7 @@ def random_games(rows: int, seed: int, fen: str = chess.STARTING_FEN) -> Positio
 
 @routine
 def _count(states: Array, moves: Array, depth: int) -> int:
-    count = _legal_moves(states, moves[0])
+    count = legal_moves(states, moves[0])
     if depth == 1:
         return count
     leaves = 0

@@ -27,8 +27,9 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from chesseval.play.datagen import Recipe, generate
+    from chesseval.play.datagen import generate
     from chesseval.play.relabel import relabel
+    from chesseval.play.shards import Recipe
 
     games = adjudication_of(args), args.book, args.random_plies, args.seed
     recipe = Recipe(args.engine, limit_of(args), engine_options(args.option), *games, args.to, args.filter)

@@ -1,18 +1,20 @@
 """Flags that several commands share."""
 
 import json
+import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+from chesseval.config.checks import within
 from chesseval.config.data import FILTERS, POVS, RESULT_CODINGS, Filter, Reading, as_filter, as_sources
 from chesseval.errors import ConfigError
 from chesseval.files import usable_cores
 
 if TYPE_CHECKING:
     from chesseval.data.corpus import Corpus
-    from chesseval.play.game import Adjudication
     from chesseval.play.player import Limit
+    from chesseval.play.referee import Adjudication
 
 NET_HELP = "a run folder, a checkpoint or an exported net"
 DATA_HELP = "files, folders, globs or Parquet URIs"
@@ -52,8 +54,6 @@ def parse_filter(text: str) -> Filter:
 
 def open_corpus(args: Namespace, paths: list[str], rules: Filter | None = None, check: bool = True) -> "Corpus":
     """With `check`, warn of labels that look like the other point of view."""
-    import logging
-
     from chesseval.data.contradictions import check_sample
     from chesseval.data.corpus import Corpus, Selection
 
@@ -77,6 +77,12 @@ def add_games(parser: ArgumentParser, default_nodes: int) -> None:
     group.add_argument(
         "--random-plies", type=int, metavar="N", help="random opening moves (default: 8, or 0 with a book)"
     )
+    group.add_argument(
+        "--win-cp", type=int, metavar="CP", help="adjudicate a win beyond this (default: 2000; 0: never)"
+    )
+    group.add_argument(
+        "--draw-cp", type=int, metavar="CP", help="adjudicate a draw within this (default: 10; 0: never)"
+    )
     group.add_argument("--no-adjudication", action="store_true", help="play every game to its end")
     group.add_argument(
         "--option", action="append", default=[], metavar="NAME=VALUE", help="a UCI option; may be repeated"
@@ -89,6 +95,7 @@ def add_games(parser: ArgumentParser, default_nodes: int) -> None:
 def limit_of(args: Namespace) -> "Limit":
     from chesseval.play.player import Limit
 
+    within("--workers", args.workers, 1, 1024)
     base, _, increment = (args.tc or "").partition("+")
     try:
         clock, added = float(base) if args.tc else None, float(increment or 0)
@@ -99,9 +106,10 @@ def limit_of(args: Namespace) -> "Limit":
 
 
 def adjudication_of(args: Namespace) -> "Adjudication":
-    from chesseval.play.game import Adjudication
+    from chesseval.play.referee import Adjudication
 
-    return Adjudication(win_cp=0, draw_cp=0) if args.no_adjudication else Adjudication()
+    given = {name: value for name in ("win_cp", "draw_cp") if (value := getattr(args, name)) is not None}
+    return Adjudication(win_cp=0, draw_cp=0) if args.no_adjudication else Adjudication(**given)
 
 
 def engine_options(pairs: list[str]) -> dict[str, str]:
@@ -111,18 +119,13 @@ def engine_options(pairs: list[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+def _shown(value: Any) -> str:
+    if type(value) is int:
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "-" if value is None else str(value)
+
+
 def print_report(report: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(report))
-        return
-    for key, value in report.items():
-        shown = (
-            "-"
-            if value is None
-            else f"{value:,}"
-            if type(value) is int
-            else f"{value:.6g}"
-            if isinstance(value, float)
-            else value
-        )
-        print(f"{key:<22}{shown}")
+    print(json.dumps(report) if as_json else "\n".join(f"{key:<22}{_shown(value)}" for key, value in report.items()))

@@ -26,7 +26,7 @@ def run(args: Namespace) -> None:
     given = {} if args.scale is None else {"scale": args.scale}
     loss = build(LossConfig, (trained if isinstance(trained, dict) else {}) | given)
     corpus = open_corpus(args, args.data, parse_filter(args.filter).labelled())
-    report = net.score_blocks(corpus.read(), loss, args.quantised)
+    report = net.score_blocks(corpus.read_all("testing"), loss, args.quantised)
     if not report["positions"]:
         raise DataError(f"{' '.join(args.data)}: no labelled rows to test on")
     print_report(report | {"scale": loss.scale, "dropped": corpus.dropped.total()}, args.json)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from chesseval.board.keys import exact_keys, input_keys
 from chesseval.board.positions import MATE_THRESHOLD, Marker, Positions
@@ -132,8 +131,7 @@ def audit(corpus: Corpus) -> dict[str, Any]:
     expected = int(corpus.sizes(exact=False).sum())
     tally = _Tally(key_shift=(expected // MAX_KEYS).bit_length())
     findings: dict[tuple[int, str], str] = {}
-    blocks = tqdm(corpus.read(), total=len(corpus.blocks), unit="block", delay=2, leave=False)
-    for number, rows in enumerate(blocks):
+    for number, rows in enumerate(corpus.read_all("inspecting")):
         source, file = int(corpus.block_source[number]), corpus.files[corpus.block_file[number]]
         tally.add(rows, source, compare=1 < len(corpus.sources) <= MAX_COMPARED_SOURCES)
         if corpus.blocks[number] == file.scan.blocks[0] or number % (len(corpus.blocks) // CHECKED_BLOCKS + 1) == 0:

@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-from tqdm import tqdm
 
 from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
@@ -17,7 +16,7 @@ from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
 from chesseval.data.spool import Spool, find_repeats
 from chesseval.errors import ConfigError, DataError
-from chesseval.files import PARTIAL
+from chesseval.files import PARTIAL, rename
 from chesseval.formats.parquet import BLOCK_ROWS
 from chesseval.formats.reader import is_uri
 from chesseval.formats.writers import NEED_BOTH_LABELS, PARQUET, as_table, encode, ending_of
@@ -48,9 +47,8 @@ class Conversion:
         ending = ending_of(self.out)
         stem = self.out.name[: -len(ending)]
         shards = [self.out.with_name(f"{stem}-{number:05d}{ending}") for number in range(self.shards)]
-        return [shards if self.shards > 1 else [self.out]] + [[self.out.with_name(f"{stem}.val{ending}")]] * bool(
-            self.split
-        )
+        main = shards if self.shards > 1 else [self.out]
+        return [main, [self.out.with_name(f"{stem}.val{ending}")]] if self.split else [main]
 
 
 class _Output:
@@ -81,7 +79,7 @@ class _Output:
             os.fsync(file.fileno())
 
     def publish(self) -> None:
-        self._path.replace(self.target)
+        rename(self._path, self.target)
 
 
 def _completed(positions: Positions, plan: Conversion, path: str, dropped: Counter[str]) -> Positions:
@@ -101,9 +99,7 @@ def _completed(positions: Positions, plan: Conversion, path: str, dropped: Count
 
 def _rows(corpus: Corpus, plan: Conversion, scratch: Path, expected: int, dropped: Counter[str]) -> Iterator[Positions]:
     def complete(counts: Counter[str]) -> Iterator[Positions]:
-        for number, rows in enumerate(
-            tqdm(corpus.read(), total=len(corpus.blocks), unit="block", delay=2, leave=False)
-        ):
+        for number, rows in enumerate(corpus.read_all("reading")):
             yield _completed(rows, plan, corpus.files[corpus.block_file[number]].path, counts)
 
     if not plan.dedupe:

@@ -25,6 +25,7 @@ from chesseval.formats.registry import FORMATS
 from chesseval.formats.streams import Cursors
 from chesseval.jit import Array
 from chesseval.parallel import ordered_map
+from chesseval.progress_bar import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +129,10 @@ class Corpus:
         with closing(Cursors()) as cursors:
             yield from ordered_map(decode, fetched(), self.threads)
 
+    def read_all(self, purpose: str) -> Iterable[Positions]:
+        """`read`, with a progress bar."""
+        return progress_bar("block", self.read(), total=len(self.blocks), desc=purpose)
+
     def spread(self, numbers: Array, count: int) -> Array:
         """At most `count` of these blocks, evenly spread, and cheap to reach: no deep seek in a compressed file."""
         if len(numbers) <= count:
@@ -143,7 +148,7 @@ class Corpus:
             files = [(identity(file.path), file.labels, file.scan.layout) for file in self.files]
             key = "count " + hashlib.sha256(repr((files, self.selection)).encode()).hexdigest()
             if key not in self.index.entries:
-                self.index.entries[key] = [len(rows) for rows in self.read()]
+                self.index.entries[key] = [len(rows) for rows in self.read_all("counting rows")]
             return np.array(self.index.entries[key], np.int64)
         sizes = np.array([block.rows for block in self.blocks], np.float64)
         if any(source.weight for source in self.sources):

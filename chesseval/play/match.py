@@ -1,6 +1,7 @@
 """A match: each opening is played twice, with the colours changed."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 from contextlib import closing
@@ -10,16 +11,18 @@ from typing import Any, TextIO
 
 import chess
 import chess.pgn
-from tqdm import tqdm
 
+from chesseval.board.notation import to_uci
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
 from chesseval.config.checks import within
 from chesseval.parallel import ordered_map
 from chesseval.play.elo import Sprt, elo_with_error
-from chesseval.play.game import Adjudication, Game, play_game
+from chesseval.play.game import Game, play_game
 from chesseval.play.openings import Openings, is_balanced
 from chesseval.play.player import Limit
+from chesseval.play.referee import Adjudication
 from chesseval.play.roster import Roster
+from chesseval.progress_bar import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +37,12 @@ class Terms:
     sprt: Sprt | None = None
 
     def __post_init__(self) -> None:
-        within("games", self.games, 1)
-        within("workers", self.workers, 1, 1024)
+        within("the number of games", self.games, 1)
+        self.openings.check(self.pairs)
+
+    @property
+    def pairs(self) -> int:
+        return -(-self.games // 2)
 
 
 def _printable(text: str, forbidden: str = "") -> str:
@@ -62,9 +69,9 @@ def as_pgn(game: Game, white: str, black: str, number: int) -> str:
     tags |= {"Result": {1.0: "1-0", 0.5: "1/2-1/2", 0.0: "0-1"}[game.result], "Termination": game.ending}
     record.headers.update({name: _printable(value, '"\\') for name, value in tags.items()})
     node: chess.pgn.GameNode = record
-    for move, cp in zip(game.moves, game.scores, strict=True):
-        own = None if cp is None else _score_comment(cp if node.turn() == chess.WHITE else -cp)
-        node = node.add_variation(move, comment=own or "")
+    for move, cp in zip(game.positions.move.tolist(), game.positions.cp.tolist(), strict=True):
+        comment = "" if math.isnan(cp) else _score_comment(cp if node.turn() == chess.WHITE else -cp)
+        node = node.add_variation(chess.Move.from_uci(to_uci(move, game.opening.chess960)), comment=comment)
     return f"{record}\n\n"
 
 
@@ -98,8 +105,8 @@ def play_match(
     a: Roster, b: Roster, terms: Terms, pgn: TextIO | None = None, interrupted: Callable[[], bool] = lambda: False
 ) -> dict[str, Any]:
     """The result for `a`. Pairs count in the order of their openings, so the number of workers changes nothing."""
-    pairs, tally, over = -(-terms.games // 2), _Tally(terms.sprt), threading.Event()
-    if not terms.openings.random_plies and pairs > len(terms.openings.book):
+    tally, over = _Tally(terms.sprt), threading.Event()
+    if terms.openings.repeat_within(terms.pairs):
         log.warning("there are more pairs than openings, so games may repeat and the interval is too narrow")
 
     def play_pair(number: int) -> list[Game]:
@@ -107,18 +114,16 @@ def play_match(
         rules = opening, terms.limit, terms.adjudication, lambda: over.is_set() or interrupted()
         return [play_game(first, second, *rules), play_game(second, first, *rules)]
 
-    played = ordered_map(play_pair, range(pairs), terms.workers, ahead=4)
-    with closing(played), tqdm(total=2 * pairs, unit="game", leave=False, mininterval=0.5, delay=1) as bar:
+    played = ordered_map(play_pair, range(terms.pairs), terms.workers, ahead=4)
+    with closing(played), progress_bar("game", total=2 * terms.pairs) as bar:
         try:
             for number, games in enumerate(played):
                 if interrupted():
                     break
                 tally.add(games)
                 if pgn:
-                    pgn.write(
-                        as_pgn(games[0], a.name, b.name, 2 * number + 1)
-                        + as_pgn(games[1], b.name, a.name, 2 * number + 2)
-                    )
+                    pgn.write(as_pgn(games[0], a.name, b.name, 2 * number + 1))
+                    pgn.write(as_pgn(games[1], b.name, a.name, 2 * number + 2))
                     pgn.flush()
                 bar.set_postfix_str("Elo {:+.0f} +- {:.0f}".format(*elo_with_error(tally.pairs)), refresh=False)
                 bar.update(2)

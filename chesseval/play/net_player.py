@@ -6,6 +6,7 @@ import chess
 
 from chesseval.errors import EngineError
 from chesseval.export.quantised import Quantised
+from chesseval.play.engine.search import Engine
 from chesseval.play.engine.searcher import Searcher, time_budget
 from chesseval.play.player import DEFAULT_HASH_MB, Choice, Limit
 
@@ -18,8 +19,11 @@ class NetPlayer:
                 raise EngineError(f"{name}: the built-in engine takes only Hash, in megabytes, not {key}={value}")
             hash_mb = int(value)
         self.name, self._searcher = name, Searcher(net, hash_mb)
+        self.engine: Engine | None = self._searcher.engine
 
-    def new_game(self) -> None:
+    def new_game(self, limit: Limit) -> None:
+        if limit.timed:
+            self._searcher.warm_up()
         self._searcher.new_game()
 
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:

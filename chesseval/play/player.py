@@ -1,12 +1,15 @@
 """What a game needs from an engine."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import chess
 
 from chesseval.config.checks import positive, within
 from chesseval.errors import ConfigError
+
+if TYPE_CHECKING:
+    from chesseval.play.engine.search import Engine
 
 DEFAULT_HASH_MB, MAX_HASH_MB = 4, 16_384  # the built-in engine's transposition table
 
@@ -31,6 +34,10 @@ class Limit:
         if (self.nodes, self.depth, self.movetime, self.clock) == (None,) * 4:
             raise ConfigError("a search needs a limit: nodes, depth or time")
 
+    @property
+    def timed(self) -> bool:
+        return bool(self.movetime or self.clock)
+
 
 class Choice(NamedTuple):
     move: chess.Move
@@ -39,8 +46,10 @@ class Choice(NamedTuple):
 
 class Player(Protocol):
     name: str
+    engine: "Engine | None"  # if it is the built-in one
 
-    def new_game(self) -> None: ...
+    def new_game(self, limit: Limit) -> None:
+        """Do all that should not be charged to the first move's clock."""
 
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
         """A legal move, or `EngineError`. `clocks` holds the seconds left, if the game has clocks."""

@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.positions import Positions
+from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
 from chesseval.errors import ConfigError, EngineError
 from chesseval.parallel import ordered_map
-from chesseval.play.datagen import Recipe, Shards
-from chesseval.play.openings import board_of
+from chesseval.play.book import board_of
 from chesseval.play.roster import Roster
+from chesseval.play.shards import Recipe, open_shards
+from chesseval.progress_bar import progress_bar
 from chesseval.signals import stop_requests
 
 log = logging.getLogger(__name__)
@@ -38,12 +39,16 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
     """Write the first `count` rows (default: all), or as many as there is time for before Ctrl-C. Returns how many."""
     if recipe.output == "viri" or recipe.limit.clock:
         raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")
-    with Roster(recipe.engine, recipe.options, recipe.limit.timeout) as roster, stop_requests() as stop:
-        shards = Shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size)
+    within("--positions", count, 1)
+    with (
+        Roster(recipe.engine, recipe.options, recipe.limit.timeout) as roster,
+        stop_requests() as stop,
+        open_shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size) as shards,
+    ):
 
         def label(rows: Positions) -> Positions:
             player = roster.player()
-            player.new_game()
+            player.new_game(recipe.limit)
             for row, fen in enumerate(to_fens(rows)):
                 board, cp = board_of(fen), None
                 if board.is_valid() and any(board.legal_moves) and not stop.is_set():
@@ -55,11 +60,7 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
             return rows
 
         unscored, labelled = 0, ordered_map(label, _tasks(corpus, shards.total, count), workers)
-        with (
-            closing(labelled),
-            closing(shards),
-            tqdm(total=count, initial=shards.total, unit="pos", mininterval=0.5) as bar,
-        ):
+        with closing(labelled), progress_bar("pos", total=count, initial=shards.total, unit_scale=True) as bar:
             for rows in labelled:
                 if stop.is_set():
                     break

@@ -39,7 +39,9 @@ class Session:
         from chesseval.export.evaluator import load
         from chesseval.play.engine.searcher import Searcher
 
-        return Searcher(load(path).integer_net, self._hash_mb)
+        searcher = Searcher(load(path).integer_net, self._hash_mb)
+        searcher.warm_up()
+        return searcher
 
     def _ready(self) -> "Searcher":
         self._searcher = self._searcher or self._open(self._path)

@@ -111,6 +111,7 @@ def engine_speed(folder: Path) -> float:
     with _quiet():
         train(Config(model=ModelConfig(hidden=256), train=brief, run_dir=str(folder / "engine")))
     searcher = Searcher(load(folder / "engine").integer_net)
+    searcher.warm_up()
     rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val"))).read())
     reports = [searcher.search(chess.Board(fen), nodes=100_000) for fen in to_fens(rows[np.arange(0, 4000, 100)])]
     return sum(report.nodes for report in reports) / sum(report.seconds for report in reports)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-import sys
+import threading
 import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
@@ -14,7 +14,8 @@ from chesseval.config.run import Config
 from chesseval.data.batch import Batch
 from chesseval.errors import TrainingError
 from chesseval.features.table import FeatureSet
-from chesseval.signals import StopRequest, stop_requests
+from chesseval.progress_bar import progress_bar
+from chesseval.signals import stop_requests
 from chesseval.training.progress import AVERAGE_EVERY
 from chesseval.training.schedule import lr_factor
 from chesseval.training.start import Run, start
@@ -49,7 +50,7 @@ def train(config: Config, features: FeatureSet | None = None) -> dict[str, Any] 
 
 
 class _Loop:
-    def __init__(self, run: Run, stop: StopRequest) -> None:
+    def __init__(self, run: Run, stop: threading.Event) -> None:
         self._run, self._stop, self._world = run, stop, run.setup.world
         self._place = run.progress.places[self._world.rank]
         self._logged = run.progress.positions, time.monotonic()
@@ -64,14 +65,8 @@ class _Loop:
             self._save(numbered=False)
             return ending
 
-        interval = 0.2 if sys.stderr.isatty() else 10
-        bar = tqdm(
-            total=run.steps,
-            initial=progress.step,
-            unit="step",
-            mininterval=interval,
-            disable=not (self._world.leads and every.progress_bar),
-        )
+        hidden = not (self._world.leads and every.progress_bar)
+        bar = progress_bar("step", hidden=hidden, total=run.steps, initial=progress.step)
         with closing(run.stream.endless(self._place)) as batches, bar:
             while not ending:
                 self._clock("reporting")

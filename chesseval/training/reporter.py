@@ -13,7 +13,7 @@ from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.export.evaluator import Evaluator
 from chesseval.export.writing import default_name, export
-from chesseval.files import write_json
+from chesseval.files import claimed, write_json
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.network import Weights
 from chesseval.model.scorecard import Scorecard
@@ -64,8 +64,8 @@ class Reporter:
 
         self.folder = folder or RunFolder(new_folder())
         if not config.resume:
-            self.folder.claim(resuming=False)
-            cleanup.callback(self.folder.release)
+            cleanup.enter_context(claimed(self.folder.path))
+            self.folder.check_unused()  # again, now that no other run can start in it
         config.run_dir = str(self.folder.path)
         self.folder.write_config(config)
         stages.index.save(self.folder.index)
@@ -162,7 +162,7 @@ class Reporter:
             log.warning("the net was not exported, but %s is safe: %s", folder.last, error)
         write_json(folder.summary, summary)
         if stages.test and complete:
-            summary["test"] = net.score_blocks(stages.test.read(), self._config.loss)
+            summary["test"] = net.score_blocks(stages.test.read_all("testing"), self._config.loss)
             self.dashboard.scalars(progress.step, _losses(summary["test"]), "test/")
             write_json(folder.summary, summary)
         if stages.predict and complete:

@@ -6,16 +6,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.export.reading import LAST_CHECKPOINT
-from chesseval.files import PARTIAL, write_bytes
+from chesseval.files import write_bytes
 
 RUNS = Path("runs")
-_LOCK = ".lock"
 
 
 def new_folder(prefix: str = "") -> Path:
@@ -39,29 +37,12 @@ class RunFolder:
         self.config, self.summary, self.index = path / "config.yaml", path / "summary.json", path / "data-index.json"
         self.last = path / LAST_CHECKPOINT
         self.best = self.last.with_name("best.pt")
-        self._lock = filelock.FileLock(path / _LOCK, blocking=False)
 
     def check_unused(self) -> None:
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise ConfigError(
                 f"{self.path} is in use; continue its run with resume={self.path}, or choose another run_dir"
             )
-
-    def claim(self, resuming: bool) -> None:
-        """Take the lock, which the system frees however this process ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise ConfigError(f"{self.path} is in use by a run that is still going") from None
-        if not resuming:
-            self.check_unused()
-        for leftover in self.path.rglob(f".*{PARTIAL}"):
-            if leftover.is_file():
-                leftover.unlink()
-
-    def release(self) -> None:
-        self._lock.release()
 
     def write_config(self, config: Config) -> None:
         write_bytes(self.config, yaml.safe_dump(asdict(config) | {"resume": None}, sort_keys=False).encode())

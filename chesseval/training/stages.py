@@ -140,7 +140,7 @@ class Stages:
     def write_predictions(self, net: Evaluator, corpus: Corpus, path: Path) -> None:
         with atomic(path) as file:
             file.write(b"fen,cp\n")
-            for rows in corpus.read():
+            for rows in corpus.read_all("predicting"):
                 scores = pl.Series("cp", net.score_boards(rows.boards))
                 file.write(
                     as_table(rows).select("fen", scores).write_csv(include_header=False, float_precision=1).encode()

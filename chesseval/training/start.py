@@ -15,7 +15,7 @@ from chesseval.data.stream import Stream
 from chesseval.errors import ConfigError
 from chesseval.export.reading import open_net
 from chesseval.features.table import FeatureSet
-from chesseval.files import usable_cores
+from chesseval.files import claimed, clear_partials, usable_cores
 from chesseval.model.architecture import Architecture
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.grow import grow
@@ -73,8 +73,8 @@ def start(config: Config, custom: FeatureSet | None, world: World, cleanup: Exit
 
     def open_run() -> tuple[Index, tuple[Architecture, Progress, State]]:
         if folder and config.resume:
-            folder.claim(resuming=True)
-            cleanup.callback(folder.release)
+            cleanup.enter_context(claimed(folder.path))
+            clear_partials(folder.last.parent)
         elif folder:
             folder.check_unused()
         return Index(folder.index if folder else None), _starting_point(config, custom, folder)

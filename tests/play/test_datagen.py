@@ -1,5 +1,6 @@
 import signal
 import time
+from pathlib import Path
 
 import chess
 import numpy as np
@@ -57,3 +58,21 @@ def test_ctrl_c_keeps_whole_shards(tmp_path):
     process.send_signal(signal.SIGINT)
     out, _ = finished(process)
     assert f"{len(read(tmp_path / 'out')):,} positions" in out
+
+
+def test_a_kill_before_the_manifest_counts_a_shard_loses_and_repeats_nothing(cli, trained, monkeypatch):
+    common = "datagen", "--engine", trained, "--nodes", 100, "--positions", 500, "--shard-size", 200
+    cli(*common, "--out", "whole")
+
+    def write_and_die(path, content):
+        write(path, content)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("chesseval.play.shards.write_bytes", write_and_die)
+        cli(*common, "--out", "broken", status=130)
+    cli(*common, "--out", "broken", "--timeout", 99)
+    assert to_fens(read("broken")) == to_fens(read("whole"))
+    assert "other settings: nodes 100" in cli(*common, "--out", "broken", "--nodes", 101, status=2).err
+    write(Path("broken/.datagen.json"), "{")
+    assert "damaged" in cli(*common, "--out", "broken", status=2).err

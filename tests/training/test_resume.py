@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from chesseval.files import claimed
 from chesseval.formats.writers import as_table, encode
 from chesseval.training.backends.cpu import CpuBackend
 from chesseval.training.backends.reference import ReferenceBackend
-from chesseval.training.run_folder import RunFolder
 from tests.formats.test_binary import WRITERS
 from tests.support import as_csv, positions_of, python, stockfish, write
 from tests.training.test_runs import events
@@ -86,9 +86,8 @@ def test_a_finished_run_is_extended_and_changes_are_named(train, cli, csv, rows)
 def test_a_folder_is_never_overwritten_or_shared(train, cli):
     train("run")
     assert "resume=run" in train("run", status=2)
-    other = RunFolder(Path("run"))
-    other.claim(resuming=True)
-    assert "still going" in cli("train", "resume=run", status=2).err
+    with claimed(Path("run")):
+        assert "still going" in cli("train", "resume=run", status=2).err
 
 
 def test_a_program_named_in_a_run_folder_is_not_started(train, cli):

@@ -3,14 +3,15 @@
 Nothing is pruned on the net's say, so no margin has to suit a net's scale. `tree` is one record of `TREE`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesseval.board.bits import mix, popcount, shr, signed
+from chesseval.board.bits import shr
 from chesseval.board.movegen import MAX_MOVES, list_moves
 from chesseval.board.moves import PROMOTES, is_tactical, play
-from chesseval.board.positions import BISHOP, KING, KNIGHT, MATE_CP, MATE_THRESHOLD, PAWN, QUEEN, ROOK
+from chesseval.board.positions import KING, MATE_CP, MATE_THRESHOLD
+from chesseval.board.rules import FIFTY_MOVES, lacks_material, repetition_key
 from chesseval.board.state import (
     HALFMOVE,
     STATE_SIZE,
@@ -25,11 +26,12 @@ from chesseval.board.state import (
 from chesseval.jit import Array, flag, i64, inline, kernel, routine
 from chesseval.play.engine.nnue import Net, follow, score
 
-MAX_PLY = 96
+MAX_DEPTH, MAX_PLY = 64, 96
 PAST = 128  # positions before the root that are remembered: more than the fifty-move rule allows
 INFINITE = MATE_CP + 1
 LOWER, UPPER = 1, 2  # what a stored score bounds; both for an exact one
-_DARK_SQUARES = signed(0xAA55AA55AA55AA55)
+CUT_OFF, FINAL, DEEPER = range(3)  # an iteration was not completed, is the last worth making, or is neither
+_UNLIMITED = 1 << 62
 _WORTH = np.array([1, 3, 3, 5, 9, 20])
 _FIRST, _TACTICAL, _KILLER = 1 << 30, 1 << 29, 1 << 28
 
@@ -47,12 +49,18 @@ TREE = np.dtype(
 )
 
 
-@inline
-def _key(state: Array) -> int:
-    key = 0
-    for i in range(HALFMOVE):
-        key ^= mix(state[i] ^ 0x0123456789ABCDEF * (i + 1))
-    return key
+class Engine(NamedTuple):
+    """All that one searching thread works on."""
+
+    tree: Any
+    net: Net
+    sums: Array  # int16 [ply][view][width]
+    table: Array  # int64 [entry][2]
+    cp_per_unit: float
+
+
+def search_limits(nodes: int | None, depth: int | None) -> tuple[int, int]:
+    return min(nodes or _UNLIMITED, _UNLIMITED), min(depth or MAX_DEPTH, MAX_DEPTH)
 
 
 @routine
@@ -76,14 +84,6 @@ def _halted(tree: Any) -> bool:
 @inline
 def _static(net: Net, state: Array, sums: Array) -> int:
     return min(max(score(net, state, sums), 1 - MATE_THRESHOLD), MATE_THRESHOLD - 1)
-
-
-@inline
-def _lacks_material(state: Array) -> bool:
-    if state[PAWN] | state[ROOK] | state[QUEEN]:
-        return False
-    one_colour = state[BISHOP] & _DARK_SQUARES == 0 or state[BISHOP] & ~_DARK_SQUARES == 0
-    return popcount(state[KNIGHT] | state[BISHOP]) < 2 or (state[KNIGHT] == 0 and one_colour)
 
 
 @inline
@@ -138,7 +138,7 @@ def _loses_material(state: Array, move: int) -> bool:
 @routine
 def _quiesce(tree: Any, net: Net, sums: Array, ply: int, alpha: int, beta: int) -> int:
     state = tree.states[ply]
-    if _lacks_material(state) or _halted(tree):
+    if lacks_material(state) or _halted(tree):
         return 0
     checked = ply < MAX_PLY and in_check(state, state[TURN])
     best = ply - MATE_CP if checked else _static(net, state, sums[ply])
@@ -172,10 +172,10 @@ def _extend_line(tree: Any, ply: int, move: int) -> None:
 @routine
 def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int, alpha: int, beta: int) -> int:
     state = tree.states[ply]
-    key = tree.keys[PAST + ply] = _key(state)
+    key = tree.keys[PAST + ply] = repetition_key(state)
     tree.lines[ply, 0] = 0
     checked = in_check(state, state[TURN])
-    if ply and (_repeats(tree, ply) or _lacks_material(state) or (state[HALFMOVE] >= 100 and not checked)):
+    if ply and (_repeats(tree, ply) or lacks_material(state) or (state[HALFMOVE] >= FIFTY_MOVES and not checked)):
         return 0
     depth += checked
     if depth <= 0 or ply >= MAX_PLY:
@@ -195,7 +195,7 @@ def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int
         move = _take_best(tree.moves[ply], i, count)
         if not _enter(tree, net, sums, ply, move):
             continue
-        if ply and state[HALFMOVE] >= 100:  # in check, but not mated
+        if ply and state[HALFMOVE] >= FIFTY_MOVES:  # in check, but not mated
             return 0
         value = alpha + 1
         if best > -INFINITE:
@@ -224,8 +224,9 @@ def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int
 
 
 @kernel
-def advance(tree: Any, net: Net, sums: Array, board: Array, move: int) -> int:
+def advance(engine: Engine, board: Array, move: int) -> int:
     """Set the root to a packed board or, given a legal move, play that there. Returns the root's static score."""
+    tree, net, sums = engine.tree, engine.net, engine.sums
     root = tree.states[0]
     if move:
         _enter(tree, net, sums, i64(0), move)
@@ -238,12 +239,27 @@ def advance(tree: Any, net: Net, sums: Array, board: Array, move: int) -> int:
         follow(net, root, root, sums[0], sums[0], flag(True))
     for i in range(PAST):
         tree.keys[i] = tree.keys[i + 1] if move else 0
-    tree.keys[PAST] = _key(root)
+    tree.keys[PAST] = repetition_key(root)
     return score(net, root, sums[0])
 
 
 @kernel
-def search_root(tree: Any, net: Net, sums: Array, table: Array, depth: int) -> bool:
-    """One iteration, which sets `best_move` and `best_score` as it goes. Returns whether it was completed."""
-    _search(tree, net, sums, table, i64(0), depth, i64(-INFINITE), i64(INFINITE))
-    return not _halted(tree)
+def iterate(engine: Engine, depth: int, nodes: int) -> int:
+    """One iteration, which sets `best_move` and `best_score` as it goes.
+
+    Depth 1 starts a search, and ignores `nodes`, so that there is always a move with a score.
+    """
+    tree = engine.tree
+    tree.node_limit = nodes
+    if depth == 1:
+        tree.nodes, tree.node_limit, tree.best_move, tree.best_score = 0, _UNLIMITED, 0, 0
+    _search(tree, engine.net, engine.sums, engine.table, i64(0), depth, i64(-INFINITE), i64(INFINITE))
+    if _halted(tree):
+        return CUT_OFF
+    mate_is_certain = MATE_CP - abs(tree.best_score) < depth
+    return FINAL if mate_is_certain or not tree.best_move else DEEPER
+
+
+@kernel
+def in_centipawns(engine: Engine, value: int) -> float:
+    return value if abs(value) >= MATE_THRESHOLD else value * engine.cp_per_unit

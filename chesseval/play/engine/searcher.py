@@ -10,17 +10,26 @@ import numpy as np
 
 from chesseval.board.fen import from_fens
 from chesseval.board.notation import from_chess, to_uci
-from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.board.positions import MATE_CP
 from chesseval.config.checks import within
 from chesseval.export.quantised import Quantised
+from chesseval.jit import Array
 from chesseval.kernels.cpu.layout import aligned
 from chesseval.play.engine.nnue import prepare
-from chesseval.play.engine.search import MAX_PLY, TREE, advance, search_root
+from chesseval.play.engine.search import (
+    CUT_OFF,
+    DEEPER,
+    MAX_PLY,
+    TREE,
+    Engine,
+    advance,
+    in_centipawns,
+    iterate,
+    search_limits,
+)
 from chesseval.play.player import DEFAULT_HASH_MB, MAX_HASH_MB
 
-MAX_DEPTH = 64
 MOVE_OVERHEAD = 0.03  # seconds kept back for the pipes and the scheduler
-_UNLIMITED = 1 << 62
 
 
 class Report(NamedTuple):
@@ -38,24 +47,31 @@ def time_budget(left: float, increment: float, moves_to_go: int | None) -> tuple
     return min(share / 2, usable / 4), min(2 * share, usable / 2)
 
 
+def _new_table(hash_mb: int) -> Array:
+    within("Hash", hash_mb, 1, MAX_HASH_MB)
+    return np.zeros((hash_mb << 16, 2), np.int64)
+
+
 class Searcher:
     def __init__(self, net: Quantised, hash_mb: int = DEFAULT_HASH_MB) -> None:
-        self._net, self._cp_per_unit = prepare(net), net.cp_per_unit
-        self._tree = np.zeros(1, TREE)[0]
-        self._sums = aligned((MAX_PLY + 2, net.architecture.config.views, self._net.rows.shape[1]), np.int16)
-        self._board: chess.Board | None = None
+        prepared, self._tree = prepare(net), np.zeros(1, TREE)[0]
+        sums = aligned((MAX_PLY + 2, net.architecture.config.views, prepared.rows.shape[1]), np.int16)
+        self.engine = Engine(self._tree, prepared, sums, _new_table(hash_mb), net.cp_per_unit)
+        self._start: chess.Board | None = None  # the root was reached from this, by the moves of `_board`
+        self._board = chess.Board()
         self.static_score = 0  # of the position last set, for the side to move, in the net's units
-        self.resize(hash_mb)
-        self.search(chess.Board(), depth=1)  # compiles, before any clock runs
+
+    def warm_up(self) -> None:
+        """Load or compile the search, before any clock runs."""
+        self.search(chess.Board(), depth=1)
         self.new_game()
 
     def resize(self, hash_mb: int) -> None:
-        within("Hash", hash_mb, 1, MAX_HASH_MB)
-        self._table = np.zeros((hash_mb << 16, 2), np.int64)
+        self.engine = self.engine._replace(table=_new_table(hash_mb))
 
     def new_game(self) -> None:
-        self._table[:] = self._tree["history"][:] = self._tree["killers"][:] = 0
-        self._board = None
+        self.engine.table[:] = self._tree["history"][:] = self._tree["killers"][:] = self._tree["stop"] = 0
+        self._start = None
 
     def stop(self) -> None:
         """From any thread."""
@@ -63,14 +79,13 @@ class Searcher:
 
     def set_position(self, board: chess.Board) -> None:
         """Only the moves that are new since the last call are played."""
-        own, root = self._board, board.root()
-        if own is None or own.move_stack != board.move_stack[: len(own.move_stack)] or own.root() != root:
-            own = self._board = root
-            self._root = from_fens([root.fen()]).boards[0]
-            self.static_score = advance(self._tree, self._net, self._sums, self._root, 0)
-        for move in board.move_stack[len(own.move_stack) :]:
-            self.static_score = advance(self._tree, self._net, self._sums, self._root, from_chess(own, move))
-            own.push(move)
+        start, known = board.root(), self._board.move_stack
+        if start != self._start or known != board.move_stack[: len(known)]:
+            self._start, self._board, self._packed = start, start.copy(), from_fens([start.fen()]).boards[0]
+            self.static_score = advance(self.engine, self._packed, 0)
+        for move in board.move_stack[len(self._board.move_stack) :]:
+            self.static_score = advance(self.engine, self._packed, from_chess(self._board, move))
+            self._board.push(move)
 
     def search(
         self,
@@ -82,21 +97,18 @@ class Searcher:
         cancelled: Callable[[], bool] = lambda: False,
     ) -> Report:
         """The first iteration ignores `nodes` and the time, so that there is always a move with a score."""
-        started, tree = time.monotonic(), self._tree
+        started, (nodes, depth) = time.monotonic(), search_limits(nodes, depth)
         self.set_position(board)
-        tree["nodes"] = tree["stop"] = tree["best_move"] = tree["best_score"] = 0
-        tree["node_limit"], tree["stop"] = _UNLIMITED, cancelled()
+        self._tree["stop"] = 0
+        if cancelled():  # asked after the flag is cleared, so that no `stop` is missed
+            self.stop()
         timer, done = None, 0
         try:
-            while done < min(depth or MAX_DEPTH, MAX_DEPTH) and search_root(
-                tree, self._net, self._sums, self._table, done + 1
-            ):
+            while done < depth and (outcome := iterate(self.engine, done + 1, nodes)) != CUT_OFF:
                 done, elapsed = done + 1, time.monotonic() - started
                 on_iteration(self._report(board, done, elapsed))
-                mate_is_certain = MATE_CP - abs(tree["best_score"]) < done
-                if not tree["best_move"] or mate_is_certain or (seconds and elapsed >= seconds[0]):
+                if outcome != DEEPER or (seconds and elapsed >= seconds[0]):
                     break
-                tree["node_limit"] = min(nodes or _UNLIMITED, _UNLIMITED)
                 if seconds and not timer:
                     timer = threading.Timer(seconds[1] - elapsed, self.stop)
                     timer.start()
@@ -114,5 +126,4 @@ class Searcher:
         if not tree["best_move"]:  # stopped at once, or the game is over
             text = [board.uci(move) for move in board.legal_moves][:1]
             value = self.static_score if text else -MATE_CP * board.is_check()
-        cp = value if abs(value) >= MATE_THRESHOLD else value * self._cp_per_unit
-        return Report(depth, cp, int(tree["nodes"]), seconds, text)
+        return Report(depth, in_centipawns(self.engine, value), int(tree["nodes"]), seconds, text)

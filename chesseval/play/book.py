@@ -1,0 +1,62 @@
+"""A file of openings. Books hold millions, so each is parsed only when it is wanted."""
+
+import io
+import re
+
+import chess
+import chess.pgn
+
+from chesseval.errors import DataError
+from chesseval.formats import pgn
+from chesseval.formats.streams import looks_like_text, read_head, text_blocks
+
+_BETWEEN_GAMES = re.compile(r"(?<=\n\n)(?=\[)|(?<=[^\]\s]\n\n)(?=1\.)")
+
+
+def board_of(fen: str) -> chess.Board:
+    """A board that is in Chess960 mode only if its castling rights need that."""
+    board = chess.Board(fen, chess960=True)
+    return board if board.has_chess960_castling_rights() else chess.Board(board.fen())
+
+
+def _last_fen(game_text: str) -> str:
+    builder = chess.pgn.BoardBuilder  # it raises on a bad move
+    board = chess.pgn.read_game(io.StringIO(game_text), Visitor=builder)
+    if board is None or board.uci_variant != "chess":
+        raise ValueError("this is no game of chess")
+    return board.fen()
+
+
+def _leading_fen(line: str) -> str:
+    fields = re.split("[;,|]", line)[0].split()
+    has_clocks = len(fields) >= 6 and fields[4].isdigit() and fields[5].isdigit()
+    return " ".join(fields[: 6 if has_clocks else 4])
+
+
+class Book:
+    """The position on each line of an EPD or FEN file, or at the end of each game of a PGN file."""
+
+    def __init__(self, path: str) -> None:
+        head = read_head(path)[0]
+        if not looks_like_text(head):
+            raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed with gzip, zstd or xz")
+        self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(b"\xef\xbb\xbf"))
+        text = "".join(data.decode(errors="replace").replace("\r", "") for _, data in text_blocks(path))
+        self._parts = _BETWEEN_GAMES.split(text) if self._is_pgn else text.split("\n")
+        self._filled = [number for number, part in enumerate(self._parts) if part.strip()[:1] not in "#;%"]
+        if not self._filled:
+            raise DataError(f"{path}: the book holds no positions")
+
+    def __len__(self) -> int:
+        return len(self._filled)
+
+    def __getitem__(self, number: int) -> chess.Board:
+        at = self._filled[number]
+        try:
+            fen = _last_fen(self._parts[at]) if self._is_pgn else _leading_fen(self._parts[at])
+            if not chess.Board(fen, chess960=True).is_valid():
+                raise ValueError("the position is not legal")
+        except ValueError as error:
+            above = sum(part.count("\n") for part in self._parts[:at]) if self._is_pgn else at
+            raise DataError(f"{self._path}, line {above + 1}: {str(error)[:200]}") from None
+        return board_of(fen)
