@@ -27,6 +27,7 @@ from chesseval.jit import Array, flag, i64, inline, kernel, routine
 from chesseval.play.engine.nnue import Net, follow, score
 
 MAX_DEPTH, MAX_PLY = 64, 96
+QUIET_DEPTH = 4  # plies of quiescence in which any capture is tried
 PAST = 128  # positions before the root that are remembered: more than the fifty-move rule allows
 INFINITE = MATE_CP + 1
 LOWER, UPPER = 1, 2  # what a stored score bounds; both for an exact one
@@ -136,7 +137,8 @@ def _loses_material(state: Array, move: int) -> bool:
 
 
 @routine
-def _quiesce(tree: Any, net: Net, sums: Array, ply: int, alpha: int, beta: int) -> int:
+def _quiesce(tree: Any, net: Net, sums: Array, ply: int, depth: int, square: int, alpha: int, beta: int) -> int:
+    """Once `depth` is used up, only recaptures on `square`: a poor net would try all captures in every order."""
     state = tree.states[ply]
     if lacks_material(state) or _halted(tree):
         return 0
@@ -147,8 +149,10 @@ def _quiesce(tree: Any, net: Net, sums: Array, ply: int, alpha: int, beta: int) 
     count = _ordered_moves(tree, ply, i64(0), not checked)
     for i in range(count):
         move = _take_best(tree.moves[ply], i, count)
-        if (checked or not _loses_material(state, move)) and _enter(tree, net, sums, ply, move):
-            best = max(best, -_quiesce(tree, net, sums, ply + 1, -beta, -max(alpha, best)))
+        target = move >> 6 & 63
+        wanted = checked or ((depth > 0 or target == square) and not _loses_material(state, move))
+        if wanted and _enter(tree, net, sums, ply, move):
+            best = max(best, -_quiesce(tree, net, sums, ply + 1, depth - 1, target, -beta, -max(alpha, best)))
             if best >= beta:
                 break
     return best
@@ -179,7 +183,7 @@ def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int
         return 0
     depth += checked
     if depth <= 0 or ply >= MAX_PLY:
-        return _quiesce(tree, net, sums, ply, alpha, beta)
+        return _quiesce(tree, net, sums, ply, i64(QUIET_DEPTH), i64(0), alpha, beta)
 
     # An entry: the key, then move, bounds, depth and score in 16, 2, 14 and 32 bits.
     entry = table[shr(key, 32) * len(table) >> 32]
