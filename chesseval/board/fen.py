@@ -187,20 +187,26 @@ def _read_fen(text: Array, at: int, end: int, board: Array, scratch: Array, word
 
 
 @kernel
-def _read_fens(text: Array, lengths: Array, boards: Array, faults: Array, scratch: Array, words: Array) -> None:
-    at = 0
-    for row in range(len(lengths)):
-        end = min(at + lengths[row], len(text))
-        faults[row] = _read_fen(text, at, end, boards[row], scratch, words)
-        at = end
+def _read_fens(
+    text: Array, starts: Array, ends: Array, boards: Array, faults: Array, scratch: Array, words: Array
+) -> None:
+    for row in range(len(starts)):
+        faults[row] = _read_fen(text, starts[row], min(ends[row], len(text)), boards[row], scratch, words)
+
+
+def parse_fen_spans(text: bytes, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """Boards, and a fault number for each, from the FENs between these offsets. A faulty board is empty."""
+    boards, faults = np.zeros((len(starts), 4), np.int64), np.empty(len(starts), np.uint8)
+    scratch = np.empty(_SCRATCH_BYTES, np.uint8)
+    _read_fens(np.frombuffer(text, np.uint8), starts, ends, boards, faults, scratch, scratch.view(np.int64))
+    boards[np.flatnonzero(faults)] = 0
+    return boards, faults
 
 
 def parse_fens(text: bytes, lengths: Array) -> tuple[Array, Array]:
-    """Boards, and a fault number for each, from FENs of the given lengths laid end to end."""
-    boards, faults = np.zeros((len(lengths), 4), np.int64), np.empty(len(lengths), np.uint8)
-    scratch = np.empty(_SCRATCH_BYTES, np.uint8)
-    _read_fens(np.frombuffer(text, np.uint8), lengths.astype(np.int64), boards, faults, scratch, scratch.view(np.int64))
-    return boards, faults
+    """The same, for FENs of the given lengths laid end to end."""
+    ends = np.cumsum(lengths, dtype=np.int64)
+    return parse_fen_spans(text, ends - lengths.astype(np.int64), ends)
 
 
 def from_fens(fens: Sequence[str]) -> Positions:

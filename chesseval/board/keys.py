@@ -1,5 +1,7 @@
 """Hashes of positions and games. They decide what is held out, so they must never change."""
 
+from functools import cache
+
 import numpy as np
 
 from chesseval.board.bits import lowest, mix, plus, popcount, times, without_lowest
@@ -30,6 +32,13 @@ def _fill_piece_keys(table: Array) -> None:
                 table[turn, code, square] = mix(times(64 * piece + (square ^ 56 * turn) + 1, _GOLDEN))
 
 
+@cache
+def _piece_keys() -> Array:
+    table = np.empty((2, 16, 64), np.int64)
+    _fill_piece_keys(table)
+    return table
+
+
 @kernel
 def _input_keys(boards: Array, games: Array, table: Array, keys: Array) -> None:
     for row in range(len(boards)):
@@ -50,9 +59,8 @@ def exact_keys(positions: Positions) -> Array:
 
 def input_keys(positions: Positions, by_game: bool = False) -> Array:
     """Of what a net sees: the pieces, from the mover's side. With `by_game`, of the game where that is known."""
-    table, keys = np.empty((2, 16, 64), np.int64), np.empty(len(positions), np.int64)
-    _fill_piece_keys(table)
-    _input_keys(positions.boards, positions.game if by_game else np.zeros_like(keys), table, keys)
+    keys = np.empty(len(positions), np.int64)
+    _input_keys(positions.boards, positions.game if by_game else np.zeros_like(keys), _piece_keys(), keys)
     return keys
 
 

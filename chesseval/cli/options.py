@@ -55,7 +55,8 @@ def parse_filter(text: str) -> Filter:
 def open_corpus(args: Namespace, paths: list[str], rules: Filter | None = None, check: bool = True) -> "Corpus":
     """With `check`, warn of labels that look like the other point of view."""
     from chesseval.data.contradictions import check_sample
-    from chesseval.data.corpus import Corpus, Selection
+    from chesseval.data.corpus import Corpus
+    from chesseval.data.selection import Selection
 
     corpus = Corpus(as_sources(paths, Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})))
     corpus.announce()

@@ -6,21 +6,19 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
-from chesseval.config.data import Filter, Source
-from chesseval.data.filters import kept_rows
+from chesseval.config.data import Source
 from chesseval.data.index import Index, identity
 from chesseval.data.paths import expand
+from chesseval.data.selection import Selection
 from chesseval.files import usable_cores
-from chesseval.formats.base import Block, DataFile
 from chesseval.formats.forks import with_polars
-from chesseval.formats.reader import decode_block, describe, is_uri, settle_labels
+from chesseval.formats.reader import Part, decode_blocks, describe, is_uri, likeness, settle_labels
 from chesseval.formats.registry import FORMATS
 from chesseval.formats.streams import Cursors
 from chesseval.jit import Array
@@ -30,31 +28,7 @@ from chesseval.progress_bar import progress_bar
 log = logging.getLogger(__name__)
 
 SAMPLED_BLOCKS = 4
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which rows count: those that pass `rules` and whose hash, by game where known, is in [`low`, `high`)."""
-
-    rules: Filter = field(default_factory=Filter)
-    low: float = 0.0
-    high: float = 1.0
-    seed: int = 0
-
-    def apply(self, positions: Positions, number: int, epoch: int, dropped: Counter[str]) -> Positions:
-        keep = kept_rows(positions, self.rules, dropped)
-        if (self.low, self.high) != (0, 1):
-            place = unit_interval(input_keys(positions, by_game=True))
-            outside = keep & ((place < self.low) | (place >= self.high))
-            dropped["held_out"] += int(np.count_nonzero(outside))
-            keep ^= outside
-        rows = np.flatnonzero(keep)
-        if self.rules.random_skip:
-            # Other rows in each epoch, but always as many, so that an epoch's length is known.
-            skipped = round(self.rules.random_skip * len(rows))
-            rows = np.sort(np.random.default_rng([self.seed, epoch, number]).permutation(rows)[skipped:])
-            dropped["random_skip"] += skipped
-        return positions if len(rows) == len(positions) else positions[rows]
+JOINED_ROWS = 1 << 15  # small blocks are decoded together, up to this many rows
 
 
 class Corpus:
@@ -64,12 +38,12 @@ class Corpus:
         self.selection = Selection()
         named = [(number, path) for number, source in enumerate(sources) for path in expand(source.path)]
         scanned = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, self.threads)
-        self.files = settle_labels(list(scanned))
+        self.files = settle_labels(list(progress_bar("file", scanned, total=len(named), desc="scanning")))
         self.blocks = [block for file in self.files for block in file.scan.blocks]
-        self.file_source = np.array([number for number, _ in named])
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
-        self.block_source = self.file_source[self.block_file]
-        self._drops: dict[int, Counter[str]] = {}
+        self.block_source = np.array([number for number, _ in named])[self.block_file]
+        self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
+        self._drops: dict[str, Array] = {}  # by reason: a count for each block
 
     def select(self, selection: Selection) -> "Corpus":
         """The same files, with another choice of rows."""
@@ -98,36 +72,50 @@ class Corpus:
     @property
     def dropped(self) -> Counter[str]:
         """Rows dropped for each reason, in the blocks read so far, each block counted once."""
-        return sum(list(self._drops.values()), Counter())
+        return Counter({reason: int(counts.sum()) for reason, counts in list(self._drops.items()) if counts.any()})
+
+    def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, Part]]:
+        """The blocks by number, with their bytes, in groups that can be decoded together."""
+        group: dict[int, Part] = {}
+        rows, kind = 0, None
+        for number in map(int, numbers):
+            file, block = self.files[self.block_file[number]], self.blocks[number]
+            before, kind = kind, likeness(file) if file.scan.joinable else None
+            if group and (not kind or kind != before or rows + block.rows > JOINED_ROWS or number in group):
+                yield group
+                group, rows = {}, 0
+            data = b"" if FORMATS[file.format].reads_itself else cursors.read(file, block)
+            if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
+                file = replace(file, scan=replace(file.scan, blocks=[]))
+            group[number], rows = (file, block, data), rows + block.rows
+        if group:
+            yield group
+
+    def _decode(self, group: dict[int, Part], epoch: int) -> list[Positions]:
+        numbers, parts = list(group), list(group.values())
+        entry = FORMATS[parts[0][0].format]
+        positions, lengths, bad = with_polars(decode_blocks, parts) if entry.uses_polars else decode_blocks(parts)
+        for number, (file, block, _), count in zip(numbers, parts, bad, strict=True):
+            if count and not self._drops_of("bad_rows")[number]:
+                log.warning("%s: skipped %s bad row(s) from %s %s on", file.path, count, entry.unit, block.first)
+        positions.source[:] = np.repeat(self.block_source[numbers], lengths)
+        blocks, dropped = self.selection.apply(positions, numbers, lengths, epoch)
+        for reason, counts in {"bad_rows": bad, **dropped}.items():
+            self._drops_of(reason)[numbers] = counts
+        return blocks
+
+    def _drops_of(self, reason: str) -> Array:
+        if reason not in self._drops:
+            self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
+        return self._drops[reason]
 
     def read(self, numbers: Iterable[int] | None = None, epoch: int = 0) -> Generator[Positions]:
         """The selected rows of these blocks (default: all), a `Positions` for each, in order."""
-
-        def fetched() -> Iterator[tuple[int, DataFile, Block, bytes]]:
-            for number in range(len(self.blocks)) if numbers is None else numbers:
-                file, block = self.files[self.block_file[number]], self.blocks[number]
-                yield int(number), file, block, b"" if FORMATS[file.format].reads_itself else cursors.read(file, block)
-
-        def decode(item: tuple[int, DataFile, Block, bytes]) -> Positions:
-            number, file, block, data = item
-            if FORMATS[file.format].uses_polars:
-                positions, bad = with_polars(
-                    decode_block, replace(file, scan=replace(file.scan, blocks=[])), block, data
-                )
-            else:
-                positions, bad = decode_block(file, block, data)
-            if bad and number not in self._drops:
-                log.warning(
-                    "%s: skipped %s bad row(s) from %s %s on", file.path, bad, FORMATS[file.format].unit, block.first
-                )
-            positions.source[:] = self.block_source[number]
-            dropped = Counter(bad_rows=bad)
-            positions = self.selection.apply(positions, number, epoch, dropped)
-            self._drops[number] = dropped
-            return positions
-
         with closing(Cursors()) as cursors:
-            yield from ordered_map(decode, fetched(), self.threads)
+            groups = self._fetch(range(len(self.blocks)) if numbers is None else numbers, cursors)
+            with closing(ordered_map(lambda group: self._decode(group, epoch), groups, self.threads)) as decoded:
+                for blocks in decoded:
+                    yield from blocks
 
     def read_all(self, purpose: str) -> Iterable[Positions]:
         """`read`, with a progress bar."""
@@ -138,8 +126,7 @@ class Corpus:
         if len(numbers) <= count:
             return numbers
         depth = numbers - np.searchsorted(self.block_file, self.block_file[numbers])
-        sequential = np.array([file.sequential for file in self.files])[self.block_file[numbers]]
-        near = numbers[~sequential | (depth < count)]
+        near = numbers[~self.block_sequential[numbers] | (depth < count)]
         return near[np.unique(np.linspace(0, len(near) - 1, count).round().astype(int))]
 
     def sizes(self, exact: bool) -> Array:

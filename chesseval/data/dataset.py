@@ -12,8 +12,9 @@ from chesseval.config.checks import build, within
 from chesseval.config.data import DataConfig, Filter, Reading, as_filter, as_sources
 from chesseval.data.batch import Batch
 from chesseval.data.contradictions import check_sample
-from chesseval.data.corpus import Corpus, Selection
+from chesseval.data.corpus import Corpus
 from chesseval.data.plan import plan_epoch
+from chesseval.data.selection import Selection
 from chesseval.data.stream import Stream
 from chesseval.errors import ConfigError
 from chesseval.jit import Array

@@ -20,7 +20,7 @@ def _find_unquiet(boards: Array, state: Array, checks: Array, tactical: Array) -
         tactical[row] = is_tactical(state, move_of(boards[row, 3]))
 
 
-def _reasons(positions: Positions, rules: Filter) -> Iterator[tuple[str, Array]]:
+def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Array]]:
     """Each rule in force, with the rows that break it. A rule passes rows that lack what it looks at."""
     if rules.drop_unlabelled:
         yield "unlabelled", np.isnan(positions.cp) & np.isnan(positions.result)
@@ -48,7 +48,7 @@ def kept_rows(positions: Positions, rules: Filter, dropped: Counter[str]) -> Arr
     """A mask of the rows that pass, random skipping aside. A row is counted under the first rule that it breaks."""
     keep = np.ones(len(positions), bool)
     left = len(positions)
-    for reason, broken in _reasons(positions, rules):
+    for reason, broken in broken_rules(positions, rules):
         keep &= ~broken
         before, left = left, int(np.count_nonzero(keep))
         dropped[reason] += before - left

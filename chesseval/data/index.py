@@ -1,7 +1,6 @@
 """What is known about files from earlier passes, so that a resumed run need not make them again."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ def identity(path: str) -> str:
     if is_uri(path):
         return path
     status = Path(path).stat()
-    return f"{Path(path).resolve()} {status.st_size} {status.st_mtime_ns}"
+    return f"{Path(path).absolute()} {status.st_size} {status.st_mtime_ns}"
 
 
 class Index:
@@ -31,13 +30,15 @@ class Index:
             stored = json.loads(path.read_bytes()) if path else {}
             if stored.get("version") == VERSION:
                 self.entries = stored["entries"]
-        except (OSError, ValueError):
+        except (OSError, ValueError, KeyError, AttributeError):
             pass
 
     def scan(self, path: str, reading: Reading) -> DataFile:
         key = f"scan {identity(path)} {reading.reading_options()}"
         if key not in self.entries:
-            self.entries[key] = asdict(with_polars(scan_file, path, reading))
+            file = with_polars(scan_file, path, reading)
+            self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
+            return file
         entry = self.entries[key]
         scan = Scan(**entry["scan"] | {"blocks": [Block(*block) for block in entry["scan"]["blocks"]]})
         return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])})

@@ -69,11 +69,11 @@ def _weighted(whole: Pieces, corpus: Corpus, sizes: Array, rng: np.random.Genera
     return Pieces.join(parts)
 
 
-def _interleave(pieces: Pieces, corpus: Corpus, sequential: Array, rng: np.random.Generator) -> Pieces:
+def _interleave(pieces: Pieces, corpus: Corpus, rng: np.random.Generator) -> Pieces:
     """Spread each lane evenly over the epoch. Compressed files fill `LANES` lanes, and the rest one per weight."""
     weights = np.array([source.weight or 0.0 for source in corpus.sources])
     group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[pieces.block]]
-    in_order = sequential[pieces.block]
+    in_order = corpus.block_sequential[pieces.block]
     file_number = np.cumsum(in_order & (np.diff(pieces.run, prepend=-1) != 0))
     lane = group * (LANES + 1) + np.where(in_order, 1 + file_number % LANES, 0)
     time = np.empty(len(lane))
@@ -89,8 +89,7 @@ def plan_epoch(
     """One replica's pieces. Its stretch starts at a multiple of `unit` rows. A seed of None keeps the files' order."""
     rng = None if seed is None else np.random.default_rng([seed, epoch])
     numbers = np.arange(len(sizes))
-    sequential = np.array([file.sequential for file in corpus.files])[corpus.block_file]
-    run = np.where(sequential, np.searchsorted(corpus.block_file, corpus.block_file), numbers)
+    run = np.where(corpus.block_sequential, np.searchsorted(corpus.block_file, corpus.block_file), numbers)
     pieces = Pieces(numbers, np.zeros_like(sizes), sizes, run)[sizes > 0]
     if any(source.weight for source in corpus.sources):
         pieces = _weighted(pieces, corpus, sizes, rng)
@@ -98,4 +97,4 @@ def plan_epoch(
         pieces = _shuffle_runs(pieces, rng)
     units = -(-int(pieces.rows.sum()) // unit)
     pieces = pieces.stretch(*(unit * -(-units * r // replicas) for r in (replica, replica + 1)))
-    return _interleave(pieces, corpus, sequential, rng) if rng else pieces
+    return _interleave(pieces, corpus, rng) if rng else pieces

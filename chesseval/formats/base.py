@@ -1,6 +1,6 @@
 """What a format provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Scan:
     layout: dict[str, Any] = field(default_factory=dict)
     evidence: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    joinable: bool = False  # a block has at most its `rows`, and they do not depend on their neighbours
 
 
 @dataclass(frozen=True)
@@ -77,5 +78,10 @@ class Format:
     recognise: Callable[[bytes], bool]  # from the first bytes of the content
     scan: Callable[[str, Reading], Scan]
     decode: Callable[[DataFile, Block, bytes], Decoded]
-    reads_itself: bool = False  # blocks are no byte ranges, and `decode` gets no bytes
+    # For a format whose blocks are no byte ranges, so that `decode` gets no bytes: whole files, alike, as one block.
+    decode_files: Callable[[Sequence[DataFile]], Decoded] | None = None
     uses_polars: bool = False
+
+    @property
+    def reads_itself(self) -> bool:
+        return self.decode_files is not None

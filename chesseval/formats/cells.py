@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from chesseval.jit import Array
 NUMBER, BAD, MATED, FOR_WHITE, FOR_OWNER = range(5)
 
 WRAPPING = " \t\r\u00a0\"'[];"
+_KNOWN_SPELLINGS = 1 << 14
 _ABSENT = {"", "-", "?", "*", "na", "n/a", "#n/a", "nan", "none", "null", "<na>"}
 _DASHES = str.maketrans("\u2212\u2013\u2014\u2011", "----")
 _MATE = re.compile(r"([+-]?)\s*(?:#|m|mate(?: in)?)\s*([+-]?)(\d{1,4})")
@@ -36,6 +38,7 @@ def _tidy(cell: str) -> str:
     return cell.strip(WRAPPING).translate(_DASHES).lower().replace(",", ".")
 
 
+@lru_cache(_KNOWN_SPELLINGS)
 def parse_score(cell: str) -> tuple[float, int]:
     text = _tidy(cell)
     if text in _ABSENT:
@@ -50,6 +53,7 @@ def parse_score(cell: str) -> tuple[float, int]:
     return np.nan, BAD
 
 
+@lru_cache(_KNOWN_SPELLINGS)
 def parse_result(cell: str) -> tuple[float, int]:
     text = _tidy(cell).replace(" ", "")
     if text in _ABSENT:
@@ -123,7 +127,6 @@ def decode_cells(cells: pl.DataFrame, file: DataFile) -> Decoded:
     """Rows from a column `fen` and any of `cp`, `mate`, `result`, `move` and `depth`."""
     fens = cells["fen"].cast(pl.String).fill_null("")
     boards, faults = parse_fens(_joined(fens), fens.str.len_bytes().to_numpy())
-    boards[faults != 0] = 0
     decoded = Decoded(Positions.of(boards), faults)
     _read_scores(cells, decoded, file.scan.layout.get("decimal"))
     if "result" in cells:

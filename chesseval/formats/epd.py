@@ -52,10 +52,12 @@ def scan(path: str, _reading: Reading) -> Scan:
     for block, data in text_blocks(path):
         blocks.append(block)
         weigh(_cells(data).select("result"), None, evidence)
-    return Scan(blocks, evidence=dict(evidence))
+    return Scan(blocks, evidence=dict(evidence), joinable=True)
 
 
 def recognise(head: bytes) -> bool:
+    if b";" not in head and b'"' not in head:
+        return False
     lines = [line for line in head_lines(head[:8192])[:SAMPLE_LINES] if BOARD.match(line.lstrip())]
     return looks_like_text(head) and 2 * sum(bool(_OPCODE.match(line)) for line in lines) >= len(lines) > 0
 

@@ -43,17 +43,31 @@ def _judge_unit(scores: Array) -> str | None:
     return "pawns" if typical <= 10 else "unclear"
 
 
+def weigh_scores(scores: Array, evidence: Counter[str]) -> None:
+    if unit := _judge_unit(scores):
+        evidence[unit] += 1
+
+
+def weigh_results(results: Array, pointed: bool, evidence: Counter[str]) -> None:
+    """`pointed`: one of the first `ENOUGH_ROWS` is written with a fraction, as in 1.0."""
+    for coding, value in _TELLING_RESULT.items():
+        evidence[coding] += int(np.count_nonzero(results == value))
+    if not pointed:
+        evidence["bare_0_or_1"] += int(np.count_nonzero((results == 0) | (results == 1)))
+
+
 def weigh(cells: pl.DataFrame, decimal: str | None, evidence: Counter[str]) -> None:
     """Add what a block's label columns show."""
-    if "cp" in cells and (unit := _judge_unit(parse_column(cells["cp"], parse_score, decimal)[0])):
-        evidence[unit] += 1
+    if "cp" in cells:
+        weigh_scores(parse_column(cells["cp"], parse_score, decimal)[0], evidence)
     if "result" in cells:
-        values, kinds = parse_column(cells["result"], parse_result, None)
-        values = values[kinds == NUMBER]
-        for coding, value in _TELLING_RESULT.items():
-            evidence[coding] += int(np.count_nonzero(values == value))
-        if not cells["result"].head(ENOUGH_ROWS).cast(pl.String).str.contains(r"\d[.,]\d").any():
-            evidence["bare_0_or_1"] += int(np.count_nonzero((values == 0) | (values == 1)))
+        column = cells["result"]
+        values, kinds = parse_column(column, parse_result, None)
+        if column.dtype.is_numeric():
+            pointed = not column.dtype.is_integer()
+        else:
+            pointed = column.head(ENOUGH_ROWS).cast(pl.String).str.contains(r"\d[.,]\d").any()
+        weigh_results(values[kinds == NUMBER], pointed, evidence)
 
 
 def _own_coding(evidence: dict[str, Any]) -> str | None:

@@ -49,7 +49,7 @@ def recognise(head: bytes) -> bool:
 
 
 def scan(path: str, _reading: Reading) -> Scan:
-    return Scan([block for block, _ in text_blocks(path)])
+    return Scan([block for block, _ in text_blocks(path)], joinable=True)
 
 
 FORMAT = Format("lichess", "line", Labels(), recognise, scan, decode, uses_polars=True)

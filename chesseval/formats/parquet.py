@@ -1,7 +1,7 @@
 """Parquet, on disk or in an object store, read a range of rows and the needed columns at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import polars as pl
@@ -25,10 +25,14 @@ def _reading(path: str) -> Iterator[None]:
         raise DataError(f"{path}: cannot be read as Parquet; it may be truncated or out of reach: {cause}") from None
 
 
+def _open(paths: str | list[str], columns: dict[str, str] | None = None) -> pl.LazyFrame:
+    table = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+    return table.select(pl.col(name).alias(role) for role, name in columns.items()) if columns else table
+
+
 def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
-    rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).slice(block.start, block.rows)
     with _reading(path):
-        cells = rows.select(pl.col(name).alias(role) for role, name in columns.items()).collect()
+        cells = _open(path, columns).slice(block.start, block.rows).collect()
     if len(cells) != block.rows:
         raise DataError(f"{path}: the file became shorter while it was being read")
     return cells
@@ -45,7 +49,7 @@ def list_objects(uri: str) -> list[str]:
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    table = _open(path)
     with _reading(path):
         schema, rows = table.collect_schema(), table.select(pl.len()).collect().item()
     names = schema.names()
@@ -64,11 +68,18 @@ def scan(path: str, reading: Reading) -> Scan:
         for block in blocks:
             weigh(_select(path, labels, block), reading.decimal, evidence)
     note = "columns " + ", ".join(f"{role} = {name!r}" for role, name in columns.items())
-    return Scan(blocks, {"columns": columns, "decimal": reading.decimal}, dict(evidence), [note])
+    layout = {"columns": columns, "decimal": reading.decimal}
+    return Scan(blocks, layout, dict(evidence), [note], joinable=len(blocks) == 1 and "depth" not in columns)
 
 
 def decode(file: DataFile, block: Block, _data: bytes) -> Decoded:
     return decode_cells(_select(file.path, file.scan.layout["columns"], block), file)
+
+
+def decode_files(files: Sequence[DataFile]) -> Decoded:
+    with _reading(files[0].path):
+        cells = _open([file.path for file in files], files[0].scan.layout["columns"]).collect()
+    return decode_cells(cells, files[0])
 
 
 FORMAT = Format(
@@ -78,6 +89,6 @@ FORMAT = Format(
     recognise=lambda head: head.startswith(b"PAR1"),
     scan=scan,
     decode=decode,
-    reads_itself=True,
+    decode_files=decode_files,
     uses_polars=True,
 )

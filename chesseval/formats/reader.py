@@ -18,6 +18,8 @@ from chesseval.formats.stockfish import NO_SCORE
 from chesseval.formats.streams import read_head
 from chesseval.jit import Array
 
+Part = tuple[DataFile, Block, bytes]
+
 _LOSS_AND_WIN = {"unit": (0, 1), "signed": (-1, 1), "points": (0, 2)}
 
 
@@ -36,11 +38,16 @@ def scan_file(path: str, reading: Reading) -> DataFile:
     return DataFile(path, chosen.name, sequential, chosen.scan(path, reading), labels, reading.skip_bad_rows)
 
 
+def likeness(file: DataFile) -> tuple[str, str, Labels]:
+    """Equal for files that are read in the same way."""
+    return file.format, repr(file.scan.layout), file.labels
+
+
 def settle_labels(files: Sequence[DataFile]) -> list[DataFile]:
     """Infer units and result codings, with all the files of one layout taken as one source."""
     alike = defaultdict(list)
     for index, file in enumerate(files):
-        alike[file.format, repr(file.scan.layout), file.labels].append(index)
+        alike[likeness(file)].append(index)
     settled = list(files)
     for (_, _, labels), indices in alike.items():
         found = settle([files[i].path for i in indices], [files[i].scan.evidence for i in indices], labels)
@@ -93,16 +100,43 @@ def _first_fault(file: DataFile, block: Block, data: bytes, decoded: Decoded) ->
     return DataError(f"{file.path}, {place}: {CAUSES[decoded.faults[row]]}{quoted}\n{hint}")
 
 
-def decode_block(file: DataFile, block: Block, data: bytes) -> tuple[Positions, int]:
-    """A block's rows, and how many bad ones were skipped."""
-    decoded = FORMATS[file.format].decode(file, block, data)
-    positions = decoded.positions
-    sign = 1 - 2 * positions.black_to_move.astype(np.float32)
-    _convert_scores(decoded, file.labels, sign)
-    _convert_results(decoded, file.labels, sign)
+def _converted(decoded: Decoded, labels: Labels) -> Decoded:
+    sign = 1 - 2 * decoded.positions.black_to_move.astype(np.float32)
+    _convert_scores(decoded, labels, sign)
+    _convert_results(decoded, labels, sign)
     if decoded.starts is not None:
-        name_games(positions, decoded.starts)
+        name_games(decoded.positions, decoded.starts)
+    return decoded
+
+
+def _decode_alone(file: DataFile, block: Block, data: bytes) -> tuple[Positions, int]:
+    decoded = _converted(FORMATS[file.format].decode(file, block, data), file.labels)
     bad = int(np.count_nonzero(decoded.faults))
     if bad and not file.skip_bad_rows:
         raise _first_fault(file, block, data, decoded)
-    return (positions[decoded.faults == 0] if bad else positions), bad
+    return (decoded.positions[decoded.faults == 0] if bad else decoded.positions), bad
+
+
+def _decode_joined(parts: Sequence[Part]) -> Positions | None:
+    """None unless each block gives just its `rows`, all sound: only then is it known whose each row is."""
+    files, blocks, contents = zip(*parts, strict=True)
+    entry, whole = FORMATS[files[0].format], blocks[0]._replace(rows=sum(block.rows for block in blocks))
+    if entry.unit == "line":
+        contents = tuple(data if data.endswith(b"\n") else data + b"\n" for data in contents)
+    try:
+        decoded = entry.decode_files(files) if entry.decode_files else entry.decode(files[0], whole, b"".join(contents))
+    except DataError:
+        return None
+    sound = not _converted(decoded, files[0].labels).faults.any() and len(decoded.positions) == whole.rows
+    return decoded.positions if sound else None
+
+
+def decode_blocks(parts: Sequence[Part]) -> tuple[Positions, list[int], list[int]]:
+    """The blocks' rows, end to end; how many each block gave; and how many bad ones it had skipped.
+
+    Several blocks must be `joinable` and read alike. Decoding them in one call spares small files its fixed cost.
+    """
+    if len(parts) > 1 and (joined := _decode_joined(parts)) is not None:
+        return joined, [block.rows for _, block, _ in parts], [0] * len(parts)
+    blocks, bad = zip(*(_decode_alone(*part) for part in parts), strict=True)
+    return Positions.concat(blocks), [len(rows) for rows in blocks], list(bad)

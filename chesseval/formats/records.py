@@ -22,7 +22,8 @@ def scan_records(path: str, _reading: Reading) -> Scan:
     if spare:
         raise DataError(f"{path}, record {records + 1}: the file is truncated, {spare} bytes into a 32-byte record")
     spans = ((first, min(first + BLOCK_RECORDS, records)) for first in range(0, records, BLOCK_RECORDS))
-    return Scan([Block(first * RECORD_BYTES, end * RECORD_BYTES, first + 1, end - first) for first, end in spans])
+    blocks = [Block(first * RECORD_BYTES, end * RECORD_BYTES, first + 1, end - first) for first, end in spans]
+    return Scan(blocks, joinable=True)
 
 
 def decode_records(decode: Callable[..., None], data: bytes) -> Decoded:

@@ -17,6 +17,11 @@ SPACED_FEN = r"[^\s]*/[^\s]*(?:\s+[^\s;]+){3}"
 SPACED_CLOCKS = r"\s+\d+\s+\d+"
 SPACED_CELL = r"(?:(?:cp|mate)\s+)?[^\s]+"
 _WHOLE_FEN = re.compile(r"\s*\S+(?:\s+[\w-]+){3}(?:\s+\d+\s+\d+)?\s*")
+# A header or none, and then only lines of a FEN, a whole score and a result. Two of those tell all that more would.
+_USUAL_LINE = rb"(?:[1-8pnbrqkPNBRQK/]{15,71}+ [wb][\w -]{4,30}+%b[+-]?\d++%b(?:0\.5|[01](?:\.0)?)\r?\n)"
+_USUAL_TABLES = [
+    re.compile(rb"((?:[^/\n]*\n)?%b{2})%b*+" % ((_USUAL_LINE % (mark, mark),) * 2)) for mark in (b",", rb"\| ")
+]
 
 
 def head_lines(head: bytes) -> list[str]:
@@ -26,6 +31,8 @@ def head_lines(head: bytes) -> list[str]:
 
 
 def split(line: str, separator: str, clocks: bool = False) -> list[str]:
+    if separator != " " and line and '"' not in line:
+        return [cell.lstrip(" ") for cell in line[:100_000].split(separator)]
     if separator != " ":
         return next(csv.reader([line.replace("\0", "?")[:100_000]], delimiter=separator, skipinitialspace=True), [])
     fen = SPACED_FEN + (SPACED_CLOCKS if clocks else "")
@@ -77,7 +84,8 @@ def _named_roles(path: str, header: list[str], rows: list[list[str]], fen: int) 
 
 def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str]]:
     """The layout, and notes on it for the user."""
-    lines = head_lines(head)
+    usual = next(filter(None, (table.fullmatch(head) for table in _USUAL_TABLES)), None)
+    lines = head_lines(usual[1] if usual else head)
     with_fen = [number for number, line in enumerate(lines[: 40 * SAMPLE_LINES]) if line.count("/") >= 5]
     sample = [lines[number] for number in with_fen[:: len(with_fen) // SAMPLE_LINES + 1] if BOARD.search(lines[number])]
     if not sample:

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,15 +13,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from backports import zstd
 
 from chesseval.errors import DataError
 from chesseval.formats.base import Block, DataFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 HEAD_BYTES = 1 << 18
 TEXT_BLOCK_BYTES = 1 << 21
 MAX_LINE_BYTES = 1 << 23
 MAX_OPEN_STREAMS = 64
+_ENCODING_BYTES = 4096
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -63,7 +69,7 @@ def _foreign_encoding(head: bytes) -> str | None:
     even = head[: len(head) & ~1]
     for bom, encoding in ((codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be")):
         text = even.decode(encoding, "replace")
-        if looks_like_text(text.encode()) and (head.startswith(bom) or text.isascii()) and "/" in text:
+        if "/" in text and (head.startswith(bom) or text.isascii()) and looks_like_text(text.encode()):
             return encoding
     return "utf-8" if b"\r" in head and b"\n" not in head and looks_like_text(head) else None
 
@@ -86,10 +92,12 @@ def reading(path: str) -> Iterator[None]:
 
 def open_stream(path: str) -> Any:
     with Path(path).open("rb") as file:
-        magic = file.read(10)
-    opener = next((opener for start, opener in _OPENERS.items() if magic.startswith(start)), open)
-    with opener(path, "rb") as stream:
-        encoding = _foreign_encoding(stream.read(4096))
+        head = file.read(_ENCODING_BYTES)
+    opener = next((opener for start, opener in _OPENERS.items() if head.startswith(start)), open)
+    if opener is not open:
+        with opener(path, "rb") as stream:
+            head = stream.read(_ENCODING_BYTES)
+    encoding = _foreign_encoding(head)
     return _Recoded(opener(path, "rb"), encoding) if encoding else opener(path, "rb")
 
 

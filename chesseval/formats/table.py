@@ -6,12 +6,15 @@ import numpy as np
 import polars as pl
 
 from chesseval.board.faults import BAD_COLUMNS, BAD_QUOTES, OK
+from chesseval.board.fen import parse_fen_spans
+from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.cells import decode_cells, read_lines
 from chesseval.formats.columns import plain_name, unit_in_name
-from chesseval.formats.evidence import weigh
+from chesseval.formats.evidence import ENOUGH_ROWS, weigh, weigh_results, weigh_scores
+from chesseval.formats.quick_table import split_quickly
 from chesseval.formats.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
 from chesseval.formats.streams import count_byte, looks_like_text, read_head, text_blocks
 from chesseval.jit import Array, kernel
@@ -97,6 +100,9 @@ def drop_non_rows(decoded: Decoded, data: bytes, header: str | None = None) -> D
 
 def decode(file: DataFile, block: Block, data: bytes) -> Decoded:
     layout = file.scan.layout
+    if quick := split_quickly(data, block.rows, layout):
+        boards, faults = parse_fen_spans(data, quick.fen_starts, quick.fen_ends)
+        return drop_non_rows(Decoded(Positions.of(boards, quick.cp, quick.result), faults), data, layout["header"])
     cells, faults = _split(data, block.rows, layout, list(layout["roles"]))
     decoded = decode_cells(cells, file)
     decoded.faults = np.where(faults != 0, faults, decoded.faults)
@@ -117,12 +123,15 @@ def scan(path: str, reading: Reading) -> Scan:
     evidence, blocks = unit_in_name(layout.get("score_name", "")), []
     for block, data in text_blocks(path, skip_lines=layout.pop("skip")):
         blocks.append(block)
-        if labels:
+        if labels and (quick := split_quickly(data, block.rows, layout)):
+            weigh_scores(quick.cp, evidence)
+            weigh_results(quick.result, bool(quick.pointed[:ENOUGH_ROWS].any()), evidence)
+        elif labels:
             cells, faults = _split(data, block.rows, layout, labels)
             weigh(cells.filter(faults == 0), reading.decimal, evidence)
             if not data.endswith(b"\n") and layout["roles"].get("result") == layout["width"] - 1 and not faults[-1]:
                 _check_last_result(path, block, cells["result"])
-    return Scan(blocks, layout, dict(evidence), notes)
+    return Scan(blocks, layout, dict(evidence), notes, joinable="depth" not in layout["roles"])
 
 
 FORMAT = Format(

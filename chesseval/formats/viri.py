@@ -86,7 +86,7 @@ def scan(path: str, _reading: Reading) -> Scan:
                 raise DataError(f"{path}, record {first}: a game of over {BLOCK_BYTES // 4:,} moves; this is damage")
     if data:
         raise DataError(f"{path}, record {first}: the file is truncated in the middle of a game")
-    return Scan(blocks)
+    return Scan(blocks, joinable=True)
 
 
 def recognise(head: bytes) -> bool:

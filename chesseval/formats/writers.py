@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from backports import zstd
 
 from chesseval.board.fen_writer import fen_lines
 from chesseval.board.positions import Positions
 from chesseval.errors import ConfigError
 from chesseval.formats import bullet
 from chesseval.formats.records import whole_scores
+from chesseval.formats.streams import zstd
 
 PARQUET = ".parquet"
 NEED_BOTH_LABELS = (".txt", ".bf")

@@ -12,16 +12,18 @@ from chesseval.board.positions import Positions
 from chesseval.config.data import Filter, Source, as_filter, as_sources
 from chesseval.config.run import Config
 from chesseval.data.contradictions import check_sample
-from chesseval.data.corpus import Corpus, Selection
+from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.index import Index
 from chesseval.data.plan import source_rows
+from chesseval.data.selection import Selection
 from chesseval.data.stream import permutation
 from chesseval.errors import DataError
 from chesseval.export.evaluator import Evaluator
 from chesseval.files import atomic, bundled
 from chesseval.formats.reader import is_uri
 from chesseval.formats.writers import as_table
+from chesseval.jit import Array
 from chesseval.model.architecture import Architecture
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ CHECK_ROWS = 2048
 
 
 def anchored(spec: Any) -> Any:
-    """Sources with absolute paths, so that a run resumes from any folder."""
+    """Sources, or a path, made absolute."""
     if isinstance(spec, list):
         return [anchored(item) for item in spec]
     if isinstance(spec, dict):
@@ -75,8 +77,8 @@ class Stages:
         return corpus.select(Selection(rules)) if rules else corpus
 
     def _warn_of_shared_files(self) -> None:
-        trained = {Path(file.path).resolve() for file in self.train.files}
         others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
+        trained = {Path(file.path).resolve() for file in self.train.files} if others else set()
         for file in (file for corpus in others for file in corpus.files if Path(file.path).resolve() in trained):
             log.warning("%s is trained on too, so its loss says nothing about new positions", file.path)
 
@@ -93,7 +95,7 @@ class Stages:
             "seed": config.seed,
         }
 
-    def check_size(self, sizes: Any, architecture: Architecture) -> None:
+    def check_size(self, sizes: Array, architecture: Architecture) -> None:
         rows = int(sizes.sum())
         if not rows:
             raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.train.dropped)}")
@@ -101,13 +103,8 @@ class Stages:
             for number, share in enumerate(source_rows(self.train, sizes) / rows):
                 log.info("%s is %.1f%% of the mix", self.train.source_name(number), 100 * share)
         if rows < ROWS_PER_WEIGHT * architecture.weight_count:
-            advice = "expect overfitting: use more data or a smaller model.hidden"
-            log.warning(
-                "about %s positions are too few for %s weights; %s",
-                f"{rows:,}",
-                f"{architecture.weight_count:,}",
-                advice,
-            )
+            problem = f"about {rows:,} positions are too few for {architecture.weight_count:,} weights"
+            log.warning("%s; expect overfitting: use more data or a smaller model.hidden", problem)
 
     def sample(self) -> Positions:
         """Some training rows."""

@@ -1,3 +1,7 @@
+import signal
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -64,3 +68,10 @@ def test_a_failure_leaves_nothing_and_the_input_is_safe(cli, csv, tmp_path):
     bad = write(tmp_path / "bad.csv", before * 60 + "x,1,1.0\n")
     assert "bad.csv, line" in cli("convert", bad, "--out", "out/a.csv", status=2).err
     assert csv.read_text() == before and not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself this signal")
+def test_sigterm_leaves_no_scratch_files(cli, csv, monkeypatch):
+    monkeypatch.setattr("chesseval.data.convert.encode", lambda *_: signal.raise_signal(signal.SIGTERM))
+    cli("convert", csv, "--out", "out/a.csv", "--shuffle", status=130)
+    assert not list(Path("out").iterdir())

@@ -9,7 +9,8 @@ from torch.utils.data import DataLoader
 
 from chesseval import Batch, ChessevalError, PositionVectorIterableDataset, fen_to_vec
 from chesseval.config.data import Filter, as_sources
-from chesseval.data.corpus import Corpus, Selection
+from chesseval.data.corpus import Corpus
+from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
 from chesseval.formats import records, streams
 from chesseval.formats.writers import as_table, encode
@@ -135,3 +136,9 @@ def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, nu
 def test_bad_arguments_are_refused(csv, options):
     with pytest.raises(ChessevalError):
         PositionVectorIterableDataset(csv, **options)
+
+
+def test_spawned_workers_as_on_windows_and_macos_give_each_row_once(shards, numbered):
+    data = PositionVectorIterableDataset(shards, 100)
+    loader = DataLoader(data, batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    assert sorted(numbers(loader)) == list(range(len(numbered)))

@@ -1,13 +1,17 @@
 import bz2
 import gzip
 import lzma
+import re
 
 import chess
 import numpy as np
 import pytest
-from backports import zstd
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chesseval.errors import DataError
+from chesseval.formats.quick_table import split_quickly
+from chesseval.formats.streams import zstd
 from tests.support import as_csv, assert_rows, read, write
 
 START = chess.STARTING_FEN
@@ -152,3 +156,19 @@ def test_unquoted_decimal_commas_under_a_header_are_refused(tmp_path, rows):
 def test_an_endless_line_is_refused(tmp_path, rows):
     with pytest.raises(DataError, match="longer than 8 MiB"):
         read(write(tmp_path / "a.csv.zst", zstd.compress(as_csv(rows).encode() + b"x" * 20_000_000)))
+
+
+@given(st.data())
+def test_the_quick_way_reads_what_the_general_one_does(data):
+    numbers = st.from_regex(r" ?[+-]?[0-9]{0,7}(\.[0-9]{0,7})? ?", fullmatch=True)
+    cells = data.draw(
+        st.lists(st.tuples(numbers, numbers | st.sampled_from(["1-0", "1e1", "1,1"])), min_size=1, max_size=3)
+    )
+    text = "".join(f"x,{chess.STARTING_FEN},{cp},{result}\r\n" for cp, result in cells).encode()
+    layout = {"separator": ",", "width": 4, "roles": {"fen": 1, "cp": 2, "result": 3}}
+    if quick := split_quickly(text, len(cells), layout):
+        for found, spelt in zip((quick.cp, quick.result), zip(*cells, strict=True), strict=True):
+            np.testing.assert_array_equal(found, [np.float32(cell.strip() or "nan") for cell in spelt])
+        assert {text[start:end].decode() for start, end in zip(*quick[:2], strict=True)} == {chess.STARTING_FEN}
+    else:
+        assert any(not re.fullmatch(r" ?([+-]?\d+(\.\d+)?)? ?", cell) for row in cells for cell in row)

@@ -102,3 +102,9 @@ def test_lichess_comments_are_whites_after_the_move(tmp_path, rows):
 def test_a_bad_game_is_named_by_its_line(tmp_path, ending, cause):
     with pytest.raises(DataError, match=f"line 5: .*{cause}"):
         read(write(tmp_path / "a", f'[Result "1-0"]\n\n1. d4 1-0\n\n[Result "1-0"]\n\n{ending}\n'))
+
+
+def test_a_pgn_with_whites_scores_is_noticed_and_can_be_declared(cli, tmp_path, rows):
+    path = write(tmp_path / "a.pgn", as_pgn(rows, lambda row, _: f"{row.cp / 100:+.2f}/12"))
+    assert "data.score_pov=white" in cli("train", f"data.train={path}", status=2).err
+    assert_rows(read(path, score_pov="white"), rows)

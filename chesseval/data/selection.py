@@ -1,0 +1,50 @@
+"""Which of a corpus's rows count."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from chesseval.board.keys import input_keys, unit_interval
+from chesseval.board.positions import Positions
+from chesseval.config.data import Filter
+from chesseval.data.filters import broken_rules
+from chesseval.jit import Array
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows that pass `rules` and whose hash, by game where known, is in [`low`, `high`)."""
+
+    rules: Filter = field(default_factory=Filter)
+    low: float = 0.0
+    high: float = 1.0
+    seed: int = 0
+
+    def apply(
+        self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int], epoch: int
+    ) -> tuple[list[Positions], dict[str, Array]]:
+        """For blocks laid end to end: the rows that each keeps, and how many each drops for each reason."""
+        bounds, keep, dropped = np.cumsum([0, *lengths]), np.ones(len(positions), bool), {}
+        reasons = list(broken_rules(positions, self.rules))
+        if (self.low, self.high) != (0, 1):
+            place = unit_interval(input_keys(positions, by_game=True))
+            reasons.append(("held_out", (place < self.low) | (place >= self.high)))
+        for reason, broken in reasons:
+            dropped[reason] = np.diff(np.searchsorted(np.flatnonzero(keep & broken), bounds))
+            keep &= ~broken
+        if self.rules.random_skip:
+            blocks = zip(numbers, np.split(keep, bounds[1:-1]), strict=True)
+            dropped["random_skip"] = np.array([self._skip(own, number, epoch) for number, own in blocks])
+        if not keep.all():
+            rows = np.flatnonzero(keep)
+            positions, bounds = positions[rows], np.searchsorted(rows, bounds)
+        return [positions[start:end] for start, end in itertools.pairwise(bounds.tolist())], dropped
+
+    def _skip(self, keep: Array, number: int, epoch: int) -> int:
+        """Other rows in each epoch, but always as many, so that an epoch's length is known."""
+        rows = np.random.default_rng([self.seed, epoch, number]).permutation(np.flatnonzero(keep))
+        skipped = rows[: round(self.rules.random_skip * len(rows))]
+        keep[skipped] = False
+        return len(skipped)
