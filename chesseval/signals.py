@@ -1,17 +1,32 @@
-"""Ctrl-C, SIGTERM and Windows's Ctrl-Break as a request to stop at the next safe point."""
+"""Ctrl-C, SIGTERM, a closed terminal and Windows's Ctrl-Break: all ask the program to stop in good order."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+
+
+@contextmanager
+def handling_stops(handle: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Signals that the system lacks are passed over, and so is SIGHUP under nohup."""
+    known = {name: getattr(signal, name) for name in _NAMES if hasattr(signal, name)}
+    if "SIGHUP" in known and signal.getsignal(known["SIGHUP"]) == signal.SIG_IGN:
+        del known["SIGHUP"]
+    watched = known.values() if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in watched}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """An event that any of them sets. A second Ctrl-C raises `KeyboardInterrupt` as usual."""
+    """An event that the signals set, for work that stops at its next safe point. A second Ctrl-C interrupts it."""
     stop = threading.Event()
 
     def handle(number: int, _frame: FrameType | None) -> None:
@@ -19,10 +34,5 @@ def stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    watched = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handle) for number in watched}
-    try:
+    with handling_stops(handle):
         yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """Positions made by python-chess, which the product is compared with, and small nets."""
 
+import os
 import random
 import subprocess
 import sys
@@ -119,8 +120,10 @@ def random_net(name, custom=None, **changes):
     return Checkpoint(architecture, weights)
 
 
-def python(*arguments, **options):
+def python(*arguments, path=None, **options):
     """Start Python in the checkout."""
+    if path is not None:
+        options["env"] = os.environ | {"PATH": path}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": ROOT}
     return subprocess.Popen([sys.executable, *map(str, arguments)], **pipes | options)
 

@@ -1,12 +1,15 @@
 """From Hydra's overrides to a checked `Config`."""
 
+import os
 import re
 import sys
+from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -91,6 +94,17 @@ def hydra_errors() -> Iterator[None]:
             if line.strip() and not re.match(r"\s*(To append|object_type|reference_type)", line)
         ]
         raise ConfigError(" ".join(line for line in kept if line != "stockfish15_shape")) from None
+
+
+@contextmanager
+def command_line(words: list[str]) -> Iterator[None]:
+    """What `hydra.main` is to parse. Python 3.14 checks that help texts are strings, and one of Hydra 1.3's is not."""
+    with (
+        patch.object(sys, "argv", ["chesseval train", *words]),
+        patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True),
+        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # errors come to us, instead of being printed with a traceback
+    ):
+        yield
 
 
 def plain(composed: DictConfig) -> dict[str, Any]:

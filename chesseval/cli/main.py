@@ -1,14 +1,17 @@
 """The `chesseval` command."""
 
 import argparse
+import errno
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from chesseval import __version__
 from chesseval.errors import ChessevalError
+from chesseval.signals import handling_stops
 
 # A command's module has `arguments(parser)` and `run(args)`.
 COMMANDS = {
@@ -58,7 +61,8 @@ def _dispatch(argv: list[str]) -> int | None:
 def main(argv: Sequence[str] | None = None) -> int:
     _show_notices()
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
+        with handling_stops(signal.default_int_handler):  # so that half-written files are cleared away
+            return _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
     except ChessevalError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
@@ -67,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:
         print(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", file=sys.stderr)
-        return 2
+        return 1 if error.errno == errno.ENOSPC else 2
     except MemoryError as error:
         print(f"error: out of memory: {error}", file=sys.stderr)
         return 1

@@ -32,14 +32,13 @@ def run(args: Namespace) -> None:
         Roster(args.opponent or str(folder.last), engine_options(args.option), args.timeout) as opponent,
         stop_requests() as stop,
     ):
-        for path in filter(Path.exists, [folder.last, folder.best, *folder.numbered_checkpoints()]):
+        for path in filter(Path.exists, [folder.last, folder.best, *folder.numbered_checkpoints().values()]):
             net = load(path)
             step = net.checkpoint.provenance.get("steps")
             if step not in reports and not stop.is_set():
                 with Roster(str(path), {}, args.timeout, net.integer_net) as own:
-                    reports[step] = {"step": step, "checkpoints": []} | play_match(
-                        own, opponent, terms, None, stop.is_set
-                    )
+                    report = play_match(own, opponent, terms, interrupted=stop.is_set)
+                reports[step] = {"step": step, "checkpoints": []} | report
             reports.get(step, {}).get("checkpoints", []).append(path.name)
     ranked = sorted(reports.values(), key=lambda report: -report["elo"])
     if args.json:

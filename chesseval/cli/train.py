@@ -1,12 +1,11 @@
 """`chesseval train` and `python train.py`: the Hydra application."""
 
 import gc
-import os
 import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING
 
 import hydra
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -16,6 +15,7 @@ from omegaconf import DictConfig
 
 from chesseval.cli.hydra_config import (
     CONF,
+    command_line,
     compose_config,
     custom_features,
     hydra_errors,
@@ -25,33 +25,11 @@ from chesseval.cli.hydra_config import (
     tidy,
 )
 from chesseval.config.run import Config
-from chesseval.errors import ConfigError
+
+if TYPE_CHECKING:
+    from chesseval.training.world import World
 
 _FLAGS_WITH_VALUES = re.compile(r"--cfg|-c|--package|-p|--config-\w+|-c[pnd]|--info|-i|--shell-completion|-sc")
-
-
-def _resumed(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
-    """The run's saved config, changed only where the command line says so."""
-    from chesseval.play.roster import program_of
-    from chesseval.training.run_folder import RunFolder
-
-    saved = RunFolder(Path(given["resume"]).expanduser()).read_config()
-    if "run_dir" in keys and Path(given["run_dir"]).resolve() != Path(given["resume"]).resolve():
-        raise ConfigError("resume continues in the run's own folder; for a new folder, use init_from=")
-    opponent = saved.get("elo", {}).get("opponent")
-    if "elo.opponent" not in keys and opponent and program_of(str(opponent)):
-        raise ConfigError(
-            f"a program named in a run folder is never started; if you trust it, add elo.opponent={opponent}"
-        )
-    if "train.epochs" in keys:
-        saved.setdefault("train", {})["steps"] = None
-    for group, _, rest in (key.partition(".") for key in keys):
-        if rest and isinstance(saved.get(group), dict):
-            name = rest.partition(".")[0]
-            saved[group][name] = given[group][name]
-        elif group in given:
-            saved[group] = given[group]
-    return saved
 
 
 class _Application:
@@ -64,17 +42,12 @@ class _Application:
             any(key_of(text) == "run_dir" and "${" in text for text in overrides) or "run_dir" in self._varied
         )
 
-    def _job_folder(self, config: Config, overrides: list[str]) -> str:
+    def _job_folder(self, config: Config, overrides: list[str], world: "World") -> str:
         """A sweep's runs lie side by side, under names that say how they differ."""
-        from chesseval.training.backends.choice import choose_device
         from chesseval.training.run_folder import new_folder
-        from chesseval.training.world import World
 
-        world = World.from_environment()
-        world.connect(choose_device(config.device, world), config.train.timeout)
-        self._sweep_folder = (
-            config.run_dir or self._sweep_folder or world.from_leader(lambda: str(new_folder("sweep_")))
-        )
+        if not self._sweep_folder:
+            self._sweep_folder = config.run_dir or world.from_leader(lambda: str(new_folder("sweep_")))
         varied = "_".join(text.replace("=", "-") for text in overrides if key_of(text) in self._varied)
         return str(Path(self._sweep_folder, re.sub(r"[^\w.-]", "", f"{HydraConfig.get().job.num}_{varied}")[:100]))
 
@@ -85,18 +58,16 @@ class _Application:
 
         gc.disable()  # importing torch makes many objects, and no garbage worth the search
         try:
-            from chesseval.training.backends.choice import choose_device
+            from chesseval.cli.inherit import inherited
             from chesseval.training.loop import train
             from chesseval.training.world import World
         finally:
             gc.enable()
 
-        if config.resume:
-            world = World.from_environment()
-            world.connect(choose_device(config.device, world), config.train.timeout)
-            config = Config.from_dict(world.from_leader(lambda: _resumed(values, [key_of(text) for text in overrides])))
-        elif self._sweeping and not self._own_folders:
-            config.run_dir = self._job_folder(config, overrides)
+        world = World.join(config)
+        config = world.from_leader(lambda: inherited(values, [key_of(text) for text in overrides]))
+        if self._sweeping and not (config.resume or self._own_folders):
+            config.run_dir = self._job_folder(config, overrides, world)
         summary = train(config, features)
         if summary:
             print(summary["run_dir"], flush=True)
@@ -113,27 +84,20 @@ def run(argv: list[str]) -> None:
     overrides = [tidy(word, sweeping) for word, own in zip(argv, is_override, strict=True) if own]
     flags = [word for word, own in zip(argv, is_override, strict=True) if not own]
     register()
-    before = sys.argv
     with hydra_errors(), TemporaryDirectory() as scratch:
         if sweeping and len(flags) == 1:  # every run of a sweep is checked before the first starts
             for choice in BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)[0]:
                 compose_config(choice)
         application = _Application(sweeping, overrides)
-        os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, instead of being printed with a traceback
-        sys.argv = [
-            "chesseval train",
-            *flags,
-            *overrides,
-            tidy(f"run_dir={scratch}").replace("run_dir", "hydra.sweep.dir", 1),
-        ]
+        sweep_dir = tidy(f"run_dir={scratch}").replace("run_dir", "hydra.sweep.dir", 1)
 
         @hydra.main(CONF, "config", version_base="1.3")
         def job(composed: DictConfig) -> None:
             application.job(composed)
 
         try:
-            job()
+            with command_line([*flags, *overrides, sweep_dir]):
+                job()
         finally:
-            sys.argv = before
             if "chesseval.training.world" in sys.modules:
                 sys.modules["chesseval.training.world"].disconnect()

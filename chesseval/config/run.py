@@ -77,6 +77,7 @@ class TrainConfig:
     val_every: int = 1000
     checkpoint_every: int = 1000
     keep_checkpoints: int = 5
+    keep_every: int | None = None
     early_stopping: int | None = None
     dashboard: bool = True
     progress_bar: bool = True
@@ -88,8 +89,14 @@ class TrainConfig:
         within("train.keep_checkpoints", self.keep_checkpoints, 0)
         one_of("train.backend", self.backend, ("auto", "reference"))
         positive("train.timeout", self.timeout)
-        for key in ("epochs", "log_every", "val_every", "checkpoint_every", "early_stopping"):
+        for key in ("epochs", "log_every", "val_every", "checkpoint_every", "keep_every", "early_stopping"):
             within(f"train.{key}", getattr(self, key), 1)
+
+    def due(self, step: int, last: bool) -> set[str]:
+        """Which of log, val and checkpoint follow this step."""
+        periods = {"log": self.log_every, "val": self.val_every, "checkpoint": self.checkpoint_every}
+        kept = {"checkpoint"} if self.keep_every and step % self.keep_every == 0 else set()
+        return kept | {task for task, period in periods.items() if last or step % period == 0}
 
 
 @dataclass

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from chesseval.board.positions import Positions
 from chesseval.errors import NetError
 from chesseval.jit import Array
 from chesseval.kernels.reference import sum_rows
@@ -62,8 +63,8 @@ class Quantised:
 
     def cp(self, boards: Array) -> Array:
         """Centipawns for White."""
-        turned = (boards[:, 3] >> 7 & 1) * self.architecture.config.perspectives
-        return self.scores(boards) * (1 - 2 * turned) * self.cp_per_unit
+        turned = Positions.of(boards).black_to_move & self.architecture.config.perspectives
+        return self.scores(boards) * np.where(turned, -1, 1) * self.cp_per_unit
 
     @cached_property
     def _feature_weight(self) -> torch.Tensor:

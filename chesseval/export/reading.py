@@ -62,6 +62,7 @@ def _read_safetensors(path: Path) -> Checkpoint:
 
 def open_net(path: Path) -> Checkpoint:
     """A run folder (its last checkpoint), a checkpoint, or an exported net."""
+    path = path.expanduser()
     if path.is_dir():
         if not (path / LAST_CHECKPOINT).exists():
             raise NetError(f"{path} is no run folder, or has no checkpoint yet: there is no {LAST_CHECKPOINT}")

@@ -90,5 +90,7 @@ def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scale
     stored = open_net(path)
     again = Quantised.of(stored.architecture, stored.weights)
     if any(not np.array_equal(again.arrays[layer], values) for layer, values in net.arrays.items()):
-        raise NetError(f"{path} does not read back as it was written")
+        for written in (path, sidecar_path(path)):
+            written.unlink()
+        raise NetError(f"{path} did not read back as it was written, and has been removed")
     return sidecar

@@ -4,6 +4,7 @@ The feature table is stored as numbers, and so a net with a custom feature set o
 """
 
 import io
+import json
 import pickle
 import zipfile
 from collections.abc import Iterator
@@ -62,7 +63,8 @@ class Checkpoint:
             )
             architecture = Architecture(build(ModelConfig, content["model"], "model."), features)
             check_weights(architecture, content["weights"])
-            return cls(architecture, content["weights"], dict(content["provenance"]), content["training"])
+            provenance = json.loads(json.dumps(dict(content["provenance"])))  # it must fit into a sidecar
+            return cls(architecture, content["weights"], provenance, content["training"])
 
 
 @contextmanager

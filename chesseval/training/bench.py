@@ -10,7 +10,6 @@ from typing import Any
 
 import chess
 import numpy as np
-import torch
 
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.playouts import random_games
@@ -23,18 +22,19 @@ from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
 from chesseval.data.stream import Stream, permutation
 from chesseval.export.evaluator import load
-from chesseval.files import bundled, usable_cores
+from chesseval.files import bundled
 from chesseval.formats.binpack_writer import encode_games
 from chesseval.model.architecture import Architecture
 from chesseval.model.network import initial_weights
 from chesseval.play.engine.searcher import Searcher
 from chesseval.training.backends.base import Setup, State
-from chesseval.training.backends.choice import choose_backend, choose_device
+from chesseval.training.backends.choice import choose_backend
 from chesseval.training.loop import train
 from chesseval.training.world import World
 
 BATCH_SIZE = 16_384
 WRITTEN = {"csv": ".csv", "parquet": ".parquet", "bulletformat": ".bf"}
+_REPORTED = ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")
 
 
 @contextmanager
@@ -74,13 +74,11 @@ def reading_speed(path: Path) -> float:
 
 def _steps_in(config: Config, data: Path, seconds: float) -> int:
     """How many steps take about that long. Trying a few also compiles the kernels."""
-    architecture, world = Architecture.of(config.model), World()
-    device, threads = choose_device(config.device, world), config.threads or usable_cores()
-    torch.set_num_threads(threads)
+    architecture, world = Architecture.of(config.model), World.join(config)
     rows = next(Corpus(as_sources(str(data))).read([0]))
     mirror_files(rows, permutation(len(rows), [0]) % 2 == 0)
     batch = Batch.of(rows[np.arange(BATCH_SIZE) % len(rows)])
-    setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, device, threads, world)
+    setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
     backend = choose_backend(config.train.backend, setup, State.fresh(initial_weights(architecture, 0)), lambda: batch)
     backend.step(batch, 0, 0)
     started, steps = time.perf_counter(), 0
@@ -96,13 +94,9 @@ def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> 
     steps = _steps_in(config, data, seconds)
     brief = replace(config.train, steps=steps, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False)
     with _quiet():
-        summary = (
-            train(replace(config, data=replace(config.data, train=str(data)), train=brief, run_dir=str(folder))) or {}
-        )
-    return {
-        key: summary[key]
-        for key in ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")
-    }
+        summary = train(replace(config, data=replace(config.data, train=str(data)), train=brief, run_dir=str(folder)))
+    assert summary
+    return {key: summary[key] for key in _REPORTED}
 
 
 def engine_speed(folder: Path) -> float:

@@ -4,6 +4,7 @@ import io
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from chesseval.jit import Array
 from chesseval.training.panels import look_inside, weight_samples
 
 PANEL_SHARE = 0.015  # of the run's time that the panels may take before the last ones are drawn
+MAX_PANEL_SETS = 100  # in a run: a week of pictures at every validation would take gigabytes
 _FIRST_GUESS = 0.3  # seconds for one set of panels
 _LAYOUT = {
     "Losses": {
@@ -56,19 +58,21 @@ def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]
 class Dashboard:
     """Writes events as they come. SummaryWriter's own thread would die on a full disk, and leave the run waiting."""
 
-    def __init__(self, folder: Path, config: Config, first_step: int) -> None:
+    def __init__(self, folder: Path, config: Config, first_step: int, steps: int) -> None:
         self._config, self._started = config, time.monotonic()
-        self._panel_seconds, self._last_cost = 0.0, _FIRST_GUESS
+        self.panel_seconds, self._last_cost = 0.0, _FIRST_GUESS
+        self._drawn_at, self._spacing = first_step, steps / MAX_PANEL_SETS
         # TensorBoard reads a folder's files in the order of their names.
         self._file = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}.chesseval").open("wb"))
         self._write(Event(file_version="brain.Event:2"))
+        fresh = first_step + bool(first_step)
         # Discards what an interrupted run logged after its last checkpoint.
-        self._write(Event(step=first_step + bool(first_step), session_log=SessionLog(status=SessionLog.START)))
-        self._write(Event(summary=summary.custom_scalars(_LAYOUT), step=first_step + bool(first_step)))
+        self._write(Event(step=fresh, session_log=SessionLog(status=SessionLog.START)))
+        self._write(Event(summary=summary.custom_scalars(_LAYOUT), step=fresh))
         metrics = dict.fromkeys(["val/loss", "val/cp_loss", "val/result_loss", "train/positions_per_second"], 0)
         experiment, start, self._end = summary.hparams(dict(_hyperparameters(config)), metrics)
         for part in (experiment, start):
-            self._write(Event(summary=part, step=first_step + bool(first_step)))
+            self._write(Event(summary=part, step=fresh))
 
     def _write(self, event: Any) -> None:
         event.wall_time = time.time()
@@ -84,9 +88,11 @@ class Dashboard:
     def panels(self, step: int, net: Evaluator, rows: Positions, predicted: Array, last: bool) -> None:
         """Draw them if that keeps within their share of the time, and always for the last step."""
         started = time.monotonic()
-        affordable = self._panel_seconds + self._last_cost <= PANEL_SHARE * (started - self._started)
-        if not self._config.train.dashboard or not (affordable or last):
+        affordable = self.panel_seconds + self._last_cost <= PANEL_SHARE * (started - self._started)
+        due = last or (affordable and step >= self._drawn_at + self._spacing)
+        if not (self._config.train.dashboard and due):
             return
+        self._drawn_at = step
         scalars, pictures = look_inside(net, rows, predicted, self._config.loss)
         self.scalars(step, scalars)
         for tag, picture in pictures.items():
@@ -98,12 +104,11 @@ class Dashboard:
         for name, values in weight_samples(net).items():
             self._write(Event(step=step, summary=summary.histogram(f"weights/{name}", values, 64)))
         self._last_cost = time.monotonic() - started
-        self._panel_seconds += self._last_cost
+        self.panel_seconds += self._last_cost
 
-    @property
-    def panel_seconds(self) -> float:
-        return self._panel_seconds
-
-    def close(self, step: int) -> None:
+    def finish(self, step: int) -> None:
         self._write(Event(summary=self._end, step=step))
-        self._file.close()
+
+    def close(self) -> None:
+        with suppress(OSError):  # each write was flushed, so its failure has been reported
+            self._file.close()

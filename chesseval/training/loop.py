@@ -14,12 +14,12 @@ from chesseval.config.run import Config
 from chesseval.data.batch import Batch
 from chesseval.errors import TrainingError
 from chesseval.features.table import FeatureSet
+from chesseval.model.network import Weights
 from chesseval.progress_bar import progress_bar
 from chesseval.signals import stop_requests
 from chesseval.training.progress import AVERAGE_EVERY
 from chesseval.training.schedule import lr_factor
 from chesseval.training.start import Run, start
-from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -29,24 +29,21 @@ def train(config: Config, features: FeatureSet | None = None) -> dict[str, Any] 
 
     `features` is a custom feature set, for a config whose `model.features` describes one.
     """
-    world = World.from_environment()
     with ExitStack() as cleanup:
-        run = start(config, features, world, cleanup)
-        with stop_requests() as stop:
-            loop = _Loop(run, stop)
+        run = start(config, features, cleanup)
+        world, loop = run.setup.world, _Loop(run, cleanup.enter_context(stop_requests()))
+        try:
             ending = loop.run()
             if not run.reporter:
                 return None
-            facts = {"backend": run.backend.name, "device": run.setup.device.type, "threads": run.setup.threads}
-            facts |= {
-                "ranks": world.size,
-                "ending": ending,
-                "run_dir": config.run_dir,
-                "time_shares": loop.time_shares(),
-            }
             if ending == "interrupted":
                 log.warning("interrupted at step %s; continue with resume=%s", run.progress.step, config.run_dir)
-            return run.reporter.finish(run.progress.average or run.backend.weights(), facts)
+            facts = {"backend": run.backend.name, "device": world.device.type, "threads": world.threads}
+            facts |= {"ranks": world.size, "ending": ending, "run_dir": config.run_dir}
+            return run.reporter.finish(loop.weights(), facts | {"time_shares": loop.time_shares()})
+        except OSError as error:
+            advice = f"the last checkpoint is kept; continue with resume={config.run_dir}"
+            raise TrainingError(f"{error.filename or config.run_dir}: {error.strerror or error}; {advice}") from None
 
 
 class _Loop:
@@ -58,14 +55,14 @@ class _Loop:
 
     def run(self) -> str:
         """Returns how the run ended: finished, stopped early or interrupted."""
-        run, config, progress, every = self._run, self._run.config, self._run.progress, self._run.config.train
+        run, config, progress = self._run, self._run.config, self._run.progress
         ending = "finished" if progress.step >= run.steps else "stopped early" if self._out_of_patience() else None
         if ending:
             self._validate(last=True, counts=False)
             self._save(numbered=False)
             return ending
 
-        hidden = not (self._world.leads and every.progress_bar)
+        hidden = not (self._world.leads and config.train.progress_bar)
         bar = progress_bar("step", hidden=hidden, total=run.steps, initial=progress.step)
         with closing(run.stream.endless(self._place)) as batches, bar:
             while not ending:
@@ -77,28 +74,29 @@ class _Loop:
                 run.backend.step(Batch.of(rows), lr, result_weight)
                 self._clock("step")
                 progress.step += 1
-                progress.positions += every.batch_size
+                progress.positions += config.train.batch_size
                 if config.optim.average and progress.step % AVERAGE_EVERY == 0:
                     progress.add_to_average(run.backend.weights(), config.optim.average)
                 bar.update()
 
                 last = progress.step == run.steps
-                due = {
-                    key: last or progress.step % getattr(every, f"{key}_every") == 0
-                    for key in ("log", "val", "checkpoint")
-                }
+                due = config.train.due(progress.step, last)
                 # Ranks must agree to stop, and ask each other only when they talk anyway.
-                if (due["log"] or self._world.size == 1) and self._world.anyone(self._stop.is_set()):
+                if ("log" in due or self._world.size == 1) and self._world.anyone(self._stop.is_set()):
                     ending = "interrupted"
-                if ending or any(due.values()):
+                if ending or due:
                     self._log(bar, lr, result_weight)
-                if due["val"]:
+                if "val" in due:
                     self._validate(last, counts=True)
                 ending = "finished" if last else "stopped early" if self._out_of_patience() else ending
-                if ending or due["checkpoint"]:
-                    self._save(numbered=due["checkpoint"])
+                if ending or "checkpoint" in due:
+                    self._save(numbered="checkpoint" in due)
         self._clock("reporting")
         return ending
+
+    def weights(self) -> Weights:
+        """Those to validate and export."""
+        return self._run.progress.average or self._run.backend.weights()
 
     def _clock(self, phase: str) -> None:
         """Charge the time since the last call to a phase."""
@@ -134,7 +132,7 @@ class _Loop:
 
         def validate() -> Any:
             assert run.reporter
-            run.reporter.validate(progress.average or run.backend.weights(), last, counts)
+            run.reporter.validate(self.weights(), last, counts)
             return progress.record
 
         progress.record = self._world.from_leader(validate)
@@ -142,6 +140,5 @@ class _Loop:
     def _save(self, numbered: bool) -> None:
         run = self._run
         run.progress.places = self._world.gather(self._place)
-        self._world.from_leader(
-            lambda: run.reporter.save(run.backend.state(), numbered, self._stop.is_set) if run.reporter else None
-        )
+        reporter = run.reporter
+        self._world.from_leader(lambda: reporter.save(run.backend.state(), numbered, self._stop) if reporter else None)

@@ -54,12 +54,8 @@ class Progress:
             self.places = [Place(max(place.epoch for place in self.places) + 1)] * ranks
         for name, before in self.machine.items():
             if machine.get(name) != before:
-                log.warning(
-                    "%s changed from %s to %s, so the result will differ from an unbroken run's",
-                    name,
-                    before,
-                    machine.get(name),
-                )
+                change = f"{name} changed from {before} to {machine.get(name)}"
+                log.warning("%s, so the result will differ from an unbroken run's", change)
         self.stream, self.machine = stream, machine
 
     def add_to_average(self, weights: Weights, decay: float) -> None:

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
@@ -47,6 +47,7 @@ class Reporter:
         setup: Setup,
         stages: Stages,
         progress: Progress,
+        steps: int,
         folder: RunFolder | None,
         cleanup: ExitStack,
     ) -> None:
@@ -57,7 +58,9 @@ class Reporter:
         self._val_step = -1
         if config.elo.opponent:
             limit = Limit(nodes=config.elo.nodes)
-            self._terms = Terms(config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.threads)
+            self._terms = Terms(
+                config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.world.threads
+            )
             self._opponent = cleanup.enter_context(Roster(config.elo.opponent, {}, limit.timeout))
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
@@ -69,7 +72,7 @@ class Reporter:
         config.run_dir = str(self.folder.path)
         self.folder.write_config(config)
         stages.index.save(self.folder.index)
-        self.dashboard = Dashboard(self.folder.path, config, progress.step)
+        self.dashboard = cleanup.enter_context(closing(Dashboard(self.folder.path, config, progress.step, steps)))
 
     def _checkpoint(self, weights: Weights, training: dict[str, Any] | None = None) -> Checkpoint:
         config, progress = self._config, self._progress
@@ -88,10 +91,13 @@ class Reporter:
         }
         return Checkpoint(self._setup.architecture, weights, provenance, training)
 
+    def _evaluator(self, weights: Weights) -> Evaluator:
+        return Evaluator(self._checkpoint(weights), self._setup.world.threads, self._setup.world.device)
+
     def validate(self, weights: Weights, last: bool, counts: bool) -> None:
         """Only a validation that `counts` moves the plateau and early-stopping record."""
         progress, loss = self._progress, self._config.loss
-        net = Evaluator(self._checkpoint(weights), self._setup.threads, self._setup.device)
+        net = self._evaluator(weights)
         if not self._sets:
             return
         predicted = {name: net.score_boards(rows.boards) for name, rows in self._sets.items()}
@@ -113,23 +119,23 @@ class Reporter:
         if counts or value < progress.record.best:
             progress.record.note(value, self._config.schedule.patience)
 
-    def save(self, state: State, numbered: bool, interrupted: Callable[[], bool]) -> None:
-        progress, keep = self._progress, self._config.train.keep_checkpoints
+    def save(self, state: State, numbered: bool, stop: threading.Event) -> None:
+        progress, train = self._progress, self._config.train
         weights = progress.average or state.weights
-        if numbered and keep:
+        if numbered and (train.keep_checkpoints or train.keep_every):
             self._checkpoint(weights).save(self.folder.numbered(progress.step))
         if not self._sets:
             self._checkpoint(weights).save(self.folder.best)
         self._checkpoint(weights, progress.pack(state)).save(self.folder.last)
-        self.folder.prune(keep)
+        self.folder.prune(train.keep_checkpoints, train.keep_every)
         if numbered and self._config.elo.opponent:
-            self._play(Evaluator(self._checkpoint(weights)), interrupted)
+            self._play(self._evaluator(weights), stop)
 
-    def _play(self, net: Evaluator, interrupted: Callable[[], bool]) -> None:
+    def _play(self, net: Evaluator, stop: threading.Event) -> None:
         step = self._progress.step
         with Roster(f"step {step}", {}, self._terms.limit.timeout, net.integer_net) as own:
-            report = play_match(own, self._opponent, self._terms, interrupted=interrupted)
-        if not interrupted():
+            report = play_match(own, self._opponent, self._terms, interrupted=stop.is_set)
+        if not stop.is_set():
             elo, error = report["elo"], report["elo_error"]
             self.dashboard.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")
             log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, self._opponent.name)
@@ -137,7 +143,7 @@ class Reporter:
     def finish(self, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
         """The checkpoint is saved by now, so a failed export is only reported, and the run still ends well."""
         stages, progress, folder = self._stages, self._progress, self.folder
-        net = Evaluator(self._checkpoint(weights), self._setup.threads, self._setup.device)
+        net = self._evaluator(weights)
         complete = facts["ending"] != "interrupted"
         summary = {
             "steps": progress.step,
@@ -167,7 +173,7 @@ class Reporter:
             write_json(folder.summary, summary)
         if stages.predict and complete:
             stages.write_predictions(net, stages.predict, folder.path / "predictions.csv")
-        self.dashboard.close(progress.step)
+        self.dashboard.finish(progress.step)
         for name, report in {**summary.get("val_sets", {}), "test": summary.get("test")}.items():
             if report:
                 log.info("%s: %s", name, _in_words(report))

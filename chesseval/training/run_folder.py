@@ -1,10 +1,9 @@
 """A run's folder: who may write to it, and what it holds."""
 
-import itertools
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -19,16 +18,14 @@ RUNS = Path("runs")
 def new_folder(prefix: str = "") -> Path:
     """A folder under `runs/` that did not exist."""
     stamp = f"{prefix}{datetime.now():%Y-%m-%d_%H-%M-%S}"
-    for attempt in itertools.count(1):
-        path = RUNS / (stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            if not RUNS.is_dir():
-                raise
-            continue
-        return path
-    raise AssertionError
+    RUNS.mkdir(exist_ok=True)
+    path, attempt = RUNS / stamp, 1
+    while True:
+        with suppress(FileExistsError):
+            path.mkdir()
+            return path
+        attempt += 1
+        path = RUNS / f"{stamp}_{attempt}"
 
 
 class RunFolder:
@@ -47,23 +44,26 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         write_bytes(self.config, yaml.safe_dump(asdict(config) | {"resume": None}, sort_keys=False).encode())
 
-    def read_config(self) -> dict[str, Any]:
+    def read_config(self) -> Config:
         """As plain YAML, so that nothing in a stranger's file is interpolated or run."""
         try:
-            values = yaml.safe_load(self.config.read_bytes())
-        except (OSError, yaml.YAMLError) as error:
-            raise ConfigError(f"{self.path} is no run folder: {self.config.name} cannot be read ({error})") from None
-        if not isinstance(values, dict):
-            raise ConfigError(f"{self.config} is damaged")
-        return values
+            return Config.from_dict(yaml.safe_load(self.config.read_bytes()))
+        except OSError as error:
+            raise ConfigError(f"{self.path} is no run folder: {self.config.name}: {error.strerror}") from None
+        except (ConfigError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:
+            raise ConfigError(f"{self.config} is damaged, or from a newer chesseval: {error}") from None
 
     def numbered(self, step: int) -> Path:
         return self.last.with_name(f"step-{step:09d}.pt")
 
-    def numbered_checkpoints(self) -> list[Path]:
-        return sorted(self.last.parent.glob("step-*.pt"))
+    def numbered_checkpoints(self) -> dict[int, Path]:
+        """By step, oldest first."""
+        found = (path for path in self.last.parent.glob("step-*.pt") if path.stem[5:].isdigit())
+        return dict(sorted((int(path.stem[5:]), path) for path in found))
 
-    def prune(self, keep: int) -> None:
-        """Keep the newest `keep` numbered checkpoints. last.pt and best.pt always stay."""
-        for path in self.numbered_checkpoints()[::-1][keep:]:
-            path.unlink()
+    def prune(self, newest: int, every: int | None) -> None:
+        """Of the numbered checkpoints, keep the `newest` and those at multiples of `every`."""
+        for step, path in list(self.numbered_checkpoints().items())[::-1][newest:]:
+            if not every or step % every:
+                with suppress(PermissionError):  # open elsewhere, on Windows; it goes next time
+                    path.unlink()

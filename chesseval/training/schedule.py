@@ -17,15 +17,13 @@ class Record:
     since_drop: int = 0
     drops: int = 0
 
-    def note(self, loss: float, patience: int) -> bool:
-        """Returns whether `loss` is the best."""
+    def note(self, loss: float, patience: int) -> None:
         if loss < self.best:
             self.best, self.since_best, self.since_drop = loss, 0, 0
-            return True
-        self.since_best += 1
-        self.since_drop = (self.since_drop + 1) % patience
-        self.drops += self.since_drop == 0
-        return False
+        else:
+            self.since_best += 1
+            self.since_drop = (self.since_drop + 1) % patience
+            self.drops += self.since_drop == 0
 
 
 def _cosine(start: float, end: float, progress: float) -> float:

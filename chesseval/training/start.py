@@ -6,22 +6,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from chesseval.config.run import Config
 from chesseval.data.batch import Batch
 from chesseval.data.index import Index
 from chesseval.data.stream import Stream
 from chesseval.errors import ConfigError
 from chesseval.export.reading import open_net
+from chesseval.features.registry import is_custom
 from chesseval.features.table import FeatureSet
-from chesseval.files import claimed, clear_partials, usable_cores
+from chesseval.files import claimed, clear_partials
 from chesseval.model.architecture import Architecture
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.grow import grow
 from chesseval.model.network import initial_weights
 from chesseval.training.backends.base import Backend, Setup, State
-from chesseval.training.backends.choice import choose_backend, choose_device
+from chesseval.training.backends.choice import choose_backend
 from chesseval.training.progress import Progress
 from chesseval.training.reporter import Reporter
 from chesseval.training.run_folder import RunFolder
@@ -50,24 +49,32 @@ def _starting_point(
         if checkpoint.architecture.config != config.model:
             raise ConfigError("a resumed run keeps its model; to change it, start a new run with init_from=")
         return checkpoint.architecture, *Progress.unpack(folder.last, checkpoint)
-    architecture = Architecture.of(config.model, custom)
-    if config.init_from:
-        return architecture, Progress(), State.fresh(grow(open_net(Path(config.init_from)), architecture, config.seed))
-    return architecture, Progress(), State.fresh(initial_weights(architecture, config.seed))
+    if not config.init_from:
+        architecture = Architecture.of(config.model, custom)
+        return architecture, Progress(), State.fresh(initial_weights(architecture, config.seed))
+    source = open_net(Path(config.init_from))
+    if custom is None and is_custom(config.model) and config.model.features == source.architecture.config.features:
+        architecture = Architecture(config.model, source.architecture.features)
+    else:
+        architecture = Architecture.of(config.model, custom)
+    return architecture, Progress(), State.fresh(grow(source, architecture, config.seed))
 
 
-def start(config: Config, custom: FeatureSet | None, world: World, cleanup: ExitStack) -> Run:
-    """Only rank 0 reads the run folder, so the others need not see it."""
-    device = choose_device(config.device, world)
-    world.connect(device, config.train.timeout)
-    threads = config.threads or max(usable_cores() // world.local_size, 1)
-    torch.set_num_threads(threads)
-    if config.train.batch_size < world.size:
-        raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {world.size}")
+def _anchor_paths(config: Config) -> None:
+    """So that the run resumes from any folder."""
     for key in ("train", "val", "test", "predict"):
         setattr(config.data, key, anchored(getattr(config.data, key)))
-    config.init_from = anchored(config.init_from)
+    config.init_from, config.elo.book = anchored(config.init_from), anchored(config.elo.book)
+    if config.elo.opponent and Path(config.elo.opponent).expanduser().exists():
+        config.elo.opponent = anchored(config.elo.opponent)
 
+
+def start(config: Config, custom: FeatureSet | None, cleanup: ExitStack) -> Run:
+    """Only rank 0 reads the run folder, so the others need not see it."""
+    world = World.join(config)
+    if config.train.batch_size < world.size:
+        raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {world.size}")
+    _anchor_paths(config)
     place = config.resume or config.run_dir
     folder = RunFolder(Path(place).expanduser()) if place else None
 
@@ -80,7 +87,7 @@ def start(config: Config, custom: FeatureSet | None, world: World, cleanup: Exit
         return Index(folder.index if folder else None), _starting_point(config, custom, folder)
 
     index, (architecture, progress, state) = world.from_leader(open_run)
-    stages = Stages(config, threads if config.data.workers is None else config.data.workers, index)
+    stages = Stages(config, world.threads if config.data.workers is None else config.data.workers, index)
     if not progress.places or (config.train.steps is None and not progress.counted):
         progress.counted = config.train.steps is None
     sizes = world.from_leader(lambda: stages.train.sizes(exact=progress.counted))
@@ -90,28 +97,22 @@ def start(config: Config, custom: FeatureSet | None, world: World, cleanup: Exit
         steps = math.ceil(config.train.epochs * int(sizes.sum()) / config.train.batch_size)
 
     own_rows = len(range(world.rank, config.train.batch_size, world.size))
-    setup = Setup(architecture, config.loss, config.optim, own_rows, device, threads, world)
+    setup = Setup(architecture, config.loss, config.optim, own_rows, world)
     backend = choose_backend(config.train.backend, setup, state, lambda: Batch.of(stages.sample()))
     settings = stages.stream_settings() | {"epochs in place of steps": progress.counted}
     if len({own["the data files"] for own in world.gather(settings)}) > 1:
         raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
-    machine = {"backend": backend.name, "device": device.type, "threads": threads, "the number of steps": steps}
+    machine = {"backend": backend.name, "device": world.device.type, "threads": world.threads}
+    machine |= {"the number of steps": steps, "train.batch_size": config.train.batch_size}
     progress.carry_over(settings, machine, world.size)
 
-    reporters: list[Reporter] = []
-    world.from_leader(lambda: reporters.append(Reporter(config, setup, stages, progress, folder, cleanup)))
+    reporter = world.on_leader(lambda: Reporter(config, setup, stages, progress, steps, folder, cleanup))
     mirror = 0 if architecture.features.is_mirrored else config.data.mirror
     stream = Stream(
         stages.train, sizes, own_rows, config.data.shuffle_rows, config.seed, world.rank, world.size, mirror
     )
-    for reporter in reporters:
+    if reporter:
         log.info("%s: %s", reporter.folder.path, architecture)
-        log.info(
-            "steps %s to %s of %s positions, %s backend on %s",
-            progress.step,
-            steps,
-            config.train.batch_size,
-            backend.name,
-            device,
-        )
-    return Run(config, setup, steps, stream, backend, progress, next(iter(reporters), None))
+        plan = f"steps {progress.step:,} to {steps:,}, of {config.train.batch_size:,} positions each"
+        log.info("%s; %s backend on %s", plan, backend.name, world.device)
+    return Run(config, setup, steps, stream, backend, progress, reporter)

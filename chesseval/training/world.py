@@ -1,9 +1,9 @@
-"""The processes of a torchrun job. A plain run is a world of one, in which all of this does nothing."""
+"""The processes of a torchrun job, and what each runs on. A plain run is a world of one."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -11,7 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from chesseval.errors import ChessevalError, TrainingError
+from chesseval.config.run import Config
+from chesseval.errors import ChessevalError, ConfigError, TrainingError
+from chesseval.files import usable_cores
 
 T = TypeVar("T")
 
@@ -25,30 +27,46 @@ def _together() -> Iterator[None]:
         raise TrainingError(f"lost contact with another rank; resume from the last checkpoint ({cause})") from None
 
 
+def _choose_device(name: str, local_rank: int) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if (name == "cuda" and not torch.cuda.is_available()) or (name == "mps" and not torch.backends.mps.is_available()):
+        raise ConfigError(f"device={name}, but this PyTorch finds no such device")
+    if name != "cuda":
+        return torch.device(name)
+    torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
 @dataclass(frozen=True)
 class World:
     rank: int = 0
     size: int = 1
-    local_rank: int = 0
-    local_size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))  # this rank's
+    threads: int = 1  # this rank's
 
     @classmethod
-    def from_environment(cls) -> "World":
-        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
-            return cls()
-        names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
-        return cls(*(int(os.environ.get(name, default)) for name, default in names.items()))
+    def join(cls, config: Config) -> "World":
+        """The ranks connect once for a process, so that each run of a sweep finds the same group."""
+        given = os.environ if {"RANK", "WORLD_SIZE"} <= os.environ.keys() else {}
+        rank, local_rank = (int(given.get(name, 0)) for name in ("RANK", "LOCAL_RANK"))
+        size, local_size = (int(given.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+        device = _choose_device(config.device, local_rank)
+        if size > 1 and not dist.is_initialized():
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+            with _together():
+                dist.init_process_group(backend, timeout=timedelta(seconds=config.train.timeout))
+        threads = config.threads or max(usable_cores() // local_size, 1)
+        torch.set_num_threads(threads)
+        return cls(rank, size, device, threads)
 
     @property
     def leads(self) -> bool:
         return self.rank == 0
 
-    def connect(self, device: torch.device, timeout: float) -> None:
-        """Once for a process, so that each run of a sweep finds the same group."""
-        if self.size > 1 and not dist.is_initialized():
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-            with _together():
-                dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
+    def alone(self) -> "World":
+        """This rank, with no others."""
+        return replace(self, rank=0, size=1)
 
     def add_up(self, *tensors: Tensor) -> None:
         """Replace each tensor by its sum over the ranks."""
@@ -86,6 +104,12 @@ class World:
         if isinstance(outcome[0], Exception):
             raise outcome[0]
         return outcome[0]
+
+    def on_leader(self, make: Callable[[], T]) -> T | None:
+        """Like `from_leader`, but the value stays on rank 0."""
+        made: list[T] = []
+        self.from_leader(lambda: made.append(make()))
+        return made[0] if made else None
 
 
 def disconnect() -> None:

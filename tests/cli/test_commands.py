@@ -34,6 +34,7 @@ assert not sys.modules.keys() & {{"torch", "numba", "polars", "hydra"}}
         ("model.hidden=0", "model.hidden must be between"),
         ("model.hidden=many", "model.hidden"),
         ("model=huge", "buckets"),
+        ("model.features=halfkav2_hm model.hidden=16384 model.output_buckets=32 model.dense=[256,8]", "the limit is"),
         ("loss.result_weight=2", "between 0 and 1"),
         ("model.king_buckets=[1,2]", "32 or 64"),
         ("data.train=absent", "no such file"),
@@ -44,7 +45,7 @@ assert not sys.modules.keys() & {{"torch", "numba", "polars", "hydra"}}
     ],
 )
 def test_a_mistake_is_refused_before_work_starts(cli, csv, override, message):
-    assert message in cli("train", f"data.train={csv}", override, status=2).err
+    assert message in cli("train", f"data.train={csv}", *override.split(), status=2).err
     assert [path.name for path in Path().iterdir()] == [csv.name]
 
 

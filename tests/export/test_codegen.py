@@ -93,3 +93,14 @@ def test_generated_source_gives_our_integers(cli, name):
         assert list(map(int, out.split())) == [0, *wanted]
     if len(languages) < len(LANGUAGES):
         pytest.skip(f"no compiler for {LANGUAGES.keys() - languages.keys()}")
+
+
+def test_no_text_of_a_net_reaches_the_source_or_the_picture(cli, tmp_path):
+    net, hostile = random_net("simple", features={"_target_": "*/ #error <script>"}, custom=OwnHalf()), "<script>"
+    net.provenance = {"data": ["*/ #error <script>"], "chesseval": "\n#error <script>"}
+    net.save(tmp_path / "#error.pt")
+    cli("export", "#error.pt", "#error.bin", "--c", "net.h", "--rust", "net.rs")
+    cli("eval", "#error.bin", START, "--svg", "board.svg")
+    for text in (Path(name).read_text() for name in ("net.h", "net.rs", "board.svg")):
+        assert hostile not in text and "#error" not in text
+    cli("eval", "#error.bin", START + hostile, "--svg", "board.svg", status=2)

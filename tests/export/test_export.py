@@ -10,6 +10,7 @@ import safetensors.torch
 
 from chesseval import load
 from chesseval.errors import NetError
+from chesseval.export import bullet_file
 from chesseval.export.evaluator import Evaluator
 from chesseval.export.writing import export
 from tests.support import MODELS, VAL, random_net, shared, stockfish, write
@@ -136,3 +137,11 @@ def test_stockfishs_own_net_imports_and_exports_unchanged(cli, tmp_path, rows):
     cli("export", "own.pt", "again.nnue", "--allow-overflow")
     assert Path("again.nnue").read_bytes() == Path("own.nnue").read_bytes()
     assert_stockfish_agrees(tmp_path / "again.nnue", rows)
+
+
+def test_an_export_that_loses_a_bias_is_noticed_and_removed(tmp_path, monkeypatch):
+    encode = bullet_file.encode
+    monkeypatch.setattr(bullet_file, "encode", lambda net: encode(net)[:-64] + bytes(64))
+    with pytest.raises(NetError, match="did not read back"):
+        export(random_net("simple"), tmp_path / "net.bin")
+    assert not list(tmp_path.iterdir())

@@ -38,7 +38,11 @@ def mixed_batch(step=1):
 
 def setting(net, batch, threads=1, device="cpu", **loss):
     return Setup(
-        net.architecture, LossConfig(**loss), OptimConfig(), len(batch), torch.device(device), threads, World()
+        net.architecture,
+        LossConfig(**loss),
+        OptimConfig(),
+        len(batch),
+        World(device=torch.device(device), threads=threads),
     ), State.fresh(net.weights)
 
 

@@ -33,6 +33,7 @@ def altered(path, change):
     [
         (lambda content: content.update(provenance=Touches()), "more than tensors"),
         (lambda content: content.update(format_version=2), "newer.*upgrade"),
+        (lambda content: content.update(provenance={"steps": torch.zeros(1)}), "damaged"),
         (lambda content: content["weights"].pop("out_bias"), "damaged"),
         (lambda content: content["weights"]["out_bias"].fill_(torch.nan), "not finite"),
         (lambda content: content["features"]["index"].fill_(10**6), "index must be"),

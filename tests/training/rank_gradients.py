@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from chesseval.config.run import Config
 from chesseval.data.batch import Batch
 from chesseval.training.backends.cpu import CpuBackend
 from chesseval.training.backends.reference import ReferenceBackend
@@ -11,8 +12,7 @@ from chesseval.training.world import World, disconnect
 from tests.kernels.test_backends import assert_close, mixed_batch, setting
 from tests.support import random_net
 
-world, batch, net = World.from_environment(), mixed_batch(), random_net("buckets")
-world.connect(torch.device("cpu"), 300)
+world, batch, net = World.join(Config(device="cpu", threads=2)), mixed_batch(), random_net("buckets")
 batch.cp[:100] = batch.result[:100] = torch.nan  # so the ranks differ in their labelled rows, too
 share = slice(0, 300) if world.leads else slice(300, None)
 own = Batch(batch.x[share], batch.cp[share], batch.result[share])

@@ -1,42 +1,35 @@
 import json
 import os
+import random
+import shutil
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from chesseval.files import claimed
-from chesseval.formats.writers import as_table, encode
 from chesseval.training.backends.cpu import CpuBackend
 from chesseval.training.backends.reference import ReferenceBackend
-from tests.formats.test_binary import WRITERS
-from tests.support import as_csv, positions_of, python, stockfish, write
+from tests.support import as_csv, stockfish, write
+from tests.training.kills import BUSY, kill_and_resume, write_formats
 from tests.training.test_runs import events
-
-BUSY = "train.steps=40 train.val_every=3 schedule=plateau schedule.patience=1 optim.lr=0.05 optim.average=0.9"
-BUSY += " loss.result_weight_end=0.5 filter.random_skip=0.1 data.shuffle_rows=400 train.log_every=1 threads=2"
 
 
 @pytest.fixture
 def every_format(tmp_path, rows):
-    for name, writer in WRITERS.items():
-        write(tmp_path / "mix" / name, writer(rows[:330]))
-    write(tmp_path / "mix" / "a.csv.zst", encode(positions_of(rows), ".csv.zst"))
-    as_table(positions_of(rows)).write_parquet(tmp_path / "mix" / "a.parquet")
-    return tmp_path / "mix"
+    return write_formats(tmp_path / "mix", rows[:330])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself these signals")
-@pytest.mark.parametrize(("kind", "number"), [(CpuBackend, signal.SIGINT), (ReferenceBackend, signal.SIGTERM)])
-def test_a_signal_saves_and_the_resumed_run_is_the_same(train, cli, every_format, monkeypatch, kind, number):
-    settings = (
-        *BUSY.split(),
-        f"data.train={every_format}",
-        "train.batch_size=256",
-        f"train.backend={'auto' if kind is CpuBackend else 'reference'}",
-    )
+@pytest.mark.parametrize(
+    ("kind", "name"), [(CpuBackend, "SIGINT"), (ReferenceBackend, "SIGTERM"), (CpuBackend, "SIGHUP")]
+)
+def test_a_signal_saves_and_the_resumed_run_is_the_same(train, cli, every_format, monkeypatch, kind, name):
+    number, backend = getattr(signal, name), "auto" if kind is CpuBackend else "reference"
+    if signal.getsignal(number) == signal.SIG_IGN and name == "SIGHUP":
+        pytest.skip("under nohup")
+    settings = *BUSY, "train.steps=40", "train.val_every=3", f"data.train={every_format}", f"train.backend={backend}"
     train("whole", *settings)
     steps, step = [], kind.step
 
@@ -53,25 +46,16 @@ def test_a_signal_saves_and_the_resumed_run_is_the_same(train, cli, every_format
     assert [point.step for point in events("broken").Scalars("train/loss")] == list(range(1, 41))
 
 
-def test_a_killed_run_resumes_to_the_same_net(cli, every_format, tmp_path):
-    settings = (
-        f"data.train={every_format}",
-        *BUSY.split(),
-        "train.steps=150",
-        "train.val_every=40",
-        "train.checkpoint_every=4",
-    )
-    settings += "model.hidden=16", "train.batch_size=256", "data.holdout=0.2", "train.dashboard=false"
-    cli("train", *settings, "run_dir=whole")
-    process = python("train.py", *settings, f"run_dir={tmp_path / 'killed'}")
-    while process.poll() is None and not Path("killed/checkpoints/last.pt").exists():
-        time.sleep(0.01)
-    time.sleep(0.1)
-    process.kill()
-    process.communicate()
-    assert not Path("killed/net.bin").exists()
-    cli("train", "resume=killed")
-    assert Path("killed/net.bin").read_bytes() == Path("whole/net.bin").read_bytes()
+@pytest.mark.parametrize("seed", [3, 4])
+def test_a_run_killed_at_a_random_moment_resumes_to_the_same_net(every_format, tmp_path, seed):
+    assert "net.bin" not in kill_and_resume(every_format, tmp_path, random.Random(seed))
+
+
+def test_a_run_resumes_from_another_folder(train, cli, trained, tmp_path, monkeypatch):
+    shutil.copy(trained / "checkpoints" / "best.pt", "other.pt")
+    train("run", "data.train=rows.csv", "elo.opponent=other.pt", "elo.games=2", "elo.nodes=20")
+    monkeypatch.chdir("run")
+    assert "step 14: Elo" in cli("train", "resume=.", "train.steps=14").err
 
 
 def test_a_finished_run_is_extended_and_changes_are_named(train, cli, csv, rows):

@@ -1,4 +1,6 @@
 import json
+import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from chesseval import load
 from chesseval.config.run import ScheduleConfig
 from chesseval.training.schedule import Record, lr_factor
-from tests.support import VAL, as_csv, write
+from tests.support import VAL, as_csv, random_net, write
 
 
 def events(folder):
@@ -94,16 +96,11 @@ def test_ramp_plateau_early_stopping_and_pruning(train):
         "step-000000006",
         "step-000000008",
     ]
-    record = Record()
-    assert [record.note(loss, patience=2) for loss in (3, 2, 2, 2, 2, 2, 1)] == [
-        1,
-        1,
-        0,
-        0,
-        0,
-        0,
-        1,
-    ] and record.drops == 2
+    record, waited = Record(), []
+    for loss in (3, 2, 2, 2, 2, 2, 1):
+        record.note(loss, patience=2)
+        waited.append(record.since_best)
+    assert waited == [0, 0, 1, 2, 3, 4, 0] and record.drops == 2
 
 
 @pytest.mark.parametrize(
@@ -120,18 +117,6 @@ def test_schedules(kind, factors):
     assert [lr_factor(schedule, step, 100, 1) for step in (0, 10, 55, 99)] == pytest.approx(factors, abs=0.001)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train, cli):
-    train("run")
-    before = Path("run/checkpoints/last.pt").read_bytes()
-    assert "not finite" in cli("train", "resume=run", "train.steps=20", "optim.lr=1e300", status=1).err
-    assert Path("run/checkpoints/last.pt").read_bytes() == before
-
-
-def test_a_failed_export_does_not_cost_the_run(train, monkeypatch):
-    monkeypatch.setattr("chesseval.export.bounds.INT16_MAX", 1)
-    assert "feature_weight" in train("run")["export_error"] and load("run")
-
-
 def test_init_from_and_averaging(train, trained, rows):
     fens = [row.fen for row in rows[::50]]
     train("grown", f"init_from={trained}", "model=buckets", "model.mirror=false", "model.hidden=32", "train.steps=0")
@@ -141,6 +126,26 @@ def test_init_from_and_averaging(train, trained, rows):
     plain, averaged = (load(name).checkpoint for name in ("plain", "averaged"))
     assert torch.equal(averaged.training["state"]["weights"]["out_weight"], plain.weights["out_weight"])
     assert not torch.equal(averaged.weights["out_weight"], plain.weights["out_weight"])
+
+
+def test_init_from_supplies_the_model_keys_that_are_not_given(cli, csv, tmp_path):
+    random_net("pairwise").save(tmp_path / "a.pt")
+    for name, overrides in (("same", []), ("wider", ["model.hidden=128"])):
+        cli("train", f"data.train={csv}", "init_from=a.pt", "train.steps=0", f"run_dir={name}", *overrides)
+    given, same, wider = (load(name).checkpoint.architecture.config for name in ("a.pt", "same", "wider"))
+    assert same == given and wider == replace(given, hidden=128)
+
+
+def test_checkpoints_at_multiples_of_keep_every_are_never_pruned(train):
+    train("run", "train.checkpoint_every=2", "train.keep_checkpoints=1", "train.keep_every=5")
+    assert sorted(int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*")) == [5, 10, 12]
+
+
+def test_panels_are_drawn_a_limited_number_of_times(train, monkeypatch):
+    monkeypatch.setattr("chesseval.training.dashboard.PANEL_SHARE", math.inf)
+    monkeypatch.setattr("chesseval.training.dashboard.MAX_PANEL_SETS", 2)
+    train("run", "train.dashboard=true", "train.val_every=1")
+    assert [point.step for point in events("run").Scalars("neurons/dead")] == [6, 12]
 
 
 def test_matches_during_training_log_elo_and_change_nothing(train, trained):
@@ -158,4 +163,5 @@ def test_a_users_feature_set_trains_resumes_and_is_never_built_from_a_file(train
     assert train("run", "model.features={_target_:my_kinds.Kinds}")["architecture"].startswith("(12 ")
     Path("built").rmdir()
     cli("train", "resume=run", "train.steps=14")
+    assert train("again", "init_from=run/net.bin", "model.hidden=20")["architecture"].startswith("(12 -> 20")
     assert cli("test", "run/net.bin", VAL, "--json").json["positions"] == 20_000 and not Path("built").exists()

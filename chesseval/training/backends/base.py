@@ -19,8 +19,6 @@ class Setup:
     loss: LossConfig
     optim: OptimConfig
     batch_size: int  # this rank's
-    device: torch.device
-    threads: int
     world: World
 
 

@@ -26,7 +26,7 @@ class CpuBackend:
     name = "numba"
 
     def __init__(self, setup: Setup, state: State) -> None:
-        self._setup, self._steps, self._team = setup, state.steps, Team(setup.threads)
+        self._setup, self._steps, self._team = setup, state.steps, Team(setup.world.threads)
         architecture, features = setup.architecture, setup.architecture.features
         self._net = TiledNetwork(architecture, self._team, setup.batch_size, setup.loss)
         self._net.load(state.weights)
@@ -47,13 +47,13 @@ class CpuBackend:
         self._factor = np.zeros(layout.row_count, np.int32)
         if features.factor is not None:
             self._factor[: features.size] = features.size + 1 + features.factor
-        self._tile_parts = min(math.ceil(setup.threads / layout.tiles), 32)
+        self._tile_parts = min(math.ceil(setup.world.threads / layout.tiles), 32)
         self._owner = (np.where(self._factor, self._factor, np.arange(layout.row_count)) % self._tile_parts).astype(
             "u1"
         )
         # One rank never holds more of the gradient than a tile for each thread. Several must exchange all of it.
         self._grads = aligned(
-            (setup.threads if setup.world.size == 1 else layout.tiles, layout.row_count, TILE), np.float32
+            (setup.world.threads if setup.world.size == 1 else layout.tiles, layout.row_count, TILE), np.float32
         )
         self._totals = np.zeros(len(Totals._fields))
         self.seconds: dict[str, float] = {"forward": 0, "backward_and_update": 0}

@@ -19,16 +19,16 @@ class TritonBackend(ReferenceBackend):
 
     def __init__(self, setup: Setup, state: State) -> None:
         super().__init__(setup, state, TritonNetwork)
-        self._result_weight = torch.zeros((), device=setup.device)
+        self._result_weight = torch.zeros((), device=setup.world.device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._taken = 0
-        if setup.device.type == "cuda":
+        if setup.world.device.type == "cuda":
             self._copies, self._warming = torch.cuda.Stream(), torch.cuda.Stream()
 
     def _upload(self, batch: Batch) -> Batch:
         """On a stream of its own, so that the copy runs beside the step before."""
         with torch.cuda.stream(self._copies):
-            batch = Batch(batch.x, batch.cp, batch.result).pin_memory().to(self._setup.device, non_blocking=True)
+            batch = Batch(batch.x, batch.cp, batch.result).pin_memory().to(self._setup.world.device, non_blocking=True)
         torch.cuda.current_stream().wait_stream(self._copies)
         for tensor in (batch.x, batch.cp, batch.result):
             tensor.record_stream(torch.cuda.current_stream())
@@ -44,7 +44,7 @@ class TritonBackend(ReferenceBackend):
             log.warning("the step could not be captured in a CUDA graph, and runs without one: %s", error)
 
     def step(self, batch: Batch, lr: float, result_weight: float) -> None:
-        if self._setup.device.type != "cuda":  # Triton's interpreter
+        if self._setup.world.device.type != "cuda":  # Triton's interpreter
             return super().step(batch, lr, result_weight)
         self._set_lr(lr)
         self._result_weight.fill_(result_weight)

@@ -13,7 +13,7 @@ class ReferenceBackend:
     name = "reference"
 
     def __init__(self, setup: Setup, state: State, network: type[Network] = Network) -> None:
-        self._setup, optim, device = setup, setup.optim, setup.device
+        self._setup, optim, device = setup, setup.optim, setup.world.device
         self.network = network(setup.architecture, state.weights).to(device)
         on_gpu = device.type == "cuda"
         self._optimiser = torch.optim.AdamW(
@@ -55,10 +55,10 @@ class ReferenceBackend:
 
     def step(self, batch: Batch, lr: float, result_weight: float) -> None:
         self._set_lr(lr)
-        self._update(batch.to(self._setup.device), result_weight)
+        self._update(batch.to(self._setup.world.device), result_weight)
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
-        self._backward(batch.to(self._setup.device), result_weight)
+        self._backward(batch.to(self._setup.world.device), result_weight)
         return {name: layer.grad.to("cpu", copy=True) for name, layer in self.network.layers.items()}
 
     def take_totals(self) -> Totals:
