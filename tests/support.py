@@ -22,7 +22,7 @@ from chesseval.data.corpus import Corpus
 from chesseval.model.architecture import Architecture
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.network import initial_weights
-from chesseval.play.uci_player import find_program
+from chesseval.play.program import find_program
 
 ROOT = Path(__file__).parent.parent
 VAL = ROOT / "data" / "val" / "part-00000.csv.zst"
@@ -132,3 +132,23 @@ def finished(process, status=0):
     out, err = process.communicate(timeout=400)
     assert process.returncode == status, err
     return out, err
+
+
+def program(path, text):
+    write(path, text).chmod(0o755)
+    return path
+
+
+def scripted_engine(folder, on_go):
+    """A UCI engine that runs a line of Python when it is to move."""
+    source = f"""#!{sys.executable}
+import sys, time
+for line in sys.stdin:
+    if line == "uci\\n":
+        print("uciok", flush=True)
+    elif line.startswith("isready"):
+        print("readyok", flush=True)
+    elif line.startswith("go"):
+        {on_go}
+"""
+    return program(folder / "engine", source)

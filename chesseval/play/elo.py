@@ -36,6 +36,8 @@ def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
         return 0.0, 0.0
     mean, deviation = _mean_and_deviation(np.array(pairs) / count)
     reach = Z_95 * deviation / math.sqrt(count)
+    if count in (pairs[0], pairs[-1]):  # a clean sweep has no deviation; this share of other pairs could hide behind it
+        reach = 1 - 0.025 ** (1 / count)
     return _elo(mean, 2 * count), (_elo(mean + reach, 2 * count) - _elo(mean - reach, 2 * count)) / 2
 
 

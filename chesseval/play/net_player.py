@@ -15,9 +15,10 @@ class NetPlayer:
     def __init__(self, name: str, net: Quantised, options: Mapping[str, str]) -> None:
         hash_mb = DEFAULT_HASH_MB
         for key, value in options.items():
-            if key.lower() != "hash" or not value.isdigit():
-                raise EngineError(f"{name}: the built-in engine takes only Hash, in megabytes, not {key}={value}")
-            hash_mb = int(value)
+            if key.lower() == "hash" and value.isdigit():
+                hash_mb = int(value)
+            elif (key.lower(), value) != ("threads", "1"):
+                raise EngineError(f"{name}: the built-in engine takes only Hash and Threads=1, not {key}={value}")
         self.name, self._searcher = name, Searcher(net, hash_mb)
         self.engine: Engine | None = self._searcher.engine
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from chesseval.errors import EngineError
 from chesseval.play.player import Player
-from chesseval.play.uci_player import UciPlayer, find_program
+from chesseval.play.program import find_program
+from chesseval.play.uci_player import UciPlayer
 
 if TYPE_CHECKING:
     from chesseval.export.quantised import Quantised
@@ -31,7 +32,7 @@ class Roster:
         self._all: list[Player] = []
         self._spec, self._net, self._program = spec, net, None if net else program_of(spec)
         if not self._program and not net:
-            if not Path(spec).exists():
+            if not Path(spec).expanduser().exists():
                 raise EngineError(f"{spec}: no such engine or net")
             from chesseval.export.evaluator import load  # torch takes seconds to import, and UCI engines need none
 

@@ -1,33 +1,56 @@
-"""Another program as a player, through python-chess."""
+"""Another program as a player."""
 
-import asyncio
-import logging
-import shutil
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import chess
-import chess.engine
 import numpy as np
 
 from chesseval.board.positions import mate_cp
 from chesseval.errors import EngineError
 from chesseval.play.player import Choice, Limit
+from chesseval.play.program import Program
 
 if TYPE_CHECKING:
     from chesseval.play.engine.search import Engine
 
-_FAILURES = (chess.engine.EngineError, OSError, RuntimeError)
+_OPTION = re.compile(r"option\s+name\s+(.+?)\s+type\s+(.*)")
+_RANGE = re.compile(r"spin\b.*\bmin\s+(-?\d+)\s+max\s+(-?\d+)")
+_SCORE = re.compile(rb" score +(cp|mate) +([+-]?\d{1,9})")
+_CHESS960 = "UCI_Chess960"
 
-# It logs each misstep of an engine with a traceback, besides raising the error that we report.
-logging.getLogger("chess.engine").setLevel(logging.CRITICAL)
+
+def _set_option(name: str, value: str, offered: Mapping[str, tuple[str, str]]) -> str:
+    """Engines pass over what they do not know, and a match would then measure the wrong thing."""
+    if name.lower() not in offered:
+        raise EngineError(f"has no option {name}; it has: {', '.join(own for own, _ in offered.values()) or 'none'}")
+    name, kind = offered[name.lower()]
+    span = _RANGE.match(kind)
+    if span and not (re.fullmatch(r"-?\d+", value) and int(span[1]) <= int(value) <= int(span[2])):
+        raise EngineError(f"takes {span[1]} to {span[2]} for {name}, not {value!r}")
+    if kind.startswith("check") and (value := value.lower()) not in ("true", "false"):
+        raise EngineError(f"takes true or false for {name}, not {value!r}")
+    return f"setoption name {name}" + f" value {value}" * (not kind.startswith("button"))
 
 
-def find_program(name: str) -> str | None:
-    """An executable, by path or by name. Debian puts engines in /usr/games, which is often not on the PATH."""
-    found = shutil.which(name) or shutil.which(str(Path(name).absolute())) or shutil.which(name, path="/usr/games")
-    return found and str(Path(found).absolute())
+def _go(limit: Limit, clocks: dict[chess.Color, float]) -> str:
+    seconds = {"movetime": limit.movetime}
+    if clocks:
+        seconds |= {"wtime": clocks[chess.WHITE], "btime": clocks[chess.BLACK]}
+        seconds |= dict.fromkeys(["winc", "binc"], limit.increment)
+    numbers = {name: max(round(1000 * value), 1) for name, value in seconds.items() if value}
+    numbers |= {name: value for name, value in (("depth", limit.depth), ("nodes", limit.nodes)) if value}
+    return " ".join(["go", *(f"{name} {value}" for name, value in numbers.items())])
+
+
+def _score_in(line: bytes) -> float | None:
+    found = _SCORE.search(line)
+    if not found:
+        return None
+    return float(mate_cp(np.array(int(found[2])))) if found[1] == b"mate" else float(found[2])
 
 
 class UciPlayer:
@@ -38,59 +61,60 @@ class UciPlayer:
             if not text.isprintable():
                 raise EngineError(f"an engine option cannot hold line breaks or control characters: {text!r}")
         self._command, self._options, self._timeout = command, dict(options), timeout
-        self._program: chess.engine.SimpleEngine | None = None
+        self._program: Program | None = None
+        self._board: chess.Board | None = None  # the one that `_position` describes
+        self._position: list[str] = []
+        self.name = Path(command).name
         self.engine: Engine | None = None
-        self.name = self._start().id.get("name", Path(command).name)
-
-    def _start(self) -> chess.engine.SimpleEngine:
         try:
-            # In a process group of its own, so that Ctrl-C reaches only us and games end in order.
-            self._program = chess.engine.SimpleEngine.popen_uci([self._command], timeout=self._timeout, setpgrp=True)
-            self._program.configure(self._options)
-            self._program.ping()
-        except _FAILURES as error:
+            self._running()
+        except EngineError as error:
             self.close()
-            raise EngineError(f"{self._command} did not start as a UCI engine: {str(error) or 'no answer'}") from None
+            raise EngineError(f"the UCI engine {command} {error}") from None
+
+    def _running(self) -> Program:
+        if not self._program:
+            self._program, self._chess960 = Program(self._command), False
+            lines = self._program.ask(["uci"], "uciok", self._timeout)
+            self.name = next((line[8:] for line in lines if line.startswith("id name ")), self.name)
+            self._offered = {
+                found[1].lower(): (found[1], found[2]) for found in filter(None, map(_OPTION.match, lines))
+            }
+            settings = [_set_option(name, value, self._offered) for name, value in self._options.items()]
+            self._program.ask([*settings, "isready"], "readyok", self._timeout)
+            self._chess960 = f"setoption name {_CHESS960} value true" in settings
         return self._program
 
     def new_game(self, limit: Limit) -> None:
         try:
-            program = self._program or self._start()
-            # python-chess would send this with the first move, whose clock would pay for clearing the hash table.
-            program.protocol.loop.call_soon_threadsafe(program.protocol.send_line, "ucinewgame")
-            program.ping()
-        except (*_FAILURES, EngineError):
+            self._running().ask(["ucinewgame", "isready"], "readyok", self._timeout)
+        except EngineError:
             self.close()  # `choose` tries once more, and reports it
 
+    def _describe(self, board: chess.Board) -> list[str]:
+        """The commands that set the position. A board that was seen last is taken to have only gained moves."""
+        if board is not self._board:
+            self._board, self._position = board, [f"position fen {board.root().fen(shredder=board.chess960)}", "moves"]
+        self._position += [move.uci() for move in board.move_stack[len(self._position) - 2 :]]
+        commands = [" ".join(self._position) if board.move_stack else self._position[0]]
+        if board.chess960 != self._chess960:
+            commands.insert(0, _set_option(_CHESS960, str(board.chess960), self._offered))
+            self._chess960 = board.chess960
+        return commands
+
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
-        program = self._program or self._start()
-        increment = limit.increment if clocks else None
-        asked = chess.engine.Limit(
-            time=limit.movetime,
-            depth=limit.depth,
-            nodes=limit.nodes,
-            white_clock=clocks.get(chess.WHITE),
-            black_clock=clocks.get(chess.BLACK),
-            white_inc=increment,
-            black_inc=increment,
-        )
         patience = limit.timeout + (limit.movetime or 0) + clocks.get(board.turn, 0)
         try:
-            # `SimpleEngine.play` would wait for ever on a search that has no time limit.
-            search = program.protocol.play(board, asked, info=chess.engine.INFO_SCORE)
-            played = asyncio.run_coroutine_threadsafe(search, program.protocol.loop).result(patience)
-        except _FAILURES as error:
+            program = self._running()
+            answer = program.ask([*self._describe(board), _go(limit, clocks)], "bestmove", patience)[-1]
+        except EngineError:
             self.close()
-            if isinstance(error, TimeoutError):
-                raise EngineError(f"stalled: no move within {patience:g} s") from None
-            illegal = "illegal" in str(error) or "invalid" in str(error)
-            raise EngineError(f"{'moved illegally' if illegal else 'crashed'}: {error}") from None
-        if not played.move or not board.is_legal(played.move):
-            raise EngineError(f"moved illegally: {played.move} in {board.fen()}")
-        if "score" not in played.info:
-            return Choice(played.move, None)
-        score = played.info["score"].relative
-        return Choice(played.move, float(mate_cp(np.array(score.mate()))) if score.is_mate() else score.score())
+            raise
+        with suppress(ValueError, IndexError):
+            if move := board.parse_uci(answer.split()[1]):
+                return Choice(move, _score_in(program.scored))
+        self.close()
+        raise EngineError(f"moved illegally: {answer[:40]!r} in {board.fen()}")
 
     def close(self) -> None:
         if self._program:

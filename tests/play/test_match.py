@@ -5,7 +5,7 @@ import chess.pgn
 import pytest
 
 from chesseval.play.elo import Sprt, elo_with_error
-from tests.support import ROOT, random_net, read, stockfish, write
+from tests.support import ROOT, program, random_net, read, scripted_engine, stockfish, write
 
 FASTCHESS = [  # pairs by half-points, Elo, its error, and the LLR of 0 against 5 in normalized and in logistic Elo
     ([12, 110, 260, 135, 20], 13.27, 12.22, 0.89, 1.38),
@@ -14,28 +14,17 @@ FASTCHESS = [  # pairs by half-points, Elo, its error, and the LLR of 0 against 
     ([40, 70, 150, 90, 150], 85.04, 20.53, 3.54, 3.73),
 ]
 
-FAULTY = """#!{python}
-import sys, time
-for line in sys.stdin:
-    if line.startswith("uci"):
-        print("uciok", flush=True)
-    elif line.startswith("isready"):
-        print("readyok", flush=True)
-    elif line.startswith("go"):
-        {fault}
-"""
-
-
-def program(path, text):
-    write(path, text).chmod(0o755)
-    return path
-
 
 @pytest.mark.parametrize(("pairs", "elo", "error", "normalized", "logistic"), FASTCHESS)
 def test_statistics_equal_those_of_fastchess(pairs, elo, error, normalized, logistic):
     assert elo_with_error(pairs) == pytest.approx((elo, error), abs=0.006)
     assert Sprt(0, 5).llr(pairs) == pytest.approx(normalized, abs=0.006)
     assert Sprt(0, 5, model="logistic").llr(pairs) == pytest.approx(logistic, abs=0.006)
+
+
+def test_a_clean_sweep_is_no_certainty():
+    assert elo_with_error([0, 0, 0, 0, 5])[1] == pytest.approx(elo_with_error([5, 0, 0, 0, 0])[1])
+    assert elo_with_error([0, 0, 0, 0, 5])[1] > 200
 
 
 def test_a_net_scores_half_against_itself(cli, trained):
@@ -61,10 +50,15 @@ def test_a_trained_net_beats_a_random_one_with_any_number_of_workers(cli, traine
 @pytest.mark.skipif(sys.platform == "win32", reason="the engines are scripts")
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("sys.exit(1)", "crashed"), ("time.sleep(60)", "stalled"), ("print('bestmove a1h7', flush=True)", "illegally")],
+    [
+        ("sys.exit('no net')", "crashed with status 1: no net"),
+        ("time.sleep(60)", "stalled"),
+        ("print('bestmove a1h7', flush=True)", "illegally"),
+        ("print('bestmove 0000', flush=True)", "illegally"),
+    ],
 )
 def test_a_faulty_engine_loses_each_game_and_is_reported(cli, trained, tmp_path, fault, cause):
-    engine = program(tmp_path / "engine", FAULTY.format(python=sys.executable, fault=fault))
+    engine = scripted_engine(tmp_path, fault)
     report = cli("match", trained, engine, "--games", 2, "--nodes", 50, "--timeout", 3, "--json").json
     assert (
         report["wins"] == 2
