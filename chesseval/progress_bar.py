@@ -12,11 +12,18 @@ log = logging.getLogger(__name__)
 LOG_FILE_SECONDS = 30  # between two updates, where standard error is no terminal
 
 
+class _Lines:
+    """Gives each update a line of its own, for a log file."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
 def progress_bar(unit: str, items: Iterable[Any] = (), hidden: bool = False, **options: Any) -> "tqdm[Any]":
     """A bar that appears only once the work has proved slow, and only where notices are shown. `options` are tqdm's."""
-    pace: dict[str, Any] = {"delay": 1, "mininterval": 0.2}
+    style: dict[str, Any] = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
     if not sys.stderr.isatty():
-        pace = dict.fromkeys(["delay", "mininterval", "maxinterval"], LOG_FILE_SECONDS)
+        style = dict.fromkeys(["delay", "mininterval", "maxinterval"], LOG_FILE_SECONDS) | {"file": _Lines()}
     shown = log.isEnabledFor(logging.INFO) and not hidden
-    settings: dict[str, Any] = {"unit": unit, "leave": False, "disable": not shown, "dynamic_ncols": True}
-    return tqdm(iterable=items, **settings | pace | options)
+    return tqdm(items, unit=unit, leave=False, disable=not shown, **style | options)

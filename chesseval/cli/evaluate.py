@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("net", metavar="NET", help=NET_HELP)
     parser.add_argument(
-        "fens", metavar="FEN", nargs="*", help="in quotes; with none and no --file, one a line on standard input"
+        "fens", metavar="FEN", nargs="*", help="or startpos; with none and no --file, one a line on standard input"
     )
     parser.add_argument("--file", action="append", default=[], help="positions in any data format")
     parser.add_argument("--quantised", action="store_true", help="the exact integer pass, as in an engine")
@@ -25,6 +25,19 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--explain", action="store_true", help="show each piece's contribution on a board")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the contributions of one position")
     add_reading(parser)
+
+
+def _whole_fens(words: list[str]) -> list[str]:
+    """A FEN without quotes arrives as several words."""
+    import chess
+
+    fens: list[str] = []
+    for word in (chess.STARTING_FEN if word == "startpos" else word for word in words):
+        if fens and "/" not in word and len(fens[-1].split()) < 6:
+            fens[-1] += f" {word}"
+        else:
+            fens.append(word)
+    return fens
 
 
 def _blocks(args: Namespace) -> Iterator[tuple[list[str], "Positions"]]:
@@ -56,6 +69,7 @@ def run(args: Namespace) -> None:
     from chesseval.export.explain import as_svg, as_text, contributions
     from chesseval.files import write_bytes
 
+    args.fens = _whole_fens(args.fens)
     if args.svg and (len(args.fens) != 1 or args.file):
         raise ConfigError("--svg draws one position; give exactly one FEN")
     net = load(args.net)

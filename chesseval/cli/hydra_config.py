@@ -44,7 +44,7 @@ def register() -> None:
     """The schema, and the presets that other commands need too and that therefore live in Python."""
     store = ConfigStore.instance()
     store.store("schema", Config)
-    store.store("stockfish15_shape", STOCKFISH | {"hidden": STOCKFISH_HIDDEN}, group="model")
+    store.store("stockfish15_shape", STOCKFISH | {"hidden": STOCKFISH_HIDDEN})
     for name, rules in FILTERS.items():
         store.store(name, asdict(rules), group="filter")
 
@@ -62,7 +62,8 @@ def tidy(override: str, sweeping: bool = False) -> str:
         *(f"{group}.{name}" for group, own in defaults.items() if isinstance(own, dict) for name in own),
     ]
     if not assigned and not override.startswith("~"):
-        raise ConfigError(f"an override is key=value, not {override!r}; put paths with spaces in quotes")
+        advice = "several paths are written [a,b], and one with spaces needs quotes"
+        raise ConfigError(f"an override is key=value, not {override!r}; {advice}")
     if key not in [*known, "experiment"] and not any(
         re.match(rf"{re.escape(open_key)}[./]", key) for open_key in _OPEN_KEYS
     ):
@@ -93,7 +94,7 @@ def hydra_errors() -> Iterator[None]:
             for line in lines
             if line.strip() and not re.match(r"\s*(To append|object_type|reference_type)", line)
         ]
-        raise ConfigError(" ".join(line for line in kept if line != "stockfish15_shape")) from None
+        raise ConfigError(" ".join(kept)) from None
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _dispatch(argv: list[str]) -> int | None:
     parser.add_argument("--version", action="version", version=f"chesseval {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = {name: commands.add_parser(name, help=text, description=text) for name, (_, text) in COMMANDS.items()}
-    name = parser.parse_args(argv[:1]).command
+    name = parser.parse_args(argv[:1] or ["--help"]).command
     module = import_module(f"chesseval.cli.{COMMANDS[name][0]}")
     if name == "train":  # Hydra parses these itself
         return module.run(argv[1:])

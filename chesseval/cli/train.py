@@ -1,11 +1,12 @@
 """`chesseval train` and `python train.py`: the Hydra application."""
 
 import gc
+import logging
 import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import hydra
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -25,9 +26,12 @@ from chesseval.cli.hydra_config import (
     tidy,
 )
 from chesseval.config.run import Config
+from chesseval.errors import ChessevalError
 
 if TYPE_CHECKING:
     from chesseval.training.world import World
+
+log = logging.getLogger(__name__)
 
 _FLAGS_WITH_VALUES = re.compile(r"--cfg|-c|--package|-p|--config-\w+|-c[pnd]|--info|-i|--shell-completion|-sc")
 
@@ -35,6 +39,8 @@ _FLAGS_WITH_VALUES = re.compile(r"--cfg|-c|--package|-p|--config-\w+|-c[pnd]|--i
 class _Application:
     def __init__(self, sweeping: bool, overrides: list[str]) -> None:
         self._sweeping, self._sweep_folder = sweeping, ""
+        self._summaries: list[dict[str, Any]] = []
+        self._failures: list[Exception] = []
         self._varied = {
             key_of(text) for text in overrides if OverridesParser.create().parse_override(text).is_sweep_override()
         }
@@ -52,6 +58,24 @@ class _Application:
         return str(Path(self._sweep_folder, re.sub(r"[^\w.-]", "", f"{HydraConfig.get().job.num}_{varied}")[:100]))
 
     def job(self, composed: DictConfig) -> None:
+        """Errors wait for `finish`: Hydra would add its own words, and one run's failure should not end a sweep."""
+        try:
+            self._train(composed)
+        except (ChessevalError, OSError) as error:
+            self._failures.append(error)
+            if self._sweeping:
+                log.warning("run %s of the sweep failed: %s", HydraConfig.get().job.num, error)
+
+    def finish(self) -> None:
+        validated = [summary for summary in self._summaries if summary["val"]["loss"] is not None]
+        if len(validated) > 1:
+            log.info("the sweep, by validation loss; `chesseval match` tells which plays best:")
+            for summary in sorted(validated, key=lambda summary: summary["val"]["loss"]):
+                log.info("  %.6f  %s", summary["val"]["loss"], summary["run_dir"])
+        if self._failures:
+            raise self._failures[0]
+
+    def _train(self, composed: DictConfig) -> None:
         values, overrides = plain(composed), list(HydraConfig.get().overrides.task)
         config = Config.from_dict(values)
         features = custom_features(config.model)
@@ -70,9 +94,10 @@ class _Application:
             config.run_dir = self._job_folder(config, overrides, world)
         summary = train(config, features)
         if summary:
+            self._summaries.append(summary)
             print(summary["run_dir"], flush=True)
-            if summary["ending"] == "interrupted" and self._sweeping:
-                raise SystemExit(0)
+        if self._sweeping and world.anyone(bool(summary and summary["ending"] == "interrupted")):
+            raise SystemExit(0)
 
 
 def run(argv: list[str]) -> None:
@@ -98,6 +123,7 @@ def run(argv: list[str]) -> None:
         try:
             with command_line([*flags, *overrides, sweep_dir]):
                 job()
+            application.finish()
         finally:
             if "chesseval.training.world" in sys.modules:
                 sys.modules["chesseval.training.world"].disconnect()

@@ -117,9 +117,9 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
         yield f"{report['duplicates'] / rows:.0%} of the rows are duplicates; see `chesseval convert --dedupe`"
     for score, count in report["spikes"].items():
         yield f"the score {score} occurs {count:,} times, far more than its neighbours: it may be a marker or a clamp"
-    if report["no_score"] or report["placeholder"]:
-        counts = f"{report['no_score']:,} no-score markers (32002) and {report['placeholder']:,} placeholder zeros"
-        yield f"{counts}; filter=quiet drops them"
+    for key, name in (("no_score", "no-score markers (32002)"), ("placeholder", "placeholder zeros")):
+        if report[key]:
+            yield f"{report[key]:,} {name}; filter=quiet drops them"
     if report["fitted_scale"] and not 40 <= report["fitted_scale"] <= 2000:
         yield f"results fit the scores at a scale of {report['fitted_scale']:g}, which is odd; check --pawn-units"
     for overlap in report["overlap"]:
@@ -135,7 +135,7 @@ def audit(corpus: Corpus) -> dict[str, Any]:
         source, file = int(corpus.block_source[number]), corpus.files[corpus.block_file[number]]
         tally.add(rows, source, compare=1 < len(corpus.sources) <= MAX_COMPARED_SOURCES)
         if corpus.blocks[number] == file.scan.blocks[0] or number % (len(corpus.blocks) // CHECKED_BLOCKS + 1) == 0:
-            for finding in check_rows(rows, file):
+            for finding in check_rows(rows, file, len(corpus.sources) > 1):
                 findings.setdefault((source, finding.topic), finding.message)
 
     in_sequence = tally.counts.pop("in_sequence") / max(tally.counts["positions"] - 1, 1)

@@ -55,7 +55,8 @@ def _verdict(positions: Positions, label: Array, guides: list[Array]) -> str | N
     return "reversed" if max(sides[0]) < -0.5 and len(label) >= 500 else None
 
 
-def check_rows(positions: Positions, file: DataFile) -> Iterator[Finding]:
+def check_rows(positions: Positions, file: DataFile, mixed: bool) -> Iterator[Finding]:
+    """`mixed`: there are other sources, which an option for all of them would turn too."""
     positions = positions[:SAMPLED_ROWS]
     guides = [np.tanh(_MATERIAL[positions.piece_squares()].sum(axis=1) / 4)]
     for name, label in (("score", np.tanh(positions.cp / 400)), ("result", 2 * positions.result - 1)):
@@ -64,6 +65,7 @@ def check_rows(positions: Positions, file: DataFile) -> Iterator[Finding]:
             value = "stm" if getattr(file.labels, f"{name}_pov") == "white" else "white"
             whose = "the side to move" if value == "stm" else "White"
             advice = f"set data.{name}_pov={value} (--{name}-pov {value})"
+            advice += f", or in a mix give this source as {{path:PATH,{name}_pov:{value}}}" * mixed
             yield Finding(name, f"{start} look as if they were for {whose}; {advice}", True)
         elif verdict == "last mover":
             yield Finding(name, f"{start} look as if they were for the side that has just moved; negate them", True)
@@ -80,6 +82,6 @@ def check_sample(corpus: Corpus) -> list[Finding]:
     numbers = np.union1d(everywhere, corpus.spread(firsts, SAMPLED_SOURCES))
     found: dict[tuple[int, str], Finding] = {}
     for number, rows in zip(numbers, corpus.read(numbers), strict=True):
-        for finding in check_rows(rows, corpus.files[corpus.block_file[number]]):
+        for finding in check_rows(rows, corpus.files[corpus.block_file[number]], len(corpus.sources) > 1):
             found.setdefault((corpus.block_source[number], finding.topic), finding)
     return list(found.values())

@@ -34,5 +34,6 @@ def expand(spec: str) -> list[str]:
         matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
         found = sorted({file for match in matches for file in expand(match)} if matches != [str(path)] else ())
     if not found:
-        raise DataError(f"{spec}: {'the folder holds no data files' if path.is_dir() else 'no such file'}")
+        missing = "no such file" + "; in an override, several paths are written [a,b]" * ("," in path.name)
+        raise DataError(f"{spec}: {'the folder holds no data files' if path.is_dir() else missing}")
     return found

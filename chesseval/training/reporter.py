@@ -158,11 +158,14 @@ class Reporter:
             "dropped": dict(stages.train.dropped),
             "dashboard_seconds": self.dashboard.panel_seconds,
         }
-        log.info("rows dropped from the training data: %s", describe_drops(stages.train.dropped))
+        if stages.train.dropped:
+            log.info("rows dropped from the training data: %s", describe_drops(stages.train.dropped))
         path = folder.path / default_name(self._setup.architecture)
         try:
             summary["net"] = path.name
             summary["float_difference_cp"] = export(net.checkpoint, path)["float_difference_cp"]
+            speed = f"{progress.positions:,} positions, at {summary['positions_per_second']:,.0f} a second"
+            log.info("wrote %s, after %s", path, speed)
         except NetError as error:
             summary |= {"net": None, "export_error": str(error)}
             log.warning("the net was not exported, but %s is safe: %s", folder.last, error)

@@ -70,9 +70,10 @@ class Stages:
     def _open(self, spec: Any, rules: Filter | None = None) -> Corpus:
         corpus = Corpus(as_sources(spec, self._config.data), self._threads, self.index)
         corpus.announce()
-        for finding in check_sample(corpus):
-            if finding.fatal and self._config.data.check:
-                raise DataError(f"{finding.message}\ndata.check=false trains on them as they are")
+        findings = check_sample(corpus)
+        if self._config.data.check and (fatal := [finding.message for finding in findings if finding.fatal]):
+            raise DataError("\n".join([*fatal, "data.check=false trains on them as they are"]))
+        for finding in findings:
             log.warning("%s", finding.message)
         return corpus.select(Selection(rules)) if rules else corpus
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import xml.etree.ElementTree as xml
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from chesseval import load
 from chesseval.cli.main import COMMANDS
-from tests.support import finished, python
+from tests.support import finished, python, write
 
 BLACK_IS_A_QUEEN_DOWN = "rnb1kbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR b KQkq - 0 1"
 
@@ -60,6 +61,19 @@ def test_a_sweep_is_checked_as_a_whole_and_gives_each_run_a_folder(cli, csv):
     ]
 
 
+def test_a_sweep_goes_on_after_a_failed_run_and_sums_up(cli, csv):
+    common = f"data.train={csv}", "train.steps=3", "train.dashboard=false", "data.holdout=0.1", "run_dir=sweep"
+    notices = cli("train", "-m", *common, "optim.lr=0,1e300,0.001", status=1).err
+    assert "run 1 of the sweep failed" in notices and "Error executing" not in notices
+    assert re.findall(r"  0\.\d+  sweep.(\d)", notices) == ["2", "0"]
+
+
+def test_presets_of_your_own_come_from_a_config_folder(cli, csv, tmp_path):
+    write(tmp_path / "mine/experiment/tiny.yaml", "# @package _global_\nmodel: {hidden: 6}\ntrain: {steps: 0}\n")
+    cli("train", "--config-dir", "mine", "+experiment=tiny", f"data.train={csv}", "run_dir=run")
+    assert load("run").checkpoint.architecture.config.hidden == 6
+
+
 def test_paths_may_hold_what_hydras_grammar_refuses(train, csv):
     shutil.copy(csv, name := "l'été, 1=2 [a].csv")
     assert train("mes réseaux", f"data.train={name}")["steps"] == 12
@@ -73,6 +87,8 @@ def test_eval_gives_both_points_of_view(cli, trained, csv, rows):
     assert [json.loads(line)["cp"] for line in lines] == load(trained).evaluate(
         [row.fen for row in rows], quantised=True
     )
+    unquoted = cli("eval", trained, *BLACK_IS_A_QUEEN_DOWN.split(), "startpos", "--json").out.splitlines()
+    assert [json.loads(line)["fen"] for line in unquoted] == [BLACK_IS_A_QUEEN_DOWN, chess.STARTING_FEN]
     assert "rank" in cli("eval", trained, "8/8 w - -", status=2).err
 
 
