@@ -55,11 +55,17 @@ def _verdict(positions: Positions, label: Array, guides: list[Array]) -> str | N
     return "reversed" if max(sides[0]) < -0.5 and len(label) >= 500 else None
 
 
+def _without_tempo(positions: Positions) -> Array:
+    """The scores, less what the move itself is worth. A weak net's are little else, and so change sign with it."""
+    scores, mover = np.tanh(positions.cp / 400), np.where(positions.black_to_move, -1, 1)
+    return scores - mover * np.nansum(scores * mover) / max(np.count_nonzero(~np.isnan(scores)), 1)
+
+
 def check_rows(positions: Positions, file: DataFile, mixed: bool) -> Iterator[Finding]:
     """`mixed`: there are other sources, which an option for all of them would turn too."""
     positions = positions[:SAMPLED_ROWS]
     guides = [np.tanh(_MATERIAL[positions.piece_squares()].sum(axis=1) / 4)]
-    for name, label in (("score", np.tanh(positions.cp / 400)), ("result", 2 * positions.result - 1)):
+    for name, label in (("score", _without_tempo(positions)), ("result", 2 * positions.result - 1)):
         verdict, start = _verdict(positions, label, guides), f"{file.path}: the {name}s"
         if verdict == "other":
             value = "stm" if getattr(file.labels, f"{name}_pov") == "white" else "white"

@@ -31,6 +31,12 @@ def test_a_tactics_set_is_no_contradiction(cli, tmp_path, rows):
     assert "pov" not in " ".join(cli("inspect", write(tmp_path / "a.csv", as_csv(wins)), "--json").json["warnings"])
 
 
+def test_a_weak_nets_fondness_for_the_move_is_no_contradiction(cli, tmp_path, rows):
+    weak = [row._replace(cp=row.cp // 10 + (200 if row.board.turn else -200)) for row in rows]
+    for given, noticed in ((weak, False), (for_mover(weak, result=False), True)):
+        assert ("score_pov" in cli("inspect", write(tmp_path / "a.csv", as_csv(given))).out) == noticed
+
+
 def test_training_stops_on_a_contradiction_unless_told(train, csv, rows, tmp_path):
     write(csv, as_csv(for_mover(rows)))
     assert "data.score_pov=stm" in train("a", status=2) and not (tmp_path / "a").exists()
