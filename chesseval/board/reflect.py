@@ -6,6 +6,7 @@ from chesseval.board.bits import lowest, popcount, swap_bytes, without_lowest
 from chesseval.board.positions import CASTLING_ROOK, NO_SQUARE, Positions, code_at, matching
 from chesseval.jit import Array, inline, kernel
 
+_KINDS = 0x7777777777777777  # the codes without their colours
 _FILES_REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)])
 
 
@@ -25,10 +26,8 @@ def reflected_codes(board: Array, occupied: int, mask: int) -> tuple[int, int]:
 def _mirror(boards: Array, chosen: Array) -> None:
     for row in range(len(boards)):
         board = boards[row]
-        either_colour = 0x7777777777777777
-        if not chosen[row] or matching(board[1] & either_colour, CASTLING_ROOK) | matching(
-            board[2] & either_colour, CASTLING_ROOK
-        ):
+        may_castle = matching(board[1] & _KINDS, CASTLING_ROOK) | matching(board[2] & _KINDS, CASTLING_ROOK)
+        if may_castle or not chosen[row]:
             continue
         occupied = 0
         for rank in range(8):

@@ -1,5 +1,6 @@
 """The keys that a run takes from an earlier one. `keys` are those named on the command line."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from chesseval.errors import ConfigError
 from chesseval.export.reading import open_net
 from chesseval.play.roster import program_of
 from chesseval.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 def _resumed(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
@@ -23,13 +26,13 @@ def _resumed(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
         raise ConfigError(f"a program named in a run folder is never started; {advice}")
     if "train.epochs" in keys:
         saved["train"]["steps"] = None
-    for group, _, rest in (key.partition(".") for key in [*keys, "resume"]):
-        if rest and isinstance(saved.get(group), dict):
-            name = rest.partition(".")[0]
-            saved[group][name] = given[group][name]
-        elif group in given:
-            saved[group] = given[group]
-    return saved
+    for group, *rest in (key.split(".") for key in keys if key not in ("resume", "run_dir")):
+        inner = rest and isinstance(saved.get(group), dict)
+        old, new, name = (saved[group], given[group], rest[0]) if inner else (saved, given, group)
+        if name in new and old[name] != new[name]:
+            log.info("%s was %s, and is now %s", f"{group}.{name}" if inner else name, old[name], new[name])
+            old[name] = new[name]
+    return saved | {"resume": given["resume"]}
 
 
 def _with_model_of_net(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:

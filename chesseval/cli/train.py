@@ -4,6 +4,8 @@ import gc
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -34,6 +36,19 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FLAGS_WITH_VALUES = re.compile(r"--cfg|-c|--package|-p|--config-\w+|-c[pnd]|--info|-i|--shell-completion|-sc")
+
+
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Importing torch makes many objects, and no garbage worth a search, now or later."""
+    first_time = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first_time:
+            gc.freeze()
+        gc.enable()
 
 
 class _Application:
@@ -80,13 +95,10 @@ class _Application:
         config = Config.from_dict(values)
         features = custom_features(config.model)
 
-        gc.disable()  # importing torch makes many objects, and no garbage worth the search
-        try:
+        with _lasting_objects():
             from chesseval.cli.inherit import inherited
             from chesseval.training.loop import train
             from chesseval.training.world import World
-        finally:
-            gc.enable()
 
         world = World.join(config)
         config = world.from_leader(lambda: inherited(values, [key_of(text) for text in overrides]))

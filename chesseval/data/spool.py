@@ -9,7 +9,7 @@ import numpy as np
 
 from chesseval.board.keys import exact_keys
 from chesseval.board.positions import Positions
-from chesseval.data.stream import permutation
+from chesseval.data.shuffling import permutation
 from chesseval.jit import Array
 
 HEAP_ROWS = 2_000_000  # what a heap is meant to hold, and what is gathered before it is dealt out

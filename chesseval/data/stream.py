@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesseval.board.bits import mix, shr
 from chesseval.board.positions import Positions
 from chesseval.board.reflect import mirror_files
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.plan import plan_epoch
+from chesseval.data.shuffling import permutation
 from chesseval.errors import DataError
-from chesseval.jit import Array, kernel
+from chesseval.jit import Array
 from chesseval.parallel import prefetched
 
 MAX_EMPTY_EPOCHS = 20
@@ -34,21 +34,6 @@ class _Window(NamedTuple):
     start: Place
     rows: Positions
     order: Array
-
-
-@kernel
-def _fill_permutation(order: Array, seed: int) -> None:
-    """Fisher and Yates's shuffle. NumPy's own holds the GIL, which would stall the training threads."""
-    for i in range(len(order)):
-        j = shr(mix(seed ^ i), 32) * (i + 1) >> 32
-        order[i] = order[j]
-        order[j] = i
-
-
-def permutation(rows: int, seed: list[int]) -> Array:
-    order = np.zeros(rows, np.int32)
-    _fill_permutation(order, int(np.random.default_rng(seed).integers(1 << 63)))
-    return order
 
 
 @dataclass(frozen=True)
@@ -81,10 +66,8 @@ class Stream:
                 else:
                     order = permutation(len(rows), [self.seed, epoch, self.replica, number])
                 if self.mirror and epoch:
-                    draws = np.random.default_rng([self.seed or 0, epoch, self.replica, number, 1]).random(
-                        len(rows), np.float32
-                    )
-                    mirror_files(rows, draws < self.mirror)
+                    rng = np.random.default_rng([self.seed or 0, epoch, self.replica, number, 1])
+                    mirror_files(rows, rng.random(len(rows), np.float32) < self.mirror)
                 yield _Window(Place(epoch, number), rows, order)
 
     def _cut(self, windows: Iterable[_Window], start: Place) -> Iterator[tuple[Positions, Place]]:

@@ -74,16 +74,15 @@ class Quantised:
         config, table = self.architecture.config, torch.from_numpy(self.architecture.features.index)
         features, bucket, _ = read_inputs(torch.from_numpy(boards), table, config)
         sums = sum_rows(self._feature_weight, features).int().numpy() + self.arrays["feature_bias"]
-        x = sums.astype(np.int16).clip(0, None if config.activation == "relu" else config.qa).astype(np.int32)
+        x = sums.astype(np.int16).clip(0, self.architecture.top).astype(np.int32)
         if config.multiplies:
             x = x * x if config.activation == "screlu" else np.multiply(*np.split(x, 2, axis=-1))
         x = x.reshape(len(x), -1)
         if config.stockfish:
             return self._stockfish_head(x >> 7, bucket.numpy(), features.numpy())
         if config.dense:
-            return self._float_head(
-                x + (1 << PRODUCT_SHIFT - 1) >> PRODUCT_SHIFT if config.multiplies else x, bucket.numpy()
-            )
+            x = x + (1 << PRODUCT_SHIFT - 1) >> PRODUCT_SHIFT if config.multiplies else x
+            return self._float_head(x, bucket.numpy())
         total = self._products("out_weight", x, bucket.numpy())[:, 0]
         total = (_truncated(total, config.qa) if config.multiplies else total) + self.arrays["out_bias"][bucket.numpy()]
         return _truncated(total * config.eval_scale, config.qa * config.qb)
@@ -115,9 +114,8 @@ class Quantised:
 
     def _stockfish_head(self, x: Array, bucket: Array, features: Array) -> Array:
         def dense(layer: str, inputs: Array) -> Array:
-            return self._products(f"{layer}_weight", inputs, bucket) + self.arrays[f"{layer}_bias"][bucket].reshape(
-                len(x), -1
-            )
+            bias = self.arrays[f"{layer}_bias"][bucket].reshape(len(x), -1)
+            return self._products(f"{layer}_weight", inputs, bucket) + bias
 
         y = dense("l1", x)
         hidden = np.hstack([y[:, :15] ** 2 >> 19, y[:, :15] >> 6]).clip(0, 127)

@@ -33,7 +33,7 @@ from chesseval.errors import DataError
 from chesseval.formats.base import Block, Decoded, Format, Scan
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import LABELS, follow_games
-from chesseval.formats.streams import content_size, open_stream, reading
+from chesseval.formats.streams import content_size, errors_of, open_stream
 from chesseval.jit import Array, i64, inline, kernel, routine
 
 MAGIC = b"BINP"
@@ -185,7 +185,7 @@ def scan(path: str, _reading: Reading) -> Scan:
     """A block for each chunk. Errors count in chunks, since the records before one are not known."""
     blocks: list[Block] = []
     size, start = content_size(path), 0
-    with reading(path), open_stream(path) as stream:
+    with errors_of(path), open_stream(path) as stream:
         while start < size:
             stream.seek(start)
             header, place = stream.read(8), f"{path}, chunk {len(blocks) + 1}"

@@ -46,11 +46,10 @@ def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Arr
         board[3] = NO_SQUARE
         cp[row], result[row] = int16_at(labels, 0), labels >> 16 & 0xFF
         if problem == OK:
+            own_king, other_king = labels >> 24 & 0xFF, labels >> 32 & 0xFF ^ 56
             if (board[1] >> 1 & board[1] >> 2 | board[2] >> 1 & board[2] >> 2) & NIBBLE_ONES:
                 problem = BAD_PIECE
-            elif not _stands_on(board, labels >> 24 & 0xFF, KING) & _stands_on(
-                board, labels >> 32 & 0xFF ^ 56, KING + 8
-            ):
+            elif not _stands_on(board, own_king, KING) & _stands_on(board, other_king, KING + 8):
                 problem = BAD_KING_BYTES
             elif result[row] > 2:
                 problem = BAD_RESULT

@@ -137,8 +137,3 @@ def decode_cells(cells: pl.DataFrame, file: DataFile) -> Decoded:
     if "depth" in cells and len(cells):
         _mark_sidelines(decoded.positions, cells["depth"])
     return decoded
-
-
-def read_lines(data: bytes) -> pl.Series:
-    """One string for each line, whatever the bytes."""
-    return pl.read_lines(data.decode(errors="replace").encode(), name="line").to_series()

@@ -8,11 +8,11 @@ import polars as pl
 from chesseval.board.faults import CUT_OFF
 from chesseval.config.data import Reading
 from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells, read_lines
+from chesseval.formats.cells import decode_cells
 from chesseval.formats.evidence import weigh
+from chesseval.formats.lines import drop_non_rows, read_lines
 from chesseval.formats.sniff import BOARD, SAMPLE_LINES, SPACED_CLOCKS, SPACED_FEN, head_lines
 from chesseval.formats.streams import looks_like_text, text_blocks
-from chesseval.formats.table import drop_non_rows
 
 _FEN = rf"^\s*({SPACED_FEN}(?:{SPACED_CLOCKS})?)"
 _OPCODE = re.compile(rf"{_FEN}[\s;]+(?!cp\b|mate\b)[a-z]\w{{1,14}}\s+[^;]+(;|\"\s*$)")
@@ -56,10 +56,10 @@ def scan(path: str, _reading: Reading) -> Scan:
 
 
 def recognise(head: bytes) -> bool:
-    if b";" not in head and b'"' not in head:
+    if not looks_like_text(head) or (b";" not in head and b'"' not in head):
         return False
     lines = [line for line in head_lines(head[:8192])[:SAMPLE_LINES] if BOARD.match(line.lstrip())]
-    return looks_like_text(head) and 2 * sum(bool(_OPCODE.match(line)) for line in lines) >= len(lines) > 0
+    return 2 * sum(bool(_OPCODE.match(line)) for line in lines) >= len(lines) > 0
 
 
 FORMAT = Format("epd", "line", Labels("stm", result_coding=None), recognise, scan, decode, uses_polars=True)

@@ -1,6 +1,6 @@
 """Lichess's evaluation database: a JSON object on each line. The label is the first line of the deepest search."""
 
-import json
+import re
 
 import numpy as np
 import polars as pl
@@ -8,9 +8,9 @@ import polars as pl
 from chesseval.board.faults import BAD_JSON
 from chesseval.config.data import Reading
 from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells, read_lines
+from chesseval.formats.cells import decode_cells
+from chesseval.formats.lines import drop_non_rows, read_lines
 from chesseval.formats.streams import text_blocks
-from chesseval.formats.table import drop_non_rows
 
 _LINE = pl.Struct({"cp": pl.Float64, "mate": pl.Float64, "line": pl.String})
 _RECORD = pl.Struct({"fen": pl.String, "evals": pl.List(pl.Struct({"pvs": pl.List(_LINE), "depth": pl.Int64}))})
@@ -42,10 +42,7 @@ def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
 
 
 def recognise(head: bytes) -> bool:
-    try:
-        return isinstance(json.loads(head.lstrip().split(b"\n")[0]), dict)
-    except (ValueError, RecursionError):
-        return head.lstrip().startswith(b'{"')
+    return bool(re.match(rb'\s*\{\s*"', head))
 
 
 def scan(path: str, _reading: Reading) -> Scan:

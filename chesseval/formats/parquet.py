@@ -17,7 +17,7 @@ BLOCK_ROWS = 1 << 18  # polars' own row groups
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _errors_of(path: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -31,7 +31,7 @@ def _open(paths: str | list[str], columns: dict[str, str] | None = None) -> pl.L
 
 
 def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
-    with _reading(path):
+    with _errors_of(path):
         cells = _open(path, columns).slice(block.start, block.rows).collect()
     if len(cells) != block.rows:
         raise DataError(f"{path}: the file became shorter while it was being read")
@@ -44,13 +44,13 @@ def list_objects(uri: str) -> list[str]:
         return [uri]
     pattern = uri if "*" in uri else uri.rstrip("/") + "/**/*.parquet"
     lenient = pl.scan_parquet(pattern, include_file_paths="\0path", missing_columns="insert", extra_columns="ignore")
-    with _reading(uri):
+    with _errors_of(uri):
         return sorted(lenient.select(pl.col("\0path").unique()).collect().to_series())
 
 
 def scan(path: str, reading: Reading) -> Scan:
     table = _open(path)
-    with _reading(path):
+    with _errors_of(path):
         schema, rows = table.collect_schema(), table.select(pl.len()).collect().item()
     names = schema.names()
     roles = given_roles(path, reading.columns, len(names)) if reading.columns else roles_by_name(path, names)
@@ -77,7 +77,7 @@ def decode(file: DataFile, block: Block, _data: bytes) -> Decoded:
 
 
 def decode_files(files: Sequence[DataFile]) -> Decoded:
-    with _reading(files[0].path):
+    with _errors_of(files[0].path):
         cells = _open([file.path for file in files], files[0].scan.layout["columns"]).collect()
     return decode_cells(cells, files[0])
 

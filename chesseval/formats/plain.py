@@ -8,7 +8,8 @@ import polars as pl
 from chesseval.board.faults import BAD_RECORD
 from chesseval.config.data import Reading
 from chesseval.formats.base import Block, DataFile, Decoded, Format, Scan
-from chesseval.formats.cells import decode_cells, read_lines
+from chesseval.formats.cells import decode_cells
+from chesseval.formats.lines import read_lines
 from chesseval.formats.stockfish import LABELS, follow_games
 from chesseval.formats.streams import text_blocks
 

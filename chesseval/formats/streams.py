@@ -80,7 +80,7 @@ def looks_like_text(head: bytes) -> bool:
 
 
 @contextmanager
-def reading(path: str) -> Iterator[None]:
+def errors_of(path: str) -> Iterator[None]:
     """Turn the errors of the system and of decompressors into ones that name the file."""
     try:
         yield
@@ -103,12 +103,12 @@ def open_stream(path: str) -> Any:
 
 def read_head(path: str) -> tuple[bytes, bool]:
     """The first bytes of the content, and whether it can only be read from front to back."""
-    with reading(path), open_stream(path) as stream:
+    with errors_of(path), open_stream(path) as stream:
         return stream.read(HEAD_BYTES), not isinstance(stream, io.BufferedReader)
 
 
 def content_size(path: str) -> int:
-    with reading(path), open_stream(path) as stream:
+    with errors_of(path), open_stream(path) as stream:
         return stream.seek(0, io.SEEK_END)
 
 
@@ -124,7 +124,7 @@ def text_blocks(
     path: str, border: Callable[[bytes], int] = after_last_line, size: int = TEXT_BLOCK_BYTES, skip_lines: int = 0
 ) -> Iterator[tuple[Block, bytes]]:
     """A text file in blocks, each cut at `border(data)`. A block's `rows` is its number of lines."""
-    with reading(path), open_stream(path) as stream:
+    with errors_of(path), open_stream(path) as stream:
         data = stream.read(max(size, HEAD_BYTES))
         start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
         for _ in range(skip_lines):
@@ -152,7 +152,7 @@ class Cursors:
         self._open: list[tuple[str, Any]] = []
 
     def read(self, file: DataFile, block: Block) -> bytes:
-        with reading(file.path):
+        with errors_of(file.path):
             stream = self._take(file.path, block.start) if file.sequential else Path(file.path).open("rb")  # noqa: SIM115
             self._open.append((file.path, stream))
             stream.seek(block.start)

@@ -11,9 +11,10 @@ from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells, read_lines
-from chesseval.formats.columns import plain_name, unit_in_name
+from chesseval.formats.cells import decode_cells
+from chesseval.formats.columns import unit_in_name
 from chesseval.formats.evidence import ENOUGH_ROWS, weigh, weigh_results, weigh_scores
+from chesseval.formats.lines import drop_non_rows, read_lines
 from chesseval.formats.quick_table import split_quickly
 from chesseval.formats.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
 from chesseval.formats.streams import count_byte, looks_like_text, read_head, text_blocks
@@ -87,25 +88,15 @@ def _split(data: bytes, lines: int, layout: dict[str, Any], roles: list[str]) ->
     return _split_delimited(data, lines, layout, roles)
 
 
-def drop_non_rows(decoded: Decoded, data: bytes, header: str | None = None) -> Decoded:
-    """Take out the faulty lines that are blank, a comment or the header again."""
-    if not decoded.faults.any():
-        return decoded
-    lines = read_lines(data)
-    harmless = lines.str.contains(r"""^[\s,;|"\x{feff}\x1a]*$|^\s*#[^/]*$""")
-    if header:
-        harmless |= lines.str.to_lowercase().str.replace_all("[^a-z0-9]", "") == plain_name(header)
-    return decoded.only(~(harmless.to_numpy() & (decoded.faults != 0)))
-
-
 def decode(file: DataFile, block: Block, data: bytes) -> Decoded:
     layout = file.scan.layout
     if quick := split_quickly(data, block.rows, layout):
         boards, faults = parse_fen_spans(data, quick.fen_starts, quick.fen_ends)
-        return drop_non_rows(Decoded(Positions.of(boards, quick.cp, quick.result), faults), data, layout["header"])
-    cells, faults = _split(data, block.rows, layout, list(layout["roles"]))
-    decoded = decode_cells(cells, file)
-    decoded.faults = np.where(faults != 0, faults, decoded.faults)
+        decoded = Decoded(Positions.of(boards, quick.cp, quick.result), faults)
+    else:
+        cells, faults = _split(data, block.rows, layout, list(layout["roles"]))
+        decoded = decode_cells(cells, file)
+        decoded.faults = np.where(faults != 0, faults, decoded.faults)
     return drop_non_rows(decoded, data, layout["header"])
 
 

@@ -11,7 +11,7 @@ from chesseval.errors import DataError
 from chesseval.formats.base import Block, Decoded, Format, Labels, Scan
 from chesseval.formats.marlin import encode_boards, read_record
 from chesseval.formats.records import int16_at, mostly_sound, whole_scores
-from chesseval.formats.streams import open_stream, reading
+from chesseval.formats.streams import errors_of, open_stream
 from chesseval.jit import Array, i64, kernel
 
 HEADER_WORDS = 8  # of 32 bits
@@ -75,7 +75,7 @@ def decode(data: bytes) -> Decoded:
 def scan(path: str, _reading: Reading) -> Scan:
     blocks: list[Block] = []
     start, first, data = 0, 1, b""
-    with reading(path), open_stream(path) as stream:
+    with errors_of(path), open_stream(path) as stream:
         while more := stream.read(BLOCK_BYTES):
             data += more
             words, rows = _whole_games(_words(data))

@@ -10,6 +10,7 @@ from chesseval.config.model import MAX_WEIGHTS, ModelConfig
 from chesseval.errors import ConfigError
 from chesseval.features.registry import feature_table
 from chesseval.features.table import FeatureSet, FeatureTable
+from chesseval.kernels.cpu.layout import LINEAR, PAIRWISE, SQUARE
 
 INT16_MAX = 32767
 STOCKFISH_OUTPUT = 9600  # sixteenths of an internal unit for a float output of 1
@@ -38,6 +39,16 @@ class Architecture:
     @property
     def weight_count(self) -> int:
         return sum(math.prod(layer.shape) for layer in self.layers.values())
+
+    @property
+    def activation(self) -> int:
+        """What the kernels do with the clipped sums."""
+        return {"screlu": SQUARE, "pairwise": PAIRWISE}.get(self.config.activation, LINEAR)
+
+    @property
+    def top(self) -> int:
+        """Where the integer sums are clipped."""
+        return INT16_MAX if self.config.activation == "relu" else self.config.qa
 
     @cached_property
     def layers(self) -> dict[str, Layer]:

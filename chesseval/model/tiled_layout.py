@@ -10,14 +10,13 @@ from chesseval.kernels.cpu.layout import (
     DENSE_LANES,
     LANES,
     LINEAR,
-    PAIRWISE,
     SHAPE,
     SQUARE,
     STOCKFISH_SHRINK,
     TILE,
     round_up,
 )
-from chesseval.model.architecture import INT16_MAX, Architecture
+from chesseval.model.architecture import Architecture
 from chesseval.model.network import Weights
 
 
@@ -41,9 +40,9 @@ class TiledLayout:
             self.rows["factor_weight"] = slice(features.size + 1, self.row_count)
 
         shape = self.shape = np.zeros(1, SHAPE)[0]
-        activation = PAIRWISE if pairwise else SQUARE if config.activation == "screlu" else LINEAR
+        activation = architecture.activation
         shape["tiles"], shape["features"], shape["views"] = self.tiles, features.size, config.views
-        shape["activation"], shape["top"] = activation, INT16_MAX if config.activation == "relu" else config.qa
+        shape["activation"], shape["top"] = activation, architecture.top
         shape["inputs"], shape["stockfish"] = outputs * config.views, config.stockfish
         shape["bucket_base"], shape["bucket_span"] = config.bucket_rule
         shape["unit"] = (STOCKFISH_SHRINK if config.stockfish else 1) / config.qa ** (1 if activation == LINEAR else 2)

@@ -6,11 +6,9 @@ import torch
 import triton
 from torch import Tensor
 
-from chesseval.config.model import ModelConfig
 from chesseval.kernels import gpu
-from chesseval.kernels.cpu.layout import LINEAR, PAIRWISE, SQUARE
 from chesseval.kernels.reference import black_to_move, piece_of_code
-from chesseval.model.architecture import INT16_MAX
+from chesseval.model.architecture import Architecture
 from chesseval.model.network import Network
 
 DENSE_FEATURES = 1024  # up to this many, a product with a one-hot matrix does fewer conflicting writes than atomics
@@ -72,17 +70,11 @@ class _Output(torch.autograd.Function):
         out_weight: Tensor,
         features: Tensor,
         buckets: Tensor,
-        config: ModelConfig,
+        architecture: Architecture,
     ) -> Tensor:
         sums, out, out_weight = _sums(features, weight, bias), bias.new_empty(len(features), 1), out_weight.contiguous()
-        activation = {"screlu": SQUARE, "pairwise": PAIRWISE}.get(config.activation, LINEAR)
-        shape = (
-            INT16_MAX if config.activation == "relu" else config.qa,
-            config.views,
-            config.hidden,
-            config.view_outputs,
-            activation,
-        )
+        config = architecture.config
+        shape = architecture.top, config.views, config.hidden, config.view_outputs, architecture.activation
         gpu.output[(len(out),)](sums, out_weight, buckets, out, *shape, _blocks(config.view_outputs)[0])
         context.kept = features, sums, out_weight, buckets, shape, config, len(weight)
         return out
@@ -118,5 +110,5 @@ class TritonNetwork(Network):
         config = self.config
         if config.dense:
             return super().output(features, bucket)
-        out = _Output.apply(*self._first_layer(), self.head_weight("out_weight"), features, bucket, config)
+        out = _Output.apply(*self._first_layer(), self.head_weight("out_weight"), features, bucket, self.architecture)
         return out / config.qa ** (1 + config.multiplies) + self.layers["out_bias"].index_select(0, bucket)[:, None]

@@ -1,5 +1,6 @@
 """A file of openings. Books hold millions, so each is parsed only when it is wanted."""
 
+import codecs
 import io
 import re
 
@@ -20,8 +21,7 @@ def board_of(fen: str) -> chess.Board:
 
 
 def _last_fen(game_text: str) -> str:
-    builder = chess.pgn.BoardBuilder  # it raises on a bad move
-    board = chess.pgn.read_game(io.StringIO(game_text), Visitor=builder)
+    board = chess.pgn.read_game(io.StringIO(game_text), Visitor=chess.pgn.BoardBuilder)  # raises on a bad move
     if board is None or board.uci_variant != "chess":
         raise ValueError("this is no game of chess")
     return board.fen()
@@ -40,7 +40,7 @@ class Book:
         head = read_head(path)[0]
         if not looks_like_text(head):
             raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed with gzip, zstd or xz")
-        self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(b"\xef\xbb\xbf"))
+        self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(codecs.BOM_UTF8))
         text = "".join(data.decode(errors="replace").replace("\r", "") for _, data in text_blocks(path))
         self._parts = _BETWEEN_GAMES.split(text) if self._is_pgn else text.split("\n")
         self._filled = [number for number, part in enumerate(self._parts) if part.strip()[:1] not in "#;%"]

@@ -20,7 +20,8 @@ from chesseval.config.run import Config, TrainConfig
 from chesseval.data.batch import Batch
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
-from chesseval.data.stream import Stream, permutation
+from chesseval.data.shuffling import permutation
+from chesseval.data.stream import Stream
 from chesseval.export.evaluator import load
 from chesseval.files import bundled
 from chesseval.formats.binpack_writer import encode_games

@@ -17,7 +17,7 @@ from chesseval.data.filters import describe_drops
 from chesseval.data.index import Index
 from chesseval.data.plan import source_rows
 from chesseval.data.selection import Selection
-from chesseval.data.stream import permutation
+from chesseval.data.shuffling import permutation
 from chesseval.errors import DataError
 from chesseval.export.evaluator import Evaluator
 from chesseval.files import atomic, bundled
@@ -41,6 +41,14 @@ def anchored(spec: Any) -> Any:
     if isinstance(spec, dict):
         return spec | {"path": anchored(spec["path"])}
     return spec if spec is None or is_uri(str(spec)) else str(Path(spec).expanduser().absolute())
+
+
+def _inode(path: str) -> object:
+    """Equal for all the names of one file."""
+    if is_uri(path):
+        return path
+    status = Path(path).stat()
+    return status.st_dev, status.st_ino or path  # some file systems give no numbers
 
 
 class Stages:
@@ -79,8 +87,8 @@ class Stages:
 
     def _warn_of_shared_files(self) -> None:
         others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
-        trained = {Path(file.path).resolve() for file in self.train.files} if others else set()
-        for file in (file for corpus in others for file in corpus.files if Path(file.path).resolve() in trained):
+        trained = {_inode(file.path) for file in self.train.files}
+        for file in (file for corpus in others for file in corpus.files if _inode(file.path) in trained):
             log.warning("%s is trained on too, so its loss says nothing about new positions", file.path)
 
     def stream_settings(self) -> dict[str, Any]:

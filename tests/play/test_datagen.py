@@ -1,3 +1,4 @@
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -6,7 +7,7 @@ import chess
 import numpy as np
 
 from chesseval.board.fen_writer import to_fens
-from tests.support import as_csv, finished, material, python, read, stockfish, write
+from tests.support import ROOT, as_csv, finished, material, python, read, stockfish, write
 
 
 def test_stockfishs_labels_are_whites_and_the_output_is_seeded(cli):
@@ -76,3 +77,11 @@ def test_a_kill_before_the_manifest_counts_a_shard_loses_and_repeats_nothing(cli
     assert "other settings: nodes 100" in cli(*common, "--out", "broken", "--nodes", 101, status=2).err
     write(Path("broken/.datagen.json"), "{")
     assert "damaged" in cli(*common, "--out", "broken", status=2).err
+
+
+def test_a_folder_of_format_version_1_is_still_filled(cli):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "datagen-v1", "games")
+    shutil.copy(ROOT / "tests" / "fixtures" / "run-v1" / "checkpoints" / "best.pt", "net.pt")
+    before = to_fens(read("games"))
+    cli("datagen", "--engine", "net.pt", "--nodes", 100, "--to", "viri", "--positions", 150, "--out", "games")
+    assert (len(before), len(read("games"))) == (100, 150) and to_fens(read("games"))[:100] == before

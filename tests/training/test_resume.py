@@ -61,7 +61,8 @@ def test_a_run_resumes_from_another_folder(train, cli, trained, tmp_path, monkey
 def test_a_finished_run_is_extended_and_changes_are_named(train, cli, csv, rows):
     train("run")
     write(csv, as_csv(rows[:900]))
-    notices = cli("train", "resume=run", "train.steps=20", "threads=2").err
+    notices = cli("train", "resume=run", "train.steps=20", "threads=2", "data.workers=3").err
+    assert "data.workers was None, and is now 3" in notices
     assert "the data files" in notices and "threads changed from 1 to 2" in notices
     assert json.loads(Path("run/summary.json").read_text())["steps"] == 20
     assert "keeps its model" in cli("train", "resume=run", "model.hidden=32", status=2).err

@@ -60,6 +60,12 @@ def _activate(shape: Any, sums: Array, x: Array, start: int) -> None:
         store(x, start + i, value * unit)
 
 
+@inline
+def _pair_slope(own: Any, other: Any, top: int) -> Any:
+    """Of the product of two clipped sums, with respect to the first."""
+    return as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
+
+
 def _delta_writer(whole: bool) -> Callable[..., None]:
     @inline
     def _emit(deltas: Array, slot: int, column: int, delta: Any, dither: float) -> None:
@@ -81,16 +87,8 @@ def _delta_writer(whole: bool) -> Callable[..., None]:
                 _emit(deltas, slot, i, slope * as_float32(at_most(inside(own, top), 1)), dither)
             else:
                 other = load(sums, outputs + i, LANES)
-                _emit(
-                    deltas,
-                    slot,
-                    i,
-                    slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top)),
-                    dither,
-                )
-                own, other = other, own
-                slope = slope * as_float32(at_most(inside(own, top), 1) * at_most(at_least(other, 0), top))
-                _emit(deltas, slot, outputs + i, slope, dither)
+                _emit(deltas, slot, i, slope * _pair_slope(own, other, top), dither)
+                _emit(deltas, slot, outputs + i, slope * _pair_slope(other, own, top), dither)
 
     return _write_deltas
 

@@ -1,0 +1,22 @@
+"""A block of text as lines."""
+
+import polars as pl
+
+from chesseval.formats.base import Decoded
+from chesseval.formats.columns import plain_name
+
+
+def read_lines(data: bytes) -> pl.Series:
+    """One string for each line, whatever the bytes."""
+    return pl.read_lines(data.decode(errors="replace").encode(), name="line").to_series()
+
+
+def drop_non_rows(decoded: Decoded, data: bytes, header: str | None = None) -> Decoded:
+    """Take out the faulty lines that are blank, a comment or the header again."""
+    if not decoded.faults.any():
+        return decoded
+    lines = read_lines(data)
+    harmless = lines.str.contains(r"""^[\s,;|"\x{feff}\x1a]*$|^\s*#[^/]*$""")
+    if header:
+        harmless |= lines.str.to_lowercase().str.replace_all("[^a-z0-9]", "") == plain_name(header)
+    return decoded.only(~(harmless.to_numpy() & (decoded.faults != 0)))
