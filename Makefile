@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 ARGS ?=
 
-.PHONY: train test lint install
+.PHONY: train test lint wheel install
 
 train: .venv/product
 	$(BIN)/python train.py $(ARGS)
@@ -15,6 +15,12 @@ lint: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# Installs the package on its own, and checks that it finds its presets, data and templates away from the checkout.
+wheel: .venv/tools
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/wheel .
+	cd build/wheel && ../../$(BIN)/python -m chesseval train --cfg job model=stockfish15 | grep halfkav2_hm
+	cd build/wheel/chesseval && ls default_data/val/*.zst export/templates/net.h.jinja
 
 install: .venv/tools
 

@@ -2,14 +2,33 @@
 
 import re
 import shlex
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import pytest
 
 from tests.data.test_audit import for_mover
-from tests.support import ROOT, as_csv, stockfish, write
+from tests.support import ROOT, as_csv, free_port, python, stockfish, write
 
-SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400"}
+SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]
+
+
+def tags_served(arguments):
+    port, deadline = free_port(), time.monotonic() + 200
+    options = f"--port={port}", "--host=127.0.0.1", "--load_fast=false"
+    with python("-m", "tensorboard.main", *arguments, *options, cwd=".") as server:
+        try:
+            while server.poll() is None and time.monotonic() < deadline:
+                with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+                    connection.request("GET", "/data/plugin/scalars/tags")
+                    if "val/" in (tags := connection.getresponse().read().decode()):
+                        return tags
+                time.sleep(0.2)
+        finally:
+            server.kill()
+        return server.stderr.read()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -23,9 +42,14 @@ def test_a_page_runs(cli, page, rows, tmp_path):
         elif language == "python":
             exec(text, {})
         for line in text.replace("\\\n", " ").splitlines() if language == "sh" else []:
+            if not line:
+                continue
             program, *words = shlex.split(line.replace("python train.py", "chesseval train"), comments=True)
             words = [SMALL.get(before, word) for before, word in zip(["", *words], words, strict=False)]
-            if program == "chesseval":
+            if program == "tensorboard":
+                assert "val/cp_loss" in tags_served(words)
+            elif program not in ("make", "pip"):  # .ci/run runs those
+                assert program == "chesseval"
                 cli(
                     *words,
                     *["train.steps=3", "train.dashboard=false", "elo.games=2", "elo.nodes=60"] * (words[0] == "train"),

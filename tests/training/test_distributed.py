@@ -1,21 +1,14 @@
 import json
 import os
-import socket
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import as_csv, finished, python, write
+from tests.support import as_csv, finished, free_port, python, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are bound to Linux's loopback interface")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def ranks(*arguments):
