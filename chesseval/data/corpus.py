@@ -2,11 +2,12 @@
 
 import copy
 import hashlib
+import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from chesseval.data.paths import expand
 from chesseval.data.selection import Selection
 from chesseval.files import usable_cores
 from chesseval.formats.forks import with_polars
-from chesseval.formats.reader import Part, decode_blocks, describe, is_uri, likeness, settle_labels
+from chesseval.formats.reader import Part, decode_blocks, describe, likeness, settle_labels
 from chesseval.formats.registry import FORMATS
 from chesseval.formats.streams import Cursors
 from chesseval.jit import Array
@@ -64,10 +65,12 @@ class Corpus:
             log.info("%s%s: %s", paths[0], f" and {len(paths) - 1:,} more" if paths[1:] else "", description)
 
     def fingerprint(self) -> str:
-        """Of the files' names, sizes and meaning, wherever they lie."""
-        sizes = [0 if is_uri(file.path) else Path(file.path).stat().st_size for file in self.files]
-        facts = [(Path(file.path).name, file.labels, file.scan.blocks) for file in self.files]
-        return hashlib.sha256(repr((sizes, facts)).encode()).hexdigest()[:16]
+        """Of the files' names, beginnings, extent and meaning, wherever they lie. Runs store it: keep it stable."""
+        facts = [
+            (Path(file.path).name, file.head_checksum, astuple(file.labels), list(map(tuple, file.scan.blocks)))
+            for file in self.files
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     @property
     def dropped(self) -> Counter[str]:

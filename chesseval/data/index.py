@@ -1,6 +1,7 @@
 """What is known about files from earlier passes, so that a resumed run need not make them again."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +30,19 @@ class Index:
         try:
             stored = json.loads(path.read_bytes()) if path else {}
             if stored.get("version") == VERSION:
-                self.entries = stored["entries"]
-        except (OSError, ValueError, KeyError, AttributeError):
+                self.entries = dict(stored["entries"])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             pass
 
     def scan(self, path: str, reading: Reading) -> DataFile:
         key = f"scan {identity(path)} {reading.reading_options()}"
-        if key not in self.entries:
-            file = with_polars(scan_file, path, reading)
-            self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
-            return file
-        entry = self.entries[key]
-        scan = Scan(**entry["scan"] | {"blocks": [Block(*block) for block in entry["scan"]["blocks"]]})
-        return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])})
+        with suppress(KeyError, TypeError):
+            entry = self.entries[key]
+            scan = Scan(**entry["scan"] | {"blocks": [Block(*block) for block in entry["scan"]["blocks"]]})
+            return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])})
+        file = with_polars(scan_file, path, reading)
+        self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
+        return file
 
     def save(self, path: Path) -> None:
         write_bytes(path, json.dumps({"version": VERSION, "entries": self.entries}).encode())

@@ -51,6 +51,7 @@ class DataFile:
     scan: Scan
     labels: Labels
     skip_bad_rows: bool
+    head_checksum: int  # tells a file from another of the same name and size
 
 
 @dataclass

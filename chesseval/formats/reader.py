@@ -1,5 +1,6 @@
 """The door: every row is checked here, and its labels are turned once into centipawns and results for White."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,7 +36,8 @@ def scan_file(path: str, reading: Reading) -> DataFile:
         raise DataError(f"{path}: Parquet has its own compression; decompress the file")
     given = {key: value for key in vars(chosen.labels) if (value := getattr(reading, key)) is not None}
     labels = replace(chosen.labels, **given)
-    return DataFile(path, chosen.name, sequential, chosen.scan(path, reading), labels, reading.skip_bad_rows)
+    scan = chosen.scan(path, reading)
+    return DataFile(path, chosen.name, sequential, scan, labels, reading.skip_bad_rows, zlib.crc32(head))
 
 
 def likeness(file: DataFile) -> tuple[str, str, Labels]:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import itertools
 import re
 
 import chess
@@ -11,13 +12,19 @@ from chesseval.errors import DataError
 from chesseval.formats import pgn
 from chesseval.formats.streams import looks_like_text, read_head, text_blocks
 
-_BETWEEN_GAMES = re.compile(r"(?<=\n\n)(?=\[)|(?<=[^\]\s]\n\n)(?=1\.)")
+# Tags after anything but a tag, or a first move after moves.
+_NEXT_GAME = re.compile(r'[^\]\s]\s*\n(?=\[\w+\s+")|[^\]\s}(]\s*\n(?=1\.\s*[a-hN])')
 
 
 def board_of(fen: str) -> chess.Board:
     """A board that is in Chess960 mode only if its castling rights need that."""
     board = chess.Board(fen, chess960=True)
     return board if board.has_chess960_castling_rights() else chess.Board(board.fen())
+
+
+def _games(text: str) -> list[str]:
+    starts = [0, *(found.end() for found in _NEXT_GAME.finditer(text)), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(starts)]
 
 
 def _last_fen(game_text: str) -> str:
@@ -42,7 +49,7 @@ class Book:
             raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed with gzip, zstd or xz")
         self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(codecs.BOM_UTF8))
         text = "".join(data.decode(errors="replace").replace("\r", "") for _, data in text_blocks(path))
-        self._parts = _BETWEEN_GAMES.split(text) if self._is_pgn else text.split("\n")
+        self._parts = _games(text) if self._is_pgn else text.split("\n")
         self._filled = [number for number, part in enumerate(self._parts) if part.strip()[:1] not in "#;%"]
         if not self._filled:
             raise DataError(f"{path}: the book holds no positions")

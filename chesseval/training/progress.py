@@ -25,6 +25,7 @@ class Progress:
     record: Record = field(default_factory=Record)
     stream: dict[str, Any] = field(default_factory=dict)  # what the places depend on
     machine: dict[str, Any] = field(default_factory=dict)  # what the last bits depend on
+    yardstick: dict[str, Any] = field(default_factory=dict)  # what the record depends on
     counted: bool = False  # whether the stream is planned from exact block sizes
     average: Weights | None = None
 
@@ -57,6 +58,13 @@ class Progress:
                 change = f"{name} changed from {before} to {machine.get(name)}"
                 log.warning("%s, so the result will differ from an unbroken run's", change)
         self.stream, self.machine = stream, machine
+
+    def measure_by(self, yardstick: dict[str, Any]) -> None:
+        """A best loss from other rows, or of another kind, could keep best.pt stale and stop the run early."""
+        if self.yardstick and self.yardstick != yardstick:
+            log.warning("the validation rows or the loss changed, so the best loss so far is forgotten")
+            self.record = Record(drops=self.record.drops)
+        self.yardstick = yardstick
 
     def add_to_average(self, weights: Weights, decay: float) -> None:
         """An exponential average, whose memory is short at first so that it forgets the random start."""

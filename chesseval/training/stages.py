@@ -104,6 +104,11 @@ class Stages:
             "seed": config.seed,
         }
 
+    def yardstick(self) -> dict[str, Any]:
+        """All that must stay for two validation losses to be comparable."""
+        sets = [[own.fingerprint(), asdict(own.selection.rules), own.selection.high] for own in self._val.values()]
+        return {"sets": sets, "rows": self._config.data.val_rows, "loss": asdict(self._config.loss)}
+
     def check_size(self, sizes: Array, architecture: Architecture) -> None:
         rows = int(sizes.sum())
         if not rows:

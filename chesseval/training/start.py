@@ -105,6 +105,7 @@ def start(config: Config, custom: FeatureSet | None, cleanup: ExitStack) -> Run:
     machine = {"backend": backend.name, "device": world.device.type, "threads": world.threads}
     machine |= {"the number of steps": steps, "train.batch_size": config.train.batch_size}
     progress.carry_over(settings, machine, world.size)
+    progress.measure_by(stages.yardstick())
 
     reporter = world.on_leader(lambda: Reporter(config, setup, stages, progress, steps, folder, cleanup))
     mirror = 0 if architecture.features.is_mirrored else config.data.mirror

@@ -22,8 +22,9 @@ def test_a_book_is_epd_fen_or_pgn_and_may_be_compressed(tmp_path):
     lines = f'# two\r\n{after("e4")}\r\n\r\n{chess.Board.from_chess960_pos(3).epd()} id "x";\r\n'
     plain, shuffled = Book(str(write(tmp_path / "a.epd.gz", gzip.compress(lines.encode()))))
     assert (plain.fen(), plain.chess960, shuffled.chess960_pos(), shuffled.chess960) == (after("e4"), False, 3, True)
-    games = Book(str(write(tmp_path / "a.pgn", PGN)))
-    assert [board.fen() for board in games] == [after("e4", "e5"), after("d4", "d5", "c4"), after("Nf3")]
+    for text in (PGN, PGN.replace("\n\n", "\n"), "% a remark\n" + PGN.replace("1. e4", "{first}\n1. e4")):
+        games = Book(str(write(tmp_path / "a.pgn", text)))
+        assert [board.fen() for board in games] == [after("e4", "e5"), after("d4", "d5", "c4"), after("Nf3")]
 
 
 @pytest.mark.parametrize(

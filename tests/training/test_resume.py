@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from chesseval import load
 from chesseval.files import claimed
+from chesseval.formats.writers import encode
 from chesseval.training.backends.cpu import CpuBackend
 from chesseval.training.backends.reference import ReferenceBackend
-from tests.support import as_csv, stockfish, write
+from tests.support import as_csv, positions_of, stockfish, write
 from tests.training.kills import BUSY, kill_and_resume, write_formats
 from tests.training.test_runs import events
 
@@ -66,6 +68,20 @@ def test_a_finished_run_is_extended_and_changes_are_named(train, cli, csv, rows)
     assert "the data files" in notices and "threads changed from 1 to 2" in notices
     assert json.loads(Path("run/summary.json").read_text())["steps"] == 20
     assert "keeps its model" in cli("train", "resume=run", "model.hidden=32", status=2).err
+
+
+def test_other_rows_in_a_file_of_the_same_size_are_noticed(train, cli, tmp_path, rows):
+    write(tmp_path / "a.bf", encode(positions_of(rows), ".bf"))
+    train("run", "data.train=a.bf")
+    write(tmp_path / "a.bf", encode(positions_of(rows[::-1]), ".bf"))
+    assert "changed since the checkpoint: the data files" in cli("train", "resume=run", "train.steps=14").err
+
+
+def test_the_best_loss_is_forgotten_when_the_loss_changes(train, cli):
+    before = train("run")["best_val_loss"]
+    assert "forgotten" in cli("train", "resume=run", "train.steps=14", "loss.result_weight=1").err
+    assert json.loads(Path("run/summary.json").read_text())["best_val_loss"] > before
+    assert load("run/checkpoints/best.pt").checkpoint.provenance["steps"] == 14
 
 
 def test_a_folder_is_never_overwritten_or_shared(train, cli):
