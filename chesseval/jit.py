@@ -5,6 +5,7 @@ That keeps them usable in forked workers, and spares them reference counting.
 """
 
 import hashlib
+import logging
 import re
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +14,10 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,6 +30,23 @@ flag: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(rb"^from chesseval\.([\w.]+) import", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _FirstCompile(event.Listener):
+    """Explains the wait."""
+
+    told = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("chesseval."):
+            self.told = True
+            log.info("compiling for this processor; that takes up to half a minute, and is then cached")
+
+    def on_end(self, _ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompile())
 
 
 def kernel(function: F) -> F:

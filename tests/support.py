@@ -5,6 +5,7 @@ import random
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -159,3 +160,14 @@ for line in sys.stdin:
         {on_go}
 """
     return program(folder / "engine", source)
+
+
+@contextmanager
+def file_size_limit():
+    """Gives a function that makes the system refuse writes beyond a size, as a full disk would."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        yield lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -1,8 +1,10 @@
 """`chesseval convert`. All is written in a scratch folder beside the output, and moved into place at the end."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -49,6 +51,21 @@ class Conversion:
         shards = [self.out.with_name(f"{stem}-{number:05d}{ending}") for number in range(self.shards)]
         main = shards if self.shards > 1 else [self.out]
         return [main, [self.out.with_name(f"{stem}.val{ending}")]] if self.split else [main]
+
+
+@contextmanager
+def _scratch_beside(out: Path) -> Iterator[Path]:
+    """A write that fails there is reported under the output's name."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(PARTIAL, ".chesseval-", out.parent) as name:
+            yield Path(name)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        in_polars = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(in_polars[1]) if in_polars else getattr(error, "errno", None)
+        if number is None:
+            raise
+        raise OSError(number, os.strerror(number), str(out)) from error
 
 
 class _Output:
@@ -127,12 +144,10 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
             raise ConfigError(
                 f"{target} is {'a folder' if target.is_dir() else 'one of the inputs'}; choose another --out"
             )
-    plan.out.parent.mkdir(parents=True, exist_ok=True)
     expected = int(corpus.sizes(exact=False).sum())
     dropped: Counter[str] = Counter()
 
-    with TemporaryDirectory(PARTIAL, ".chesseval-", plan.out.parent) as name:
-        scratch = Path(name)
+    with _scratch_beside(plan.out) as scratch:
         parts = [[_Output(scratch, target) for target in targets] for targets in plan.names()]
         seed = plan.seed if plan.shuffle else None
         sinks = [Spool(scratch, expected, seed) if plan.shuffle or len(part) > 1 else part[0] for part in parts]

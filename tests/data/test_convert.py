@@ -7,7 +7,7 @@ import pytest
 
 from chesseval.board.fen_writer import to_fens
 from chesseval.data import spool
-from tests.support import as_csv, assert_rows, read, write
+from tests.support import as_csv, assert_rows, file_size_limit, read, write
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +75,13 @@ def test_sigterm_leaves_no_scratch_files(cli, csv, monkeypatch):
     monkeypatch.setattr("chesseval.data.convert.encode", lambda *_: signal.raise_signal(signal.SIGTERM))
     cli("convert", csv, "--out", "out/a.csv", "--shuffle", status=130)
     assert not list(Path("out").iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_refused_write_names_the_output_and_leaves_the_old_one(cli, csv, name):
+    cli("convert", csv, "--out", f"out/{name}")
+    before = Path("out", name).read_bytes()
+    with file_size_limit() as limit:
+        limit(1000)
+        assert f"{name}: File too large" in cli("convert", csv, "--out", f"out/{name}", status=2).err
+    assert [path.read_bytes() for path in Path("out").iterdir()] == [before]

@@ -69,10 +69,10 @@ def long_form(kills):
     with TemporaryDirectory() as name:
         rng, rows = random.Random(0), game_rows(24)
         mix = write_formats(Path(name, "mix"), rows)
-        write(mix / "a.pgn", as_pgn(rows[:440], lambda row, _: f"{for_mover(row, row.cp) / 100:+.2f}/1"))
+        write(mix / "a.pgn", as_pgn(rows, lambda row, _: f"{for_mover(row, row.cp) / 100:+.2f}/1"))
         for number, data in zip(range(kills), itertools.cycle([*sorted(mix.iterdir()), mix])):
             left = kill_and_resume(data, Path(name, str(number)), rng)
-            print(f"{number + 1}: {data.name} resumed to the same net from {left[-1:] + left[:1]}", flush=True)
+            print(f"{number + 1}: {data.name} resumed to the same net from {' '.join(left) or 'its config'}", flush=True)
 
 
 if __name__ == "__main__":

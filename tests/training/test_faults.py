@@ -1,5 +1,6 @@
 """What can go wrong in a long run ends it with a message, and costs no checkpoint."""
 
+import errno
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ import pytest
 
 from chesseval import files, load
 from chesseval.training.backends.cpu import CpuBackend
-from tests.support import as_csv, write
+from tests.support import as_csv, file_size_limit, write
 from tests.training.test_runs import events
 
 
@@ -27,21 +28,18 @@ def test_a_failed_export_does_not_cost_the_run(train, monkeypatch):
 
 @pytest.mark.parametrize("victim", ["last.pt", "events"])
 def test_a_write_that_the_system_refuses_stops_the_run_which_then_resumes(train, cli, monkeypatch, victim):
-    resource = pytest.importorskip("resource")
     train("whole", "train.checkpoint_every=4", "train.log_every=1")
-    limits, step, steps = resource.getrlimit(resource.RLIMIT_FSIZE), CpuBackend.step, []
+    step, steps = CpuBackend.step, []
     room = Path("whole/checkpoints/last.pt").stat().st_size - 1000 if victim == "last.pt" else 1000
 
     def filling(*arguments):
         steps.append(step(*arguments))
         if len(steps) == 6:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            limit(room)
 
     monkeypatch.setattr(CpuBackend, "step", filling)
-    try:
+    with file_size_limit() as limit:
         message = train("full", "train.checkpoint_every=4", "train.log_every=1", status=1)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "File too large" in message and "resume=full" in message and ("last.pt" in message) == (victim == "last.pt")
     assert load("full").checkpoint.provenance["steps"] == 4
     cli("train", "resume=full")
@@ -56,6 +54,14 @@ def test_a_loaders_error_in_the_middle_of_a_run_reaches_the_user(train, tmp_path
     settings = "data.train=data", "data.holdout=0", "data.shuffle_rows=50", "data.workers=2", "train.batch_size=50"
     assert "10.csv, line 31: the board holds" in train("run", *settings, "train.steps=50", status=2)
     assert Path("run/config.yaml").exists() and not Path("run/net.bin").exists()
+
+
+def test_a_run_saves_and_exports_when_its_terminal_has_gone(train, monkeypatch):
+    def gone(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr("tqdm.tqdm.write", gone)
+    assert train("run")["net"] == "net.bin"
 
 
 def test_validating_on_training_data_is_warned_of(cli, csv):
