@@ -32,5 +32,5 @@ install: .venv/tools
 
 .venv/tools: pyproject.toml pins.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint pins.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint pins.txt --editable '.[dev]'
 	touch .venv/product $@

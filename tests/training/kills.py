@@ -72,7 +72,7 @@ def long_form(kills):
         write(mix / "a.pgn", as_pgn(rows, lambda row, _: f"{for_mover(row, row.cp) / 100:+.2f}/1"))
         for number, data in zip(range(kills), itertools.cycle([*sorted(mix.iterdir()), mix])):
             left = kill_and_resume(data, Path(name, str(number)), rng)
-            print(f"{number + 1}: {data.name} resumed to the same net from {' '.join(left) or 'its config'}", flush=True)
+            print(f"{number + 1}: {data.name} resumed to the same net from", *left or ["its config"], flush=True)
 
 
 if __name__ == "__main__":
