@@ -87,7 +87,7 @@ class Stages:
 
     def _warn_of_shared_files(self) -> None:
         others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
-        trained = {_inode(file.path) for file in self.train.files}
+        trained = {_inode(file.path) for file in self.train.files} if others else set()
         for file in (file for corpus in others for file in corpus.files if _inode(file.path) in trained):
             log.warning("%s is trained on too, so its loss says nothing about new positions", file.path)
 
