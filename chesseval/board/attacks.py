@@ -6,7 +6,7 @@ import numpy as np
 
 from chesseval.board.bits import highest, lowest, signed
 from chesseval.board.positions import BISHOP, KNIGHT, QUEEN, ROOK
-from chesseval.jit import Array, i64, inline
+from chesseval.runtime.jit import Array, i64, inline
 
 
 def _reach(steps: Sequence[tuple[int, int]], distance: int = 1) -> Array:

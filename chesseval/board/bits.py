@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from chesseval.jit import inline
+from chesseval.runtime.jit import inline
 
 
 def _on_int64(emit: Any, arity: int = 1) -> Any:

@@ -2,7 +2,7 @@
 
 from chesseval.board.bits import popcount
 from chesseval.board.positions import KING, MAX_PIECES, NIBBLE_ONES, matching
-from chesseval.jit import inline
+from chesseval.runtime.jit import inline
 
 CAUSES: list[str] = []
 

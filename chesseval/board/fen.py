@@ -29,7 +29,7 @@ from chesseval.board.positions import (
     details_word,
 )
 from chesseval.errors import DataError
-from chesseval.jit import Array, i64, inline, kernel
+from chesseval.runtime.jit import Array, i64, inline, kernel
 
 LETTERS = b"PNBRQKR?pnbrqkr?"  # by four-bit code
 SPACE, SLASH, DASH, ZERO = b" /-0"

@@ -5,7 +5,7 @@ import numpy as np
 from chesseval.board.bits import lowest, popcount, shr, without_lowest
 from chesseval.board.fen import DASH, LETTERS, SLASH, SPACE, ZERO
 from chesseval.board.positions import CASTLING_ROOK, KING, NO_SQUARE, ROOK, Positions, code_at, turn_of
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 _LETTERS = np.frombuffer(LETTERS, np.uint8).copy()
 _LONGEST = 112

@@ -6,7 +6,7 @@ import numpy as np
 
 from chesseval.board.bits import lowest, mix, plus, popcount, times, without_lowest
 from chesseval.board.positions import PIECE_OF_CODE, Positions, code_at, turn_of
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 _GOLDEN = 0x1E3779B97F4A7C15
 
@@ -44,9 +44,9 @@ def _input_keys(boards: Array, games: Array, table: Array, keys: Array) -> None:
     for row in range(len(boards)):
         key = games[row]
         if key == 0:
-            occupied, own = boards[row, 0], table[turn_of(boards[row, 3])]
+            occupied, keys_by_code = boards[row, 0], table[turn_of(boards[row, 3])]
             for i in range(popcount(occupied)):
-                key = plus(key, own[code_at(boards[row, 1], boards[row, 2], i), lowest(occupied) & 63])
+                key = plus(key, keys_by_code[code_at(boards[row, 1], boards[row, 2], i), lowest(occupied) & 63])
                 occupied = without_lowest(occupied)
         keys[row] = mix(key)
 

@@ -4,7 +4,7 @@ from chesseval.board.bits import lowest, without_lowest
 from chesseval.board.moves import CASTLES, PROMOTES, castling_targets, encode_move, pawn_move, targets
 from chesseval.board.positions import KING, NO_SQUARE, PAWN
 from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, TURN, attackers, king_square, occupancy
-from chesseval.jit import Array, inline, routine
+from chesseval.runtime.jit import Array, inline, routine
 
 MAX_MOVES = 512  # more than 32 pieces of any kinds can have
 _LAST_RANKS = -1 << 56 | 0xFF

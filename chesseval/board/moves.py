@@ -19,7 +19,7 @@ from chesseval.board.state import (
     king_square,
     occupancy,
 )
-from chesseval.jit import Array, inline, routine
+from chesseval.runtime.jit import Array, inline, routine
 
 ORDINARY, TAKES_EN_PASSANT, CASTLES, PROMOTES = range(4)
 

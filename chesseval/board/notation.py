@@ -7,7 +7,7 @@ from chesseval.board.bits import lowest, shr
 from chesseval.board.moves import CASTLES, ORDINARY, PROMOTES, TAKES_EN_PASSANT, encode_move, is_playable, pawn_move
 from chesseval.board.positions import KING, PAWN
 from chesseval.board.state import CASTLING, COLOUR, TURN, kind_at, new_states, unpack
-from chesseval.jit import Array, kernel
+from chesseval.runtime.jit import Array, kernel
 
 UCI_BYTES = 5
 

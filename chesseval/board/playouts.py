@@ -11,7 +11,7 @@ from chesseval.board.moves import play
 from chesseval.board.positions import Positions
 from chesseval.board.rules import legal_moves
 from chesseval.board.state import copy_state, new_states, pack, unpack
-from chesseval.jit import Array, kernel, routine
+from chesseval.runtime.jit import Array, kernel, routine
 
 GAME_PLIES = 160
 

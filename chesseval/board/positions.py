@@ -15,7 +15,7 @@ from enum import IntEnum
 import numpy as np
 
 from chesseval.board.bits import lowest, popcount, shr, times, without_lowest
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 PAWN, KNIGHT, BISHOP, ROOK, QUEEN, KING = range(6)
 CASTLING_ROOK = 6  # a rook that still has its castling right

@@ -4,7 +4,7 @@ import numpy as np
 
 from chesseval.board.bits import lowest, popcount, swap_bytes, without_lowest
 from chesseval.board.positions import CASTLING_ROOK, NO_SQUARE, Positions, code_at, matching
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 _KINDS = 0x7777777777777777  # the codes without their colours
 _FILES_REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)])

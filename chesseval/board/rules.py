@@ -5,7 +5,7 @@ from chesseval.board.movegen import list_moves
 from chesseval.board.moves import play
 from chesseval.board.positions import BISHOP, KNIGHT, PAWN, QUEEN, ROOK
 from chesseval.board.state import HALFMOVE, TURN, copy_state, in_check
-from chesseval.jit import Array, flag, inline, routine
+from chesseval.runtime.jit import Array, flag, inline, routine
 
 FIFTY_MOVES = 100  # plies
 _DARK_SQUARES = signed(0xAA55AA55AA55AA55)

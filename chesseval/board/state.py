@@ -15,7 +15,7 @@ from chesseval.board.positions import (
     details_word,
     turn_of,
 )
-from chesseval.jit import Array, inline, routine
+from chesseval.runtime.jit import Array, inline, routine
 
 # Slots 0 to 5 are the kinds.
 CASTLING = CASTLING_ROOK  # the rooks that may still castle

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from chesseval.config.checks import positive, within
-from chesseval.files import usable_cores
+from chesseval.runtime.machine import usable_cores
 
 # A name, the overrides, and whether the reference backend is measured beside it.
 ARCHITECTURES = [

@@ -67,7 +67,7 @@ def run(args: Namespace) -> None:
 
     from chesseval.export.evaluator import load
     from chesseval.export.explain import as_svg, as_text, contributions
-    from chesseval.files import write_bytes
+    from chesseval.storage.writing import write_bytes
 
     args.fens = _whole_fens(args.fens)
     if args.svg and (len(args.fens) != 1 or args.file):
@@ -85,7 +85,7 @@ def run(args: Namespace) -> None:
             if args.explain or args.svg:
                 board = chess.BaseBoard(fen.split()[0])
                 values = contributions(net, board, fen.split()[1], args.quantised)
-                record["pieces"] = {chess.square_name(square): round(own, 3) for square, own in values.items()}
+                record["pieces"] = {chess.square_name(square): round(worth, 3) for square, worth in values.items()}
                 if args.svg:
                     write_bytes(args.svg, as_svg(board, values).encode())
                 if args.explain and not args.json:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from chesseval.cli.options import NET_HELP, print_report
 from chesseval.errors import ConfigError
-from chesseval.files import write_bytes
+from chesseval.storage.writing import write_bytes
 
 
 def arguments(parser: ArgumentParser) -> None:

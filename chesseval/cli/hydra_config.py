@@ -23,7 +23,7 @@ from chesseval.config.data import FILTERS
 from chesseval.config.model import STOCKFISH, STOCKFISH_HIDDEN, ModelConfig
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
-from chesseval.files import bundled
+from chesseval.runtime.machine import bundled
 
 CONF = str(bundled("conf", "conf"))
 _PATH_KEYS = (

@@ -9,7 +9,7 @@ from chesseval.config.model import ModelConfig
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.export.reading import open_net
-from chesseval.play.roster import program_of
+from chesseval.play.pool import program_of
 from chesseval.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chesseval.cli.options import DATA_HELP, add_reading, open_corpus, print_report
-from chesseval.files import write_bytes
+from chesseval.storage.writing import write_bytes
 
 BAR_WIDTH = 40
 
@@ -35,8 +35,8 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def run(args: Namespace) -> None:
-    from chesseval import plots
     from chesseval.data.audit import audit
+    from chesseval.training import plots
 
     report = audit(open_corpus(args, args.data, check=False))
     if args.plot:

@@ -12,7 +12,7 @@ from importlib import import_module
 
 from chesseval import __version__
 from chesseval.errors import ChessevalError
-from chesseval.signals import handling_stops
+from chesseval.runtime.signals import handling_stops
 
 # A command's module has `arguments(parser)` and `run(args)`.
 COMMANDS = {

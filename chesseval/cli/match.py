@@ -10,7 +10,7 @@ from chesseval.cli.options import add_games, adjudication_of, engine_options, li
 
 if TYPE_CHECKING:
     from chesseval.play.elo import Sprt
-    from chesseval.play.match import Terms
+    from chesseval.play.match import MatchSettings
 
 
 def add_match(parser: ArgumentParser) -> None:
@@ -19,12 +19,12 @@ def add_match(parser: ArgumentParser) -> None:
     add_games(parser, default_nodes=5000)
 
 
-def terms_of(args: Namespace, sprt: "Sprt | None" = None) -> "Terms":
-    from chesseval.play.match import Terms
+def settings_of(args: Namespace, sprt: "Sprt | None" = None) -> "MatchSettings":
+    from chesseval.play.match import MatchSettings
     from chesseval.play.openings import Openings
 
     openings = Openings(args.book, args.random_plies, args.seed)
-    return Terms(args.games, limit_of(args), openings, args.workers, adjudication_of(args), sprt)
+    return MatchSettings(args.games, limit_of(args), openings, args.workers, adjudication_of(args), sprt)
 
 
 def in_words(report: dict[str, Any]) -> str:
@@ -52,21 +52,21 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from chesseval.play.elo import Sprt
     from chesseval.play.match import play_match
-    from chesseval.play.roster import Roster
-    from chesseval.signals import stop_requests
+    from chesseval.play.pool import PlayerPool
+    from chesseval.runtime.signals import stop_requests
 
-    terms = terms_of(
+    settings = settings_of(
         args, Sprt(args.sprt[0], args.sprt[1], args.alpha, args.beta, args.sprt_model) if args.sprt else None
     )
     with ExitStack() as stack:
         a, b = (
-            stack.enter_context(Roster(spec, engine_options(args.option + own), args.timeout))
-            for spec, own in ((args.a, args.option_a), (args.b, args.option_b))
+            stack.enter_context(PlayerPool(spec, engine_options(args.option + options), args.timeout))
+            for spec, options in ((args.a, args.option_a), (args.b, args.option_b))
         )
         if a.name == b.name:
             a.name, b.name = f"{a.name} (A)", f"{b.name} (B)"
         pgn = stack.enter_context(args.pgn.open("a", encoding="utf-8")) if args.pgn else None
-        report = play_match(a, b, terms, pgn, stack.enter_context(stop_requests()).is_set)
+        report = play_match(a, b, settings, pgn, stack.enter_context(stop_requests()).is_set)
     if args.json:
         print(json.dumps(report))
         return

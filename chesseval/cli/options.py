@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from chesseval.config.checks import within
 from chesseval.config.data import FILTERS, POVS, RESULT_CODINGS, Filter, Reading, as_filter, as_sources
 from chesseval.errors import ConfigError
-from chesseval.files import usable_cores
+from chesseval.runtime.machine import usable_cores
 
 if TYPE_CHECKING:
     from chesseval.data.corpus import Corpus

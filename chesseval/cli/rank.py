@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from chesseval.cli.match import add_match, in_words, terms_of
+from chesseval.cli.match import add_match, in_words, settings_of
 from chesseval.cli.options import engine_options
 from chesseval.errors import NetError
 
@@ -20,24 +20,24 @@ def arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from chesseval.export.evaluator import load
     from chesseval.play.match import play_match
-    from chesseval.play.roster import Roster
-    from chesseval.signals import stop_requests
+    from chesseval.play.pool import PlayerPool
+    from chesseval.runtime.signals import stop_requests
     from chesseval.training.run_folder import RunFolder
 
-    folder, terms = RunFolder(args.run), terms_of(args)
+    folder, settings = RunFolder(args.run), settings_of(args)
     if not folder.last.exists():
         raise NetError(f"{args.run} is no run folder, or has no checkpoint yet")
     reports: dict[object, dict] = {}  # by step: the same weights can have several names
     with (
-        Roster(args.opponent or str(folder.last), engine_options(args.option), args.timeout) as opponent,
+        PlayerPool(args.opponent or str(folder.last), engine_options(args.option), args.timeout) as opponent,
         stop_requests() as stop,
     ):
         for path in filter(Path.exists, [folder.last, folder.best, *folder.numbered_checkpoints().values()]):
             net = load(path)
             step = net.checkpoint.provenance.get("steps")
             if step not in reports and not stop.is_set():
-                with Roster(str(path), {}, args.timeout, net.integer_net) as own:
-                    report = play_match(own, opponent, terms, interrupted=stop.is_set)
+                with PlayerPool(str(path), {}, args.timeout, net.integer_net) as player:
+                    report = play_match(player, opponent, settings, interrupted=stop.is_set)
                 reports[step] = {"step": step, "checkpoints": []} | report
             reports.get(step, {}).get("checkpoints", []).append(path.name)
     ranked = sorted(reports.values(), key=lambda report: -report["elo"])

@@ -14,7 +14,7 @@ from chesseval.data.contradictions import check_rows, follows
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import kept_rows
 from chesseval.formats.reader import describe
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 MAX_KEYS = 8_000_000  # beyond this many rows, duplicates and overlap are estimated from a share of the hashes
 MAX_COMPARED_SOURCES = 32

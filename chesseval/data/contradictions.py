@@ -12,7 +12,7 @@ import numpy as np
 from chesseval.board.positions import Positions
 from chesseval.data.corpus import Corpus
 from chesseval.formats.base import DataFile
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 SAMPLED_BLOCKS = 4
 SAMPLED_SOURCES = 16

@@ -18,10 +18,10 @@ from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
 from chesseval.data.spool import Spool, find_repeats
 from chesseval.errors import ConfigError, DataError
-from chesseval.files import PARTIAL, rename
 from chesseval.formats.parquet import BLOCK_ROWS
-from chesseval.formats.reader import is_uri
 from chesseval.formats.writers import NEED_BOTH_LABELS, PARQUET, as_table, encode, ending_of
+from chesseval.storage.objects import is_uri
+from chesseval.storage.writing import PARTIAL, rename
 
 
 @dataclass(frozen=True)

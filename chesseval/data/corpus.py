@@ -15,16 +15,16 @@ import numpy as np
 from chesseval.board.positions import Positions
 from chesseval.config.data import Source
 from chesseval.data.index import Index, identity
-from chesseval.data.paths import expand
 from chesseval.data.selection import Selection
-from chesseval.files import usable_cores
-from chesseval.formats.forks import with_polars
 from chesseval.formats.reader import Part, decode_blocks, describe, likeness, settle_labels
 from chesseval.formats.registry import FORMATS
-from chesseval.formats.streams import Cursors
-from chesseval.jit import Array
-from chesseval.parallel import ordered_map
-from chesseval.progress_bar import progress_bar
+from chesseval.runtime.forks import with_polars
+from chesseval.runtime.jit import Array
+from chesseval.runtime.machine import usable_cores
+from chesseval.runtime.progress_bar import progress_bar
+from chesseval.runtime.threads import ordered_map
+from chesseval.storage.paths import expand
+from chesseval.storage.streams import Cursors
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,8 @@ class Corpus:
             if group and (not kind or kind != before or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
                 group, rows = {}, 0
-            data = b"" if FORMATS[file.format].reads_itself else cursors.read(file, block)
+            last = block == file.scan.blocks[-1]
+            data = b"" if FORMATS[file.format].reads_itself else cursors.read(file.path, block, file.sequential, last)
             if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
                 file = replace(file, scan=replace(file.scan, blocks=[]))
             group[number], rows = (file, block, data), rows + block.rows
@@ -143,7 +144,7 @@ class Corpus:
         sizes = np.array([block.rows for block in self.blocks], np.float64)
         if any(source.weight for source in self.sources):
             for source in np.unique(self.block_source):
-                own = np.flatnonzero(self.block_source == source)
-                sample = self.spread(own, SAMPLED_BLOCKS)
-                sizes[own] *= max(sum(map(len, self.read(sample))), 1) / sizes[sample].sum()
+                in_source = np.flatnonzero(self.block_source == source)
+                sample = self.spread(in_source, SAMPLED_BLOCKS)
+                sizes[in_source] *= max(sum(map(len, self.read(sample))), 1) / sizes[sample].sum()
         return np.ceil(sizes).astype(np.int64)

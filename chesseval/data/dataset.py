@@ -17,7 +17,7 @@ from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Stream
 from chesseval.errors import ConfigError
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 _ROWS_AT_ONCE = 256
 

@@ -9,7 +9,7 @@ from chesseval.board.moves import is_tactical
 from chesseval.board.positions import Marker, Positions, move_of
 from chesseval.board.state import TURN, in_check, new_states, unpack
 from chesseval.config.data import Filter
-from chesseval.jit import Array, kernel
+from chesseval.runtime.jit import Array, kernel
 
 
 @kernel

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from chesseval.config.data import Reading
-from chesseval.files import write_bytes
-from chesseval.formats.base import Block, DataFile, Labels, Scan
-from chesseval.formats.forks import with_polars
-from chesseval.formats.reader import is_uri, scan_file
+from chesseval.formats.base import DataFile, Labels, Scan
+from chesseval.formats.reader import scan_file
+from chesseval.runtime.forks import with_polars
+from chesseval.storage.objects import is_uri
+from chesseval.storage.streams import Block
+from chesseval.storage.writing import write_bytes
 
 VERSION = 1
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chesseval.data.corpus import Corpus
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 LANES = 8  # compressed files that are read side by side
 
@@ -48,23 +48,23 @@ def _shuffle_runs(pieces: Pieces, rng: np.random.Generator) -> Pieces:
 
 def source_rows(corpus: Corpus, sizes: Array) -> Array:
     """The rows that an epoch takes from each source: all, or with weights its share of their total."""
-    own = np.bincount(corpus.block_source, sizes, len(corpus.sources)).astype(np.int64)
-    if not any(source.weight for source in corpus.sources) or not own.any():
-        return own
-    weights = np.array([source.weight or 1.0 for source in corpus.sources]) * (own > 0)
-    return np.diff(np.rint(np.cumsum(weights) / weights.sum() * own.sum()), prepend=0).astype(np.int64)
+    held = np.bincount(corpus.block_source, sizes, len(corpus.sources)).astype(np.int64)
+    if not any(source.weight for source in corpus.sources) or not held.any():
+        return held
+    weights = np.array([source.weight or 1.0 for source in corpus.sources]) * (held > 0)
+    return np.diff(np.rint(np.cumsum(weights) / weights.sum() * held.sum()), prepend=0).astype(np.int64)
 
 
 def _weighted(whole: Pieces, corpus: Corpus, sizes: Array, rng: np.random.Generator | None) -> Pieces:
     """Each source repeated or cut to its share. A cut starts anywhere, so that every row gets its turn."""
     parts = [whole[:0]]
     for source, wanted in enumerate(source_rows(corpus, sizes)):
-        own = whole[corpus.block_source[whole.block] == source]
-        own = _shuffle_runs(own, rng) if rng else own
-        total = int(own.rows.sum())
+        source_pieces = whole[corpus.block_source[whole.block] == source]
+        source_pieces = _shuffle_runs(source_pieces, rng) if rng else source_pieces
+        total = int(source_pieces.rows.sum())
         start = int(rng.integers(total)) if rng and total and wanted % total else 0
         for lap in range(-(-(start + wanted) // max(total, 1))):
-            part = own.stretch(start - lap * total, start + wanted - lap * total)
+            part = source_pieces.stretch(start - lap * total, start + wanted - lap * total)
             parts.append(Pieces(part.block, part.low, part.high, part.run + lap * len(sizes)))
     return Pieces.join(parts)
 
@@ -77,9 +77,9 @@ def _interleave(pieces: Pieces, corpus: Corpus, rng: np.random.Generator) -> Pie
     file_number = np.cumsum(in_order & (np.diff(pieces.run, prepend=-1) != 0))
     lane = group * (LANES + 1) + np.where(in_order, 1 + file_number % LANES, 0)
     time = np.empty(len(lane))
-    for own in (np.flatnonzero(lane == number) for number in np.unique(lane)):
-        rows = pieces.rows[own]
-        time[own] = (np.cumsum(rows) - rows * rng.random(len(own))) / rows.sum()
+    for in_lane in (np.flatnonzero(lane == number) for number in np.unique(lane)):
+        rows = pieces.rows[in_lane]
+        time[in_lane] = (np.cumsum(rows) - rows * rng.random(len(in_lane))) / rows.sum()
     return pieces[np.argsort(time, kind="stable")]
 
 

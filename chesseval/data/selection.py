@@ -10,7 +10,7 @@ from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
 from chesseval.config.data import Filter
 from chesseval.data.filters import broken_rules
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Selection:
             keep &= ~broken
         if self.rules.random_skip:
             blocks = zip(numbers, np.split(keep, bounds[1:-1]), strict=True)
-            dropped["random_skip"] = np.array([self._skip(own, number, epoch) for number, own in blocks])
+            dropped["random_skip"] = np.array([self._skip(mask, number, epoch) for number, mask in blocks])
         if not keep.all():
             rows = np.flatnonzero(keep)
             positions, bounds = positions[rows], np.searchsorted(rows, bounds)

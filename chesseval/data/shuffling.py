@@ -3,7 +3,7 @@
 import numpy as np
 
 from chesseval.board.bits import mix, shr
-from chesseval.jit import Array, kernel
+from chesseval.runtime.jit import Array, kernel
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 from chesseval.board.keys import exact_keys
 from chesseval.board.positions import Positions
 from chesseval.data.shuffling import permutation
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 HEAP_ROWS = 2_000_000  # what a heap is meant to hold, and what is gathered before it is dealt out
 BLOCK_ROWS = 1 << 16

@@ -16,8 +16,8 @@ from chesseval.data.filters import describe_drops
 from chesseval.data.plan import plan_epoch
 from chesseval.data.shuffling import permutation
 from chesseval.errors import DataError
-from chesseval.jit import Array
-from chesseval.parallel import prefetched
+from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import prefetched
 
 MAX_EMPTY_EPOCHS = 20
 
@@ -54,8 +54,10 @@ class Stream:
         window_of = (np.cumsum(pieces.rows) - pieces.rows) * count // max(total, 1)
         with closing(self.corpus.read(pieces.block[window_of >= first], epoch)) as blocks:
             for number in np.unique(window_of[window_of >= first]).tolist():
-                own, parts = pieces[window_of == number], []
-                for size, low, high, rows in zip(self.sizes[own.block], own.low, own.high, blocks, strict=False):
+                in_window, parts = pieces[window_of == number], []
+                for size, low, high, rows in zip(
+                    self.sizes[in_window.block], in_window.low, in_window.high, blocks, strict=False
+                ):
                     if closed.is_set():
                         return
                     parts.append(rows[len(rows) * low // size : len(rows) * high // size])

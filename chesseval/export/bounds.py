@@ -5,8 +5,8 @@ import numpy as np
 from chesseval.board.positions import KING, MAX_PIECES
 from chesseval.errors import NetError
 from chesseval.export.quantised import PRODUCT_SHIFT, Quantised
-from chesseval.jit import Array
 from chesseval.model.architecture import INT16_MAX
+from chesseval.runtime.jit import Array
 
 INT32_MAX = 2**31 - 1
 

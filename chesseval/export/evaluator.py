@@ -15,13 +15,13 @@ from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
 from chesseval.export.quantised import BATCH, Quantised
 from chesseval.export.reading import open_net
-from chesseval.files import usable_cores
-from chesseval.jit import Array
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.network import Network
 from chesseval.model.scorecard import Scorecard
 from chesseval.model.tiled import TiledNetwork
-from chesseval.parallel import Team
+from chesseval.runtime.jit import Array
+from chesseval.runtime.machine import usable_cores
+from chesseval.runtime.threads import ThreadPool
 
 KERNEL_ROWS = 8192  # fewer rows than this are not worth loading, or compiling, the CPU kernel
 
@@ -46,7 +46,7 @@ class Evaluator:
 
     @cached_property
     def _tiled(self) -> TiledNetwork:
-        tiled = TiledNetwork(self.checkpoint.architecture, Team(self._threads), 4 * KERNEL_ROWS)
+        tiled = TiledNetwork(self.checkpoint.architecture, ThreadPool(self._threads), 4 * KERNEL_ROWS)
         tiled.load(self.checkpoint.weights)
         return tiled
 

@@ -8,10 +8,10 @@ import torch
 
 from chesseval.board.positions import Positions
 from chesseval.errors import NetError
-from chesseval.jit import Array
 from chesseval.kernels.reference import sum_rows
 from chesseval.model.architecture import Architecture
 from chesseval.model.network import Weights, folded, read_inputs
+from chesseval.runtime.jit import Array
 
 BATCH = 2048
 PRODUCT_SHIFT = 8  # a dense layer takes products of two activations shifted down by this, rounded

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 
 class Segment(NamedTuple):

@@ -10,8 +10,8 @@ from chesseval.config.model import STOCKFISH, STOCKFISH_BUCKETS, STOCKFISH_HIDDE
 from chesseval.errors import NetError
 from chesseval.export.quantised import Quantised
 from chesseval.export.segments import Segment, read_segments, write_segments
-from chesseval.jit import Array
 from chesseval.model.architecture import Architecture
+from chesseval.runtime.jit import Array
 
 VERSION = 0x7AF32F20
 _NET_HASH, _TRANSFORMER_HASH, _STACK_HASH = 0x1C102EF2, 0x7F2344B8, 0x63336A4A

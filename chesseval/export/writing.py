@@ -18,10 +18,10 @@ from chesseval.export.quantised import Quantised
 from chesseval.export.reading import SAFETENSORS_KEY, open_net
 from chesseval.export.segments import Segment
 from chesseval.export.sidecar import checksum, describe_layout, describe_net, sidecar_path, vector_fens
-from chesseval.files import write_bytes, write_json
 from chesseval.model.architecture import Architecture
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.network import Network, folded
+from chesseval.storage.writing import write_bytes, write_json
 
 
 def default_name(architecture: Architecture) -> str:

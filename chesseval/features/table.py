@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from chesseval.errors import ConfigError
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 MAX_FEATURES = 65_000  # kernels keep an index in 16 bits
 

@@ -2,22 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
-from chesseval.jit import Array
-
-
-class Block(NamedTuple):
-    """A part of a file that decodes on its own."""
-
-    start: int  # in bytes of the decompressed content; in rows for Parquet
-    end: int
-    first: int  # the number of its first line or record, from 1
-    rows: int  # exact or estimated
+from chesseval.runtime.jit import Array
+from chesseval.storage.streams import Block
 
 
 @dataclass(frozen=True)

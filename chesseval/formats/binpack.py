@@ -30,11 +30,11 @@ from chesseval.board.state import (
 )
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, Decoded, Format, Scan
+from chesseval.formats.base import Decoded, Format, Scan
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import LABELS, follow_games
-from chesseval.formats.streams import content_size, errors_of, open_stream
-from chesseval.jit import Array, i64, inline, kernel, routine
+from chesseval.runtime.jit import Array, i64, inline, kernel, routine
+from chesseval.storage.streams import Block, content_size, errors_of, open_stream
 
 MAGIC = b"BINP"
 MAX_CHUNK_BYTES = 100 << 20

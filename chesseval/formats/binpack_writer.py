@@ -18,7 +18,7 @@ from chesseval.board.state import (
     unpack,
 )
 from chesseval.formats.binpack import MAGIC, MOVE_TYPES, STEM_BYTES, choice_bits
-from chesseval.jit import Array, i64, inline, kernel, routine
+from chesseval.runtime.jit import Array, i64, inline, kernel, routine
 
 _STORED_TYPES = np.argsort(MOVE_TYPES)
 

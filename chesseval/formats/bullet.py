@@ -29,7 +29,7 @@ from chesseval.formats.records import (
     scan_records,
     whole_scores,
 )
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 
 @inline

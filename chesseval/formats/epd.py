@@ -7,12 +7,12 @@ import polars as pl
 
 from chesseval.board.faults import CUT_OFF
 from chesseval.config.data import Reading
-from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells
-from chesseval.formats.evidence import weigh
-from chesseval.formats.lines import drop_non_rows, read_lines
-from chesseval.formats.sniff import BOARD, SAMPLE_LINES, SPACED_CLOCKS, SPACED_FEN, head_lines
-from chesseval.formats.streams import looks_like_text, text_blocks
+from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.tables.cells import decode_cells
+from chesseval.formats.tables.evidence import weigh
+from chesseval.formats.tables.lines import drop_non_rows, read_lines
+from chesseval.formats.tables.sniff import BOARD, SAMPLE_LINES, SPACED_CLOCKS, SPACED_FEN, head_lines
+from chesseval.storage.streams import Block, looks_like_text, text_blocks
 
 _FEN = rf"^\s*({SPACED_FEN}(?:{SPACED_CLOCKS})?)"
 _OPCODE = re.compile(rf"{_FEN}[\s;]+(?!cp\b|mate\b)[a-z]\w{{1,14}}\s+[^;]+(;|\"\s*$)")

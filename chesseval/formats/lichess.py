@@ -7,10 +7,10 @@ import polars as pl
 
 from chesseval.board.faults import BAD_JSON
 from chesseval.config.data import Reading
-from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells
-from chesseval.formats.lines import drop_non_rows, read_lines
-from chesseval.formats.streams import text_blocks
+from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.tables.cells import decode_cells
+from chesseval.formats.tables.lines import drop_non_rows, read_lines
+from chesseval.storage.streams import Block, text_blocks
 
 _LINE = pl.Struct({"cp": pl.Float64, "mate": pl.Float64, "line": pl.String})
 _RECORD = pl.Struct({"fen": pl.String, "evals": pl.List(pl.Struct({"pvs": pl.List(_LINE), "depth": pl.Int64}))})

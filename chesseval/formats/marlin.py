@@ -6,7 +6,7 @@ from chesseval.board.faults import BAD_EN_PASSANT, BAD_RESULT, OK
 from chesseval.board.positions import NO_SQUARE, Positions
 from chesseval.formats.base import Format, Labels
 from chesseval.formats.records import decode_records, int16_at, mostly_sound, read_pieces, scan_records
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 
 @inline

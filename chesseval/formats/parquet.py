@@ -1,28 +1,20 @@
 """Parquet, on disk or in an object store, read a range of rows and the needed columns at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import polars as pl
 
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells
-from chesseval.formats.columns import given_roles, roles_by_name, unit_in_name
-from chesseval.formats.evidence import option, weigh
+from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.tables.cells import decode_cells
+from chesseval.formats.tables.columns import given_roles, roles_by_name, unit_in_name
+from chesseval.formats.tables.evidence import option, weigh
+from chesseval.storage.objects import parquet_errors
+from chesseval.storage.streams import Block
 
 BLOCK_ROWS = 1 << 18  # polars' own row groups
-
-
-@contextmanager
-def _errors_of(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).splitlines()[0]
-        raise DataError(f"{path}: cannot be read as Parquet; it may be truncated or out of reach: {cause}") from None
 
 
 def _open(paths: str | list[str], columns: dict[str, str] | None = None) -> pl.LazyFrame:
@@ -31,26 +23,16 @@ def _open(paths: str | list[str], columns: dict[str, str] | None = None) -> pl.L
 
 
 def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
-    with _errors_of(path):
+    with parquet_errors(path):
         cells = _open(path, columns).slice(block.start, block.rows).collect()
     if len(cells) != block.rows:
         raise DataError(f"{path}: the file became shorter while it was being read")
     return cells
 
 
-def list_objects(uri: str) -> list[str]:
-    """The files that a URI names: itself, those under it as a folder, or those that it matches as a glob."""
-    if uri.endswith(".parquet") and "*" not in uri:
-        return [uri]
-    pattern = uri if "*" in uri else uri.rstrip("/") + "/**/*.parquet"
-    lenient = pl.scan_parquet(pattern, include_file_paths="\0path", missing_columns="insert", extra_columns="ignore")
-    with _errors_of(uri):
-        return sorted(lenient.select(pl.col("\0path").unique()).collect().to_series())
-
-
 def scan(path: str, reading: Reading) -> Scan:
     table = _open(path)
-    with _errors_of(path):
+    with parquet_errors(path):
         schema, rows = table.collect_schema(), table.select(pl.len()).collect().item()
     names = schema.names()
     roles = given_roles(path, reading.columns, len(names)) if reading.columns else roles_by_name(path, names)
@@ -77,7 +59,7 @@ def decode(file: DataFile, block: Block, _data: bytes) -> Decoded:
 
 
 def decode_files(files: Sequence[DataFile]) -> Decoded:
-    with _errors_of(files[0].path):
+    with parquet_errors(files[0].path):
         cells = _open([file.path for file in files], files[0].scan.layout["columns"]).collect()
     return decode_cells(cells, files[0])
 

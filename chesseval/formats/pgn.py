@@ -18,9 +18,9 @@ from chesseval.board.fen import parse_fens
 from chesseval.board.notation import from_chess
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
-from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import parse_score
-from chesseval.formats.streams import text_blocks
+from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.tables.cells import parse_score
+from chesseval.storage.streams import Block, text_blocks
 
 BLOCK_BYTES = 1 << 18
 _ENGINE_SCORE = re.compile(r"(?:^|\s)([+-]?(?:M\d+|\d+[.,]\d+))/\d+")

@@ -7,11 +7,11 @@ import polars as pl
 
 from chesseval.board.faults import BAD_RECORD
 from chesseval.config.data import Reading
-from chesseval.formats.base import Block, DataFile, Decoded, Format, Scan
-from chesseval.formats.cells import decode_cells
-from chesseval.formats.lines import read_lines
+from chesseval.formats.base import DataFile, Decoded, Format, Scan
 from chesseval.formats.stockfish import LABELS, follow_games
-from chesseval.formats.streams import text_blocks
+from chesseval.formats.tables.cells import decode_cells
+from chesseval.formats.tables.lines import read_lines
+from chesseval.storage.streams import Block, text_blocks
 
 _REQUIRED = {"fen": "fen", "cp": "score", "result": "result"}
 

@@ -12,20 +12,17 @@ from chesseval.board.keys import name_games
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD, Marker, Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, DataFile, Decoded, Labels
-from chesseval.formats.evidence import option, settle
+from chesseval.formats.base import DataFile, Decoded, Labels
 from chesseval.formats.registry import FORMATS, format_named, recognise
 from chesseval.formats.stockfish import NO_SCORE
-from chesseval.formats.streams import read_head
-from chesseval.jit import Array
+from chesseval.formats.tables.evidence import option, settle
+from chesseval.runtime.jit import Array
+from chesseval.storage.objects import is_uri
+from chesseval.storage.streams import Block, read_head
 
 Part = tuple[DataFile, Block, bytes]
 
 _LOSS_AND_WIN = {"unit": (0, 1), "signed": (-1, 1), "points": (0, 2)}
-
-
-def is_uri(path: str) -> bool:
-    return "://" in path
 
 
 def scan_file(path: str, reading: Reading) -> DataFile:
@@ -53,8 +50,8 @@ def settle_labels(files: Sequence[DataFile]) -> list[DataFile]:
     settled = list(files)
     for (_, _, labels), indices in alike.items():
         found = settle([files[i].path for i in indices], [files[i].scan.evidence for i in indices], labels)
-        for index, own in zip(indices, found, strict=True):
-            settled[index] = replace(files[index], labels=own)
+        for index, meaning in zip(indices, found, strict=True):
+            settled[index] = replace(files[index], labels=meaning)
     return settled
 
 

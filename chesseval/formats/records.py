@@ -9,9 +9,9 @@ from chesseval.board.faults import board_fault, used_codes
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, Decoded, Scan
-from chesseval.formats.streams import content_size
-from chesseval.jit import Array, inline
+from chesseval.formats.base import Decoded, Scan
+from chesseval.runtime.jit import Array, inline
+from chesseval.storage.streams import Block, content_size
 
 RECORD_BYTES = 32
 BLOCK_RECORDS = 1 << 15

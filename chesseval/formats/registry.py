@@ -6,8 +6,8 @@ from chesseval.config.checks import one_of
 from chesseval.errors import DataError
 from chesseval.formats import binpack, bullet, epd, lichess, marlin, parquet, pgn, plain, table, viri
 from chesseval.formats.base import Format
-from chesseval.formats.evidence import option
 from chesseval.formats.records import RECORD_BYTES
+from chesseval.formats.tables.evidence import option
 
 # In the order of trying: the plainer a format's sign, the earlier.
 _HEADERLESS = [bullet.FORMAT, marlin.FORMAT, viri.FORMAT]

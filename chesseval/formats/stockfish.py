@@ -5,7 +5,7 @@ import numpy as np
 from chesseval.board.bits import popcount
 from chesseval.board.positions import Marker, turn_of
 from chesseval.formats.base import Decoded, Labels
-from chesseval.jit import Array, kernel
+from chesseval.runtime.jit import Array, kernel
 
 LABELS = Labels("stm", "stm", pawn_units=208, result_coding="signed")
 NO_SCORE = 32002

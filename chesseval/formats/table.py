@@ -10,15 +10,15 @@ from chesseval.board.fen import parse_fen_spans
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, DataFile, Decoded, Format, Labels, Scan
-from chesseval.formats.cells import decode_cells
-from chesseval.formats.columns import unit_in_name
-from chesseval.formats.evidence import ENOUGH_ROWS, weigh, weigh_results, weigh_scores
-from chesseval.formats.lines import drop_non_rows, read_lines
-from chesseval.formats.quick_table import split_quickly
-from chesseval.formats.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
-from chesseval.formats.streams import count_byte, looks_like_text, read_head, text_blocks
-from chesseval.jit import Array, kernel
+from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.tables.cells import decode_cells
+from chesseval.formats.tables.columns import unit_in_name
+from chesseval.formats.tables.evidence import ENOUGH_ROWS, weigh, weigh_results, weigh_scores
+from chesseval.formats.tables.lines import drop_non_rows, read_lines
+from chesseval.formats.tables.quick import split_quickly
+from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
+from chesseval.runtime.jit import Array, kernel
+from chesseval.storage.streams import Block, count_byte, looks_like_text, read_head, text_blocks
 
 _UNIT_SEPARATOR = 0x1F
 

@@ -8,11 +8,11 @@ from chesseval.board.positions import Positions
 from chesseval.board.state import new_states, pack, unpack
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, Decoded, Format, Labels, Scan
+from chesseval.formats.base import Decoded, Format, Labels, Scan
 from chesseval.formats.marlin import encode_boards, read_record
 from chesseval.formats.records import int16_at, mostly_sound, whole_scores
-from chesseval.formats.streams import errors_of, open_stream
-from chesseval.jit import Array, i64, kernel
+from chesseval.runtime.jit import Array, i64, kernel
+from chesseval.storage.streams import Block, errors_of, open_stream
 
 HEADER_WORDS = 8  # of 32 bits
 BLOCK_BYTES = 1 << 18

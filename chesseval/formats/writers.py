@@ -12,7 +12,7 @@ from chesseval.board.positions import Positions
 from chesseval.errors import ConfigError
 from chesseval.formats import bullet
 from chesseval.formats.records import whole_scores
-from chesseval.formats.streams import zstd
+from chesseval.storage.streams import zstd
 
 PARQUET = ".parquet"
 NEED_BOTH_LABELS = (".txt", ".bf")

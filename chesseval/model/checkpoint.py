@@ -19,9 +19,9 @@ from chesseval.config.checks import build
 from chesseval.config.model import ModelConfig
 from chesseval.errors import NetError
 from chesseval.features.table import FeatureTable
-from chesseval.files import write_bytes
 from chesseval.model.architecture import Architecture
 from chesseval.model.network import Weights
+from chesseval.storage.writing import write_bytes
 
 FORMAT_VERSION = 1
 

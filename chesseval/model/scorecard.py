@@ -7,8 +7,8 @@ import torch
 
 from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
-from chesseval.jit import Array
 from chesseval.model.loss import Totals, loss_totals
+from chesseval.runtime.jit import Array
 
 CORRELATION_SCALE = 800  # scores are compared through tanh(cp / this)
 ERROR_CAP = 2000  # centipawns: beyond this, all scores say the same

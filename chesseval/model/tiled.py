@@ -3,7 +3,6 @@
 import numpy as np
 
 from chesseval.config.run import LossConfig
-from chesseval.jit import Array
 from chesseval.kernels.cpu.arrange import find_kings, invert
 from chesseval.kernels.cpu.forward import forward_kernel
 from chesseval.kernels.cpu.heads import WORK_SIZE
@@ -22,7 +21,8 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.loss import Totals, steepest_slope
 from chesseval.model.network import Weights, folded, rounded
 from chesseval.model.tiled_layout import TiledLayout
-from chesseval.parallel import Team
+from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
 
 PARTS_PER_THREAD = 2  # so that a thread that was held up does not hold up the step
 _LOSSES = {"squared": SQUARED_ERROR, "power": POWER_ERROR, "cross_entropy": CROSS_ENTROPY}
@@ -31,8 +31,10 @@ _LOSSES = {"squared": SQUARED_ERROR, "power": POWER_ERROR, "cross_entropy": CROS
 class TiledNetwork:
     """Scores batches of up to `capacity` rows and, if made with a `loss`, does phases 1 and 2 of a training step."""
 
-    def __init__(self, architecture: Architecture, team: Team, capacity: int, loss: LossConfig | None = None) -> None:
-        self.architecture, self.team, self.capacity = architecture, team, capacity
+    def __init__(
+        self, architecture: Architecture, pool: ThreadPool, capacity: int, loss: LossConfig | None = None
+    ) -> None:
+        self.architecture, self.pool, self.capacity = architecture, pool, capacity
         layout = self.layout = TiledLayout(architecture)
         config, shape, rows = architecture.config, layout.shape, architecture.features.size + 1
         self.packed = aligned((layout.tiles, rows, TILE), np.int16)
@@ -48,10 +50,10 @@ class TiledNetwork:
                 aligned(shape["inputs"] + 2, np.uint16),
                 aligned(WORK_SIZE, np.float32),
             )
-            for _ in range(team.size)
+            for _ in range(pool.size)
         ]
 
-        self.parts = 1 if team.size == 1 else PARTS_PER_THREAD * team.size
+        self.parts = 1 if pool.size == 1 else PARTS_PER_THREAD * pool.size
         self.slots = 0  # in the last batch
         slots = capacity * config.views if loss else 0
         spans = -(-slots // SPAN)
@@ -62,7 +64,7 @@ class TiledNetwork:
         self.users = aligned((spans, SPAN * ROW), np.uint16)
         self.groups = aligned((spans, min(rows, SPAN * ROW) + 1, 2), np.uint16)
         self.touched = np.ones(layout.row_count, np.uint8)
-        self._cursors = [aligned(rows, np.uint32) for _ in range(team.size)]
+        self._cursors = [aligned(rows, np.uint32) for _ in range(pool.size)]
         if loss:
             shape["loss"], shape["power"] = _LOSSES[loss.kind], loss.power
             shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
@@ -120,7 +122,7 @@ class TiledNetwork:
                 totals[part],
             )
 
-        self.team.run(task, self.parts)
+        self.pool.run(task, self.parts)
         return scores, totals.sum(axis=0)[: len(Totals._fields)]
 
     def predict(self, boards: Array) -> Array:
@@ -147,7 +149,7 @@ class TiledNetwork:
         self.touched[: self.packed.shape[1]] = 0
         lists, arrays = self._lists[: self.slots], (self.users, self.groups, self.touched)
         spans = np.linspace(0, -(-self.slots // SPAN), self.parts + 1).astype(int).tolist()
-        self.team.run(
+        self.pool.run(
             lambda n, member: invert(lists, spans[n], spans[n + 1], self._cursors[member], *arrays), self.parts
         )
         return totals

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from chesseval.jit import Array
 from chesseval.kernels.cpu.layout import (
     DENSE_LANES,
     LANES,
@@ -18,6 +17,7 @@ from chesseval.kernels.cpu.layout import (
 )
 from chesseval.model.architecture import Architecture
 from chesseval.model.network import Weights
+from chesseval.runtime.jit import Array
 
 
 class TiledLayout:

@@ -10,7 +10,7 @@ import chess.pgn
 
 from chesseval.errors import DataError
 from chesseval.formats import pgn
-from chesseval.formats.streams import looks_like_text, read_head, text_blocks
+from chesseval.storage.streams import looks_like_text, read_head, text_blocks
 
 # Tags after anything but a tag, or a first move after moves.
 _NEXT_GAME = re.compile(r'[^\]\s]\s*\n(?=\[\w+\s+")|[^\]\s}(]\s*\n(?=1\.\s*[a-hN])')

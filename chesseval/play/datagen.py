@@ -13,13 +13,13 @@ from chesseval.board.positions import Positions
 from chesseval.config.checks import within
 from chesseval.data.filters import describe_drops, kept_rows
 from chesseval.errors import EngineError
-from chesseval.parallel import ordered_map
 from chesseval.play.game import Game, play_game
 from chesseval.play.openings import Openings
-from chesseval.play.roster import Roster
+from chesseval.play.pool import PlayerPool
 from chesseval.play.shards import Recipe, open_shards
-from chesseval.progress_bar import progress_bar
-from chesseval.signals import stop_requests
+from chesseval.runtime.progress_bar import progress_bar
+from chesseval.runtime.signals import stop_requests
+from chesseval.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +50,12 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
     finished, fruitless = threading.Event(), 0
 
     with ExitStack() as stack:
-        roster = stack.enter_context(Roster(recipe.engine, recipe.options, recipe.limit.timeout))
+        pool = stack.enter_context(PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout))
         stop = stack.enter_context(stop_requests())
         shards = stack.enter_context(open_shards(folder, recipe, shard_size))
 
         def self_play(number: int) -> Game:
-            player, rules = roster.player(), (openings.pick(number), recipe.limit, recipe.adjudication)
+            player, rules = pool.player(), (openings.pick(number), recipe.limit, recipe.adjudication)
             return play_game(player, player, *rules, lambda: finished.is_set() or stop.is_set())
 
         games = stack.enter_context(closing(ordered_map(self_play, itertools.count(shards.games), workers, ahead=4)))
@@ -65,7 +65,7 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
             game = next(games)
             if stop.is_set():
                 break
-            positions, ending = _usable(game, roster.name, recipe)
+            positions, ending = _usable(game, pool.name, recipe)
             kept = positions[kept_rows(positions, recipe.rules, dropped)][: count - shards.total]
             fruitless = 0 if len(kept) else fruitless + 1
             if fruitless == MAX_FRUITLESS_GAMES:

@@ -12,7 +12,7 @@ import numpy as np
 
 from chesseval.config.checks import one_of, within
 from chesseval.errors import ConfigError
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 Z_95 = 1.959963984540054
 _SCORES = np.linspace(0, 1, 5)

@@ -15,20 +15,20 @@ import chess.pgn
 from chesseval.board.notation import to_uci
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
 from chesseval.config.checks import within
-from chesseval.parallel import ordered_map
 from chesseval.play.elo import Sprt, elo_with_error
 from chesseval.play.game import Game, play_game
 from chesseval.play.openings import Openings, is_balanced
 from chesseval.play.player import Limit
+from chesseval.play.pool import PlayerPool
 from chesseval.play.referee import Adjudication
-from chesseval.play.roster import Roster
-from chesseval.progress_bar import progress_bar
+from chesseval.runtime.progress_bar import progress_bar
+from chesseval.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Terms:
+class MatchSettings:
     games: int
     limit: Limit
     openings: Openings
@@ -84,8 +84,8 @@ class _Tally:
     def add(self, games: list[Game]) -> None:
         points = round(2 * games[0].result), round(2 - 2 * games[1].result)
         self.pairs[sum(points)] += 1
-        for game, own, colour in zip(games, points, (chess.WHITE, chess.BLACK), strict=True):
-            self.games[own] += 1
+        for game, half_points, colour in zip(games, points, (chess.WHITE, chess.BLACK), strict=True):
+            self.games[half_points] += 1
             if game.forfeit is not None:
                 player = "A" if game.forfeit == colour else "B"
                 self.forfeits.append({"game": sum(self.games), "player": player, "cause": game.ending})
@@ -102,20 +102,24 @@ class _Tally:
 
 
 def play_match(
-    a: Roster, b: Roster, terms: Terms, pgn: TextIO | None = None, interrupted: Callable[[], bool] = lambda: False
+    a: PlayerPool,
+    b: PlayerPool,
+    settings: MatchSettings,
+    pgn: TextIO | None = None,
+    interrupted: Callable[[], bool] = lambda: False,
 ) -> dict[str, Any]:
     """The result for `a`. Pairs count in the order of their openings, so the number of workers changes nothing."""
-    tally, over = _Tally(terms.sprt), threading.Event()
-    if terms.openings.repeat_within(terms.pairs):
+    tally, over = _Tally(settings.sprt), threading.Event()
+    if settings.openings.repeat_within(settings.pairs):
         log.warning("there are more pairs than openings, so games may repeat and the interval is too narrow")
 
     def play_pair(number: int) -> list[Game]:
-        opening, first, second = terms.openings.pick(number, is_balanced), a.player(), b.player()
-        rules = opening, terms.limit, terms.adjudication, lambda: over.is_set() or interrupted()
+        opening, first, second = settings.openings.pick(number, is_balanced), a.player(), b.player()
+        rules = opening, settings.limit, settings.adjudication, lambda: over.is_set() or interrupted()
         return [play_game(first, second, *rules), play_game(second, first, *rules)]
 
-    played = ordered_map(play_pair, range(terms.pairs), terms.workers, ahead=4)
-    with closing(played), progress_bar("game", total=2 * terms.pairs) as bar:
+    played = ordered_map(play_pair, range(settings.pairs), settings.workers, ahead=4)
+    with closing(played), progress_bar("game", total=2 * settings.pairs) as bar:
         try:
             for number, games in enumerate(played):
                 if interrupted():
@@ -127,7 +131,7 @@ def play_match(
                     pgn.flush()
                 bar.set_postfix_str("Elo {:+.0f} +- {:.0f}".format(*elo_with_error(tally.pairs)), refresh=False)
                 bar.update(2)
-                if terms.sprt and terms.sprt.verdict(tally.pairs):
+                if settings.sprt and settings.sprt.verdict(tally.pairs):
                     break
         finally:
             over.set()

@@ -13,7 +13,7 @@ from chesseval.board.positions import Positions
 from chesseval.board.rules import FIFTY_MOVES, lacks_material, legal_moves, repetition_key
 from chesseval.board.state import HALFMOVE, STATE_SIZE, TURN, in_check, pack, unpack
 from chesseval.config.checks import within
-from chesseval.jit import inline, kernel, routine
+from chesseval.runtime.jit import inline, kernel, routine
 
 MAX_PLIES = (96 + 30 + 2) * FIFTY_MOVES  # more than all pawn moves and captures can put off a draw for
 ENDINGS = ("", "checkmate", "stalemate", "fifty moves", "insufficient material", "repetition", "adjudication")

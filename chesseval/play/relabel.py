@@ -13,12 +13,12 @@ from chesseval.board.positions import Positions
 from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
 from chesseval.errors import ConfigError, EngineError
-from chesseval.parallel import ordered_map
 from chesseval.play.book import board_of
-from chesseval.play.roster import Roster
+from chesseval.play.pool import PlayerPool
 from chesseval.play.shards import Recipe, open_shards
-from chesseval.progress_bar import progress_bar
-from chesseval.signals import stop_requests
+from chesseval.runtime.progress_bar import progress_bar
+from chesseval.runtime.signals import stop_requests
+from chesseval.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +41,13 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
         raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")
     within("--positions", count, 1)
     with (
-        Roster(recipe.engine, recipe.options, recipe.limit.timeout) as roster,
+        PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout) as pool,
         stop_requests() as stop,
         open_shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size) as shards,
     ):
 
         def label(rows: Positions) -> Positions:
-            player = roster.player()
+            player = pool.player()
             player.new_game(recipe.limit)
             for row, fen in enumerate(to_fens(rows)):
                 board, cp = board_of(fen), None
@@ -55,7 +55,7 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
                     try:
                         cp = player.choose(board, recipe.limit, {}).cp
                     except EngineError as error:
-                        raise EngineError(f"{roster.name} {error}, on {fen}") from None
+                        raise EngineError(f"{pool.name} {error}, on {fen}") from None
                 rows.cp[row] = np.nan if cp is None else cp if board.turn else -cp
             return rows
 

@@ -11,11 +11,11 @@ from chesseval.board.positions import Positions
 from chesseval.config.checks import one_of, within
 from chesseval.config.data import Filter, as_filter
 from chesseval.errors import ConfigError, DataError
-from chesseval.files import claimed, write_bytes, write_json
 from chesseval.formats.viri import encode_game
 from chesseval.formats.writers import encode
 from chesseval.play.player import Limit
 from chesseval.play.referee import Adjudication
+from chesseval.storage.writing import claimed, write_bytes, write_json
 
 OUTPUTS = ("csv", "csv.gz", "csv.zst", "viri")
 MANIFEST = ".datagen.json"

@@ -26,7 +26,9 @@ _CHESS960 = "UCI_Chess960"
 def _set_option(name: str, value: str, offered: Mapping[str, tuple[str, str]]) -> str:
     """Engines pass over what they do not know, and a match would then measure the wrong thing."""
     if name.lower() not in offered:
-        raise EngineError(f"has no option {name}; it has: {', '.join(own for own, _ in offered.values()) or 'none'}")
+        raise EngineError(
+            f"has no option {name}; it has: {', '.join(known for known, _ in offered.values()) or 'none'}"
+        )
     name, kind = offered[name.lower()]
     span = _RANGE.match(kind)
     if span and not (re.fullmatch(r"-?\d+", value) and int(span[1]) <= int(value) <= int(span[2])):

@@ -23,11 +23,11 @@ from chesseval.data.corpus import Corpus
 from chesseval.data.shuffling import permutation
 from chesseval.data.stream import Stream
 from chesseval.export.evaluator import load
-from chesseval.files import bundled
 from chesseval.formats.binpack_writer import encode_games
 from chesseval.model.architecture import Architecture
 from chesseval.model.network import initial_weights
 from chesseval.play.engine.searcher import Searcher
+from chesseval.runtime.machine import bundled
 from chesseval.training.backends.base import Setup, State
 from chesseval.training.backends.choice import choose_backend
 from chesseval.training.loop import train

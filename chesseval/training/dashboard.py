@@ -17,7 +17,7 @@ from torch.utils.tensorboard import summary
 from chesseval.board.positions import Positions
 from chesseval.config.run import Config
 from chesseval.export.evaluator import Evaluator
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 from chesseval.training.panels import look_inside, weight_samples
 
 PANEL_SHARE = 0.015  # of the run's time that the panels may take before the last ones are drawn

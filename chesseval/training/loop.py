@@ -15,8 +15,8 @@ from chesseval.data.batch import Batch
 from chesseval.errors import TrainingError
 from chesseval.features.table import FeatureSet
 from chesseval.model.network import Weights
-from chesseval.progress_bar import progress_bar
-from chesseval.signals import stop_requests
+from chesseval.runtime.progress_bar import progress_bar
+from chesseval.runtime.signals import stop_requests
 from chesseval.training.progress import AVERAGE_EVERY
 from chesseval.training.schedule import lr_factor
 from chesseval.training.start import Run, start

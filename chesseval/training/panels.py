@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from chesseval import plots
 from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
 from chesseval.errors import NetError
 from chesseval.export.evaluator import Evaluator
-from chesseval.jit import Array
 from chesseval.model.network import Weights, folded
 from chesseval.model.scorecard import ERROR_CAP, Scorecard, cp_errors
+from chesseval.runtime.jit import Array
+from chesseval.training import plots
 
 ROWS = 8192  # of the validation set, which is shuffled
 NEURON_ROWS = 1024
@@ -77,13 +77,14 @@ def look_inside(
 
     errors, scored = cp_errors(predicted, rows.cp), ~np.isnan(rows.cp)
     for name, (low, high) in PHASES.items():
-        if (own := scored & (low <= rows.pieces) & (rows.pieces <= high)).any():
-            scalars[f"cp_error/{name}"] = float(errors[own].mean())
+        if (in_phase := scored & (low <= rows.pieces) & (rows.pieces <= high)).any():
+            scalars[f"cp_error/{name}"] = float(errors[in_phase].mean())
     values, bonuses = _piece_square_fit(rows, predicted)
     scalars |= {f"piece_values/{name}": float(value) for name, value in zip(PIECES, values, strict=False)}
 
     maps = [
-        plots.board_map(f"White {name}: centipawns by square", own) for name, own in zip(PIECES, bonuses, strict=True)
+        plots.board_map(f"White {name}: centipawns by square", squares)
+        for name, squares in zip(PIECES, bonuses, strict=True)
     ]
     pictures = {"piece_squares": plots.grid(maps, 3)}
     if scored.any():

@@ -13,19 +13,19 @@ from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.export.evaluator import Evaluator
 from chesseval.export.writing import default_name, export
-from chesseval.files import claimed, write_json
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.network import Weights
 from chesseval.model.scorecard import Scorecard
-from chesseval.play.match import Terms, play_match
+from chesseval.play.match import MatchSettings, play_match
 from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
-from chesseval.play.roster import Roster
+from chesseval.play.pool import PlayerPool
+from chesseval.storage.writing import claimed, write_json
 from chesseval.training.backends.base import Setup, State
 from chesseval.training.dashboard import Dashboard, safe_tag
 from chesseval.training.progress import Progress
+from chesseval.training.run_data import RunData
 from chesseval.training.run_folder import RunFolder, new_folder
-from chesseval.training.stages import Stages
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Reporter:
         self,
         config: Config,
         setup: Setup,
-        stages: Stages,
+        stages: RunData,
         progress: Progress,
         steps: int,
         folder: RunFolder | None,
@@ -58,10 +58,10 @@ class Reporter:
         self._val_step = -1
         if config.elo.opponent:
             limit = Limit(nodes=config.elo.nodes)
-            self._terms = Terms(
+            self._settings = MatchSettings(
                 config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.world.threads
             )
-            self._opponent = cleanup.enter_context(Roster(config.elo.opponent, {}, limit.timeout))
+            self._opponent = cleanup.enter_context(PlayerPool(config.elo.opponent, {}, limit.timeout))
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
 
@@ -133,8 +133,8 @@ class Reporter:
 
     def _play(self, net: Evaluator, stop: threading.Event) -> None:
         step = self._progress.step
-        with Roster(f"step {step}", {}, self._terms.limit.timeout, net.integer_net) as own:
-            report = play_match(own, self._opponent, self._terms, interrupted=stop.is_set)
+        with PlayerPool(f"step {step}", {}, self._settings.limit.timeout, net.integer_net) as own:
+            report = play_match(own, self._opponent, self._settings, interrupted=stop.is_set)
         if not stop.is_set():
             elo, error = report["elo"], report["elo_error"]
             self.dashboard.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")

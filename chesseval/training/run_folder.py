@@ -10,7 +10,7 @@ import yaml
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.export.reading import LAST_CHECKPOINT
-from chesseval.files import write_bytes
+from chesseval.storage.writing import write_bytes
 
 RUNS = Path("runs")
 

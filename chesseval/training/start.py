@@ -14,17 +14,17 @@ from chesseval.errors import ConfigError
 from chesseval.export.reading import open_net
 from chesseval.features.registry import is_custom
 from chesseval.features.table import FeatureSet
-from chesseval.files import claimed, clear_partials
 from chesseval.model.architecture import Architecture
 from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.grow import grow
 from chesseval.model.network import initial_weights
+from chesseval.storage.writing import claimed, clear_partials
 from chesseval.training.backends.base import Backend, Setup, State
 from chesseval.training.backends.choice import choose_backend
 from chesseval.training.progress import Progress
 from chesseval.training.reporter import Reporter
+from chesseval.training.run_data import RunData, anchored
 from chesseval.training.run_folder import RunFolder
-from chesseval.training.stages import Stages, anchored
 from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def start(config: Config, custom: FeatureSet | None, cleanup: ExitStack) -> Run:
         return Index(folder.index if folder else None), _starting_point(config, custom, folder)
 
     index, (architecture, progress, state) = world.from_leader(open_run)
-    stages = Stages(config, world.threads if config.data.workers is None else config.data.workers, index)
+    stages = RunData(config, world.threads if config.data.workers is None else config.data.workers, index)
     if not progress.places or (config.train.steps is None and not progress.counted):
         progress.counted = config.train.steps is None
     sizes = world.from_leader(lambda: stages.train.sizes(exact=progress.counted))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from chesseval.config.run import Config
 from chesseval.errors import ChessevalError, ConfigError, TrainingError
-from chesseval.files import usable_cores
+from chesseval.runtime.machine import usable_cores
 
 T = TypeVar("T")
 
@@ -82,12 +82,12 @@ class World:
         self.add_up(votes)
         return bool(votes)
 
-    def gather(self, own: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
-        values: list[Any] = [own] * self.size
+        values: list[Any] = [value] * self.size
         if self.size > 1:
             with _together():
-                dist.all_gather_object(values, own)
+                dist.all_gather_object(values, value)
         return values
 
     def from_leader(self, make: Callable[[], T]) -> T:

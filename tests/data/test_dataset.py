@@ -12,8 +12,9 @@ from chesseval.config.data import Filter, as_sources
 from chesseval.data.corpus import Corpus
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
-from chesseval.formats import records, streams
+from chesseval.formats import records
 from chesseval.formats.writers import as_table, encode
+from chesseval.storage import streams
 from tests.support import as_csv, positions_of, write
 
 

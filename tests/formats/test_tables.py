@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chesseval.errors import DataError
-from chesseval.formats.quick_table import split_quickly
-from chesseval.formats.streams import zstd
+from chesseval.formats.tables.quick import split_quickly
+from chesseval.storage.streams import zstd
 from tests.support import as_csv, assert_rows, read, write
 
 START = chess.STARTING_FEN

@@ -11,7 +11,7 @@ from chesseval.config.run import LossConfig, OptimConfig
 from chesseval.data.batch import Batch
 from chesseval.model.network import Network
 from chesseval.model.tiled import TiledNetwork
-from chesseval.parallel import Team
+from chesseval.runtime.threads import ThreadPool
 from chesseval.training.backends.base import Setup, State
 from chesseval.training.backends.choice import disagreement
 from chesseval.training.backends.cpu import CpuBackend
@@ -56,7 +56,7 @@ def assert_close(found, wanted, tolerance):
 @pytest.mark.parametrize("name", [*MODELS, "custom"])
 def test_cpu_outputs_and_gradients(name):
     net, batch = random_net("simple", OwnHalf()) if name == "custom" else random_net(name), mixed_batch()
-    tiled = TiledNetwork(net.architecture, Team(2), capacity=500)
+    tiled = TiledNetwork(net.architecture, ThreadPool(2), capacity=500)
     tiled.load(net.weights)
     wanted = Network(net.architecture, net.weights)(batch.x).detach()[:, 0]
     np.testing.assert_allclose(tiled.predict(batch.x.numpy()), wanted, atol=0.01)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from chesseval import files, load
+from chesseval import load
+from chesseval.storage import writing
 from chesseval.training.backends.cpu import CpuBackend
 from tests.support import as_csv, file_size_limit, write
 from tests.training.test_runs import events
@@ -101,5 +102,5 @@ def test_a_run_does_without_the_calls_that_windows_and_macos_lack(train, monkeyp
         return replace(*arguments)
 
     monkeypatch.setattr(Path, "replace", held_open)
-    monkeypatch.setattr(files, "RENAME_SECONDS", 60)
+    monkeypatch.setattr(writing, "RENAME_SECONDS", 60)
     assert train("run", "threads=null")["threads"] == os.cpu_count() and not refusals

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from chesseval import load
-from chesseval.files import claimed
 from chesseval.formats.writers import encode
+from chesseval.storage.writing import claimed
 from chesseval.training.backends.cpu import CpuBackend
 from chesseval.training.backends.reference import ReferenceBackend
 from tests.support import as_csv, positions_of, stockfish, write

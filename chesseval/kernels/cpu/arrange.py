@@ -4,9 +4,9 @@ from typing import Any
 
 from chesseval.board.bits import lowest, nth_bit, popcount, shr, without_lowest
 from chesseval.board.positions import PIECE_OF_CODE, king_index, turn_of
-from chesseval.jit import Array, inline, kernel
 from chesseval.kernels.cpu.layout import ROW, SPAN
-from chesseval.kernels.cpu.simd import item
+from chesseval.runtime.jit import Array, inline, kernel
+from chesseval.runtime.simd import item
 
 
 @kernel

@@ -9,7 +9,6 @@ import numpy as np
 
 from chesseval.board.bits import mix, popcount
 from chesseval.board.positions import turn_of
-from chesseval.jit import Array, f32, inline, kernel
 from chesseval.kernels.cpu.arrange import list_features
 from chesseval.kernels.cpu.heads import (
     dense_backward,
@@ -20,7 +19,8 @@ from chesseval.kernels.cpu.heads import (
     psqt_forward,
 )
 from chesseval.kernels.cpu.layout import CHUNK, CROSS_ENTROPY, LANES, LINEAR, PAIRWISE, POWER_ERROR, ROW, SQUARE, TILE
-from chesseval.kernels.cpu.simd import (
+from chesseval.runtime.jit import Array, f32, inline, kernel
+from chesseval.runtime.simd import (
     as_float32,
     at_least,
     at_most,

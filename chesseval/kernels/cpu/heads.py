@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from chesseval.config.model import MAX_DENSE, STOCKFISH_BUCKETS
-from chesseval.jit import Array, inline, routine
 from chesseval.kernels.cpu.layout import DENSE_LANES, LANES, ROW, STOCKFISH_SHRINK
-from chesseval.kernels.cpu.simd import item, load, store, total, zeros
+from chesseval.runtime.jit import Array, inline, routine
+from chesseval.runtime.simd import item, load, store, total, zeros
 
 # Rows of `work`: the sums, activations and gradients of the first and the second dense layer.
 SUM1, ACT1, GRAD1, SUM2, ACT2, GRAD2 = range(0, 6 * MAX_DENSE, MAX_DENSE)

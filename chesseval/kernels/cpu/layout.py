@@ -20,7 +20,7 @@ All other weights, the head, lie in one flat array, at the offsets that `SHAPE` 
 
 import numpy as np
 
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 TILE = 64
 LANES = 32  # floats in a vector of activations

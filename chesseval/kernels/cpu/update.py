@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.jit import Array, inline, kernel
 from chesseval.kernels.cpu.layout import DENSE_LANES, LANES, RUN, SPAN, TILE
-from chesseval.kernels.cpu.simd import (
+from chesseval.runtime.jit import Array, inline, kernel
+from chesseval.runtime.simd import (
     as_int16,
     at_least,
     at_most,

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from chesseval.board.state import TURN
-from chesseval.jit import kernel
 from chesseval.play.engine.search import DEEPER, Engine, advance, in_centipawns, iterate, search_limits
 from chesseval.play.player import Limit
 from chesseval.play.referee import record
+from chesseval.runtime.jit import kernel
 
 _NODES_AT_ONCE = 250_000  # between two chances to give the game up
 

@@ -11,10 +11,10 @@ from chesseval.config.model import MAX_DENSE, STOCKFISH_BUCKETS
 from chesseval.errors import NetError
 from chesseval.export.bounds import worst_cases
 from chesseval.export.quantised import PRODUCT_SHIFT, Quantised
-from chesseval.jit import Array, inline, routine
 from chesseval.kernels.cpu.layout import LANES, LINEAR, PAIRWISE, SQUARE, aligned
-from chesseval.kernels.cpu.simd import as_int64, at_least, at_most, item, load, pair_products, store, total
 from chesseval.model.tiled_layout import TiledLayout
+from chesseval.runtime.jit import Array, inline, routine
+from chesseval.runtime.simd import as_int64, at_least, at_most, item, load, pair_products, store, total
 
 _FLUSH = 512  # inputs whose products are sure to fit 32-bit lanes
 _SIZES = "views activation top inputs bucket_base bucket_span stockfish first second qa qb eval_scale"

@@ -23,8 +23,8 @@ from chesseval.board.state import (
     occupancy,
     unpack,
 )
-from chesseval.jit import Array, flag, i64, inline, kernel, routine
 from chesseval.play.engine.nnue import Net, follow, score
+from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 
 MAX_DEPTH, MAX_PLY = 64, 96
 QUIET_DEPTH = 4  # plies of quiescence in which any capture is tried

@@ -13,7 +13,6 @@ from chesseval.board.notation import from_chess, to_uci
 from chesseval.board.positions import MATE_CP
 from chesseval.config.checks import within
 from chesseval.export.quantised import Quantised
-from chesseval.jit import Array
 from chesseval.kernels.cpu.layout import aligned
 from chesseval.play.engine.nnue import prepare
 from chesseval.play.engine.search import (
@@ -28,6 +27,7 @@ from chesseval.play.engine.search import (
     search_limits,
 )
 from chesseval.play.player import DEFAULT_HASH_MB, MAX_HASH_MB
+from chesseval.runtime.jit import Array
 
 MOVE_OVERHEAD = 0.03  # seconds kept back for the pipes and the scheduler
 

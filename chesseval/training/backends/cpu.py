@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from chesseval.data.batch import Batch
-from chesseval.jit import Array
 from chesseval.kernels.cpu.layout import ADAM, TILE, aligned
 from chesseval.kernels.cpu.update import gather_kernel, update_head, update_tile
 from chesseval.model.loss import Totals
 from chesseval.model.network import Weights
 from chesseval.model.tiled import TiledNetwork
-from chesseval.parallel import Team
+from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
 from chesseval.training.backends.base import Setup, State
 
 HEAD_TASK = 1 << 16  # weights of the head that one task updates
@@ -26,9 +26,9 @@ class CpuBackend:
     name = "numba"
 
     def __init__(self, setup: Setup, state: State) -> None:
-        self._setup, self._steps, self._team = setup, state.steps, Team(setup.world.threads)
+        self._setup, self._steps, self._pool = setup, state.steps, ThreadPool(setup.world.threads)
         architecture, features = setup.architecture, setup.architecture.features
-        self._net = TiledNetwork(architecture, self._team, setup.batch_size, setup.loss)
+        self._net = TiledNetwork(architecture, self._pool, setup.batch_size, setup.loss)
         self._net.load(state.weights)
         layout = self._layout = self._net.layout
         self._tiles = aligned((layout.tiles, layout.row_count, 3, TILE), np.float32)
@@ -70,7 +70,7 @@ class CpuBackend:
     def _gather_all(self, grads: Array, totals: Array) -> Array:
         """The whole gradient and the totals, summed over the ranks in place. Returns the head's, [1][size]."""
         net = self._net
-        self._team.run(
+        self._pool.run(
             lambda task, _: self._gather(task, grads[task // self._tile_parts]), len(grads) * self._tile_parts
         )
         head, touched = net.head_grads.sum(axis=0, keepdims=True), net.touched.astype(np.int32)
@@ -110,7 +110,7 @@ class CpuBackend:
             rows = net.touched, self._factor, self._owner
             update_tile(self._adam, self._tiles[tile], grad, net.packed[tile], *rows, part)
 
-        self._team.run(update, tile_tasks + math.ceil(head_size / HEAD_TASK))
+        self._pool.run(update, tile_tasks + math.ceil(head_size / HEAD_TASK))
         self.seconds["forward"] += learnt - started
         self.seconds["backward_and_update"] += time.perf_counter() - learnt
 

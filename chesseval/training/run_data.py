@@ -20,11 +20,12 @@ from chesseval.data.selection import Selection
 from chesseval.data.shuffling import permutation
 from chesseval.errors import DataError
 from chesseval.export.evaluator import Evaluator
-from chesseval.files import atomic, bundled
-from chesseval.formats.reader import is_uri
 from chesseval.formats.writers import as_table
-from chesseval.jit import Array
 from chesseval.model.architecture import Architecture
+from chesseval.runtime.jit import Array
+from chesseval.runtime.machine import bundled
+from chesseval.storage.objects import is_uri
+from chesseval.storage.writing import atomic
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def _inode(path: str) -> object:
     return status.st_dev, status.st_ino or path  # some file systems give no numbers
 
 
-class Stages:
+class RunData:
     """Opening them checks every path and the points of view, before any work is done."""
 
     def __init__(self, config: Config, threads: int, index: Index) -> None:

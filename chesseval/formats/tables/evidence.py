@@ -11,8 +11,8 @@ import polars as pl
 from chesseval.board.positions import MATE_THRESHOLD
 from chesseval.errors import DataError
 from chesseval.formats.base import Labels
-from chesseval.formats.cells import NUMBER, parse_column, parse_result, parse_score
-from chesseval.jit import Array
+from chesseval.formats.tables.cells import NUMBER, parse_column, parse_result, parse_score
+from chesseval.runtime.jit import Array
 
 ENOUGH_ROWS = 100
 _TELLING_RESULT = {"unit": 0.5, "signed": -1, "points": 2}
@@ -70,18 +70,18 @@ def weigh(cells: pl.DataFrame, decimal: str | None, evidence: Counter[str]) -> N
         weigh_results(values[kinds == NUMBER], pointed, evidence)
 
 
-def _own_coding(evidence: dict[str, Any]) -> str | None:
+def _evident_coding(evidence: dict[str, Any]) -> str | None:
     best = max(_TELLING_RESULT, key=lambda coding: evidence.get(coding, 0))
     return best if evidence.get(best) else None
 
 
-def _settle_unit(path: str, own: dict[str, Any], pooled: Counter[str]) -> float:
-    seen = {unit for unit in ("cp", "pawns", *_DOUBTS) if own.get(unit)}
-    if "pawns" in seen or own.get("named_pawns"):
+def _settle_unit(path: str, signs: dict[str, Any], pooled: Counter[str]) -> float:
+    seen = {unit for unit in ("cp", "pawns", *_DOUBTS) if signs.get(unit)}
+    if "pawns" in seen or signs.get("named_pawns"):
         seen.discard("unclear")
     if not seen:  # whole numbers, few or small
         seen = {unit for unit in ("cp", "pawns") if pooled[unit]}
-    seen |= {unit for unit in ("cp", "pawns") if own.get(f"named_{unit}")}
+    seen |= {unit for unit in ("cp", "pawns") if signs.get(f"named_{unit}")}
     if seen <= {"cp"} or seen == {"pawns"}:
         return 1 if "pawns" in seen else 100
     doubt = next((doubt for unit, doubt in _DOUBTS.items() if unit in seen), _DOUBTS["unclear"])
@@ -89,13 +89,13 @@ def _settle_unit(path: str, own: dict[str, Any], pooled: Counter[str]) -> float:
     raise DataError(f"{path}: {doubt}. Set {option('pawn_units')} to 100 for centipawns or 1 for pawns{separator}")
 
 
-def _settle_coding(path: str, own: dict[str, Any], pooled: Counter[str]) -> str:
-    if coding := _own_coding(own):
+def _settle_coding(path: str, signs: dict[str, Any], pooled: Counter[str]) -> str:
+    if coding := _evident_coding(signs):
         return coding
     others = [coding for coding in _TELLING_RESULT if pooled[coding]]
-    if len(others) == 1 and own.get("bare_0_or_1"):
+    if len(others) == 1 and signs.get("bare_0_or_1"):
         return others[0]
-    if own.get("bare_0_or_1") and (others or pooled["bare_0_or_1"] >= ENOUGH_ROWS):
+    if signs.get("bare_0_or_1") and (others or pooled["bare_0_or_1"] >= ENOUGH_ROWS):
         raise DataError(
             f"{path}: every result is 0 or 1, so a 1 could be a win or a draw. Set {option('result_coding')} "
             "to unit (0, 0.5, 1), signed (-1, 0, 1) or points (0, 1, 2)"
@@ -106,14 +106,14 @@ def _settle_coding(path: str, own: dict[str, Any], pooled: Counter[str]) -> str:
 def settle(paths: Sequence[str], evidence: Sequence[dict[str, Any]], labels: Labels) -> list[Labels]:
     """Fill in what `labels` leaves open, for files of one layout. A file that shows nothing follows the others."""
     pooled: Counter[str] = Counter()
-    for own in evidence:
-        pooled.update({key: own.get(key, 0) for key in ("cp", "pawns", "bare_0_or_1")})
-        pooled[_own_coding(own) or ""] += 1
+    for signs in evidence:
+        pooled.update({key: signs.get(key, 0) for key in ("cp", "pawns", "bare_0_or_1")})
+        pooled[_evident_coding(signs) or ""] += 1
     return [
         replace(
             labels,
-            pawn_units=labels.pawn_units or _settle_unit(path, own, pooled),
-            result_coding=labels.result_coding or _settle_coding(path, own, pooled),
+            pawn_units=labels.pawn_units or _settle_unit(path, signs, pooled),
+            result_coding=labels.result_coding or _settle_coding(path, signs, pooled),
         )
-        for path, own in zip(paths, evidence, strict=True)
+        for path, signs in zip(paths, evidence, strict=True)
     ]

@@ -36,22 +36,22 @@ def prefetched(items: Iterator[A]) -> Generator[A]:
             yield item
 
 
-class Team:
-    """Threads that share out short tasks. The caller works too, so a team of one starts no thread."""
+class ThreadPool:
+    """Threads that share out short tasks. The caller works too, so a pool of one starts no thread."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._pool = ThreadPoolExecutor(max(size - 1, 1))
+        self._executor = ThreadPoolExecutor(max(size - 1, 1))
 
     def run(self, task: Callable[[int, int], object], count: int) -> None:
-        """Call `task(number, member)` for each number below `count`. No member runs two tasks at once."""
+        """Call `task(number, thread)` for each number below `count`. No thread runs two tasks at once."""
         numbers = iter(range(count))
 
-        def work(member: int) -> None:
+        def work(thread: int) -> None:
             for number in numbers:
-                task(number, member)
+                task(number, thread)
 
-        others = [self._pool.submit(work, member) for member in range(1, min(self.size, count))]
+        others = [self._executor.submit(work, thread) for thread in range(1, min(self.size, count))]
         work(0)
         for other in others:
             other.result()

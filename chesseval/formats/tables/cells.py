@@ -13,7 +13,7 @@ from chesseval.board.keys import exact_keys
 from chesseval.board.notation import UCI_BYTES, attach_uci_moves
 from chesseval.board.positions import Marker, Positions, mate_cp
 from chesseval.formats.base import DataFile, Decoded
-from chesseval.jit import Array
+from chesseval.runtime.jit import Array
 
 # What a cell turned out to be.
 NUMBER, BAD, MATED, FOR_WHITE, FOR_OWNER = range(5)

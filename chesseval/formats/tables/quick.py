@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chesseval.board.fen import SPACE, ZERO
-from chesseval.jit import Array, inline, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 _NEWLINE, _POINT, _PLUS, _MINUS = b"\n.+-"
 _MAX_DIGITS = 15  # exact in float64

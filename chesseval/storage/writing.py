@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one, and what the machine offers."""
+"""Writing files so that a crash or a full disk never leaves half of one."""
 
 import json
 import os
@@ -74,13 +74,3 @@ def claimed(folder: Path) -> Iterator[None]:
     with held:
         clear_partials(folder)
         yield
-
-
-def bundled(in_wheel: str, in_checkout: str) -> Path:
-    """A folder that a wheel holds inside the package and a checkout holds beside it."""
-    package = Path(__file__).resolve().parent
-    return package / in_wheel if (package / in_wheel).is_dir() else package.parent / in_checkout
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

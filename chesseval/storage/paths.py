@@ -4,9 +4,8 @@ import glob
 from pathlib import Path
 
 from chesseval.errors import DataError
-from chesseval.formats.forks import with_polars
-from chesseval.formats.parquet import list_objects
-from chesseval.formats.reader import is_uri
+from chesseval.runtime.forks import with_polars
+from chesseval.storage.objects import is_uri, list_objects
 
 _COMPANION_STARTS = (".", "_", "readme", "license", "licence")
 _COMPANION_ENDS = (".md", ".json", ".yaml", ".yml", ".crc", ".png", ".log", ".sha256")

@@ -22,12 +22,12 @@ def program_of(spec: str) -> str | None:
     return None if spec.endswith(_NET_ENDINGS) or Path(spec).is_dir() else find_program(spec)
 
 
-class Roster:
+class PlayerPool:
     """`spec` is a UCI engine, or a net for the built-in engine to play. With `net`, it is only that net's name."""
 
     def __init__(self, spec: str, options: Mapping[str, str], timeout: float, net: "Quantised | None" = None) -> None:
         self._options, self._timeout = options, timeout
-        self._own = threading.local()
+        self._local = threading.local()
         self._idle: list[Player] = []
         self._all: list[Player] = []
         self._spec, self._net, self._program = spec, net, None if net else program_of(spec)
@@ -37,10 +37,10 @@ class Roster:
             from chesseval.export.evaluator import load  # torch takes seconds to import, and UCI engines need none
 
             self._net = load(spec).integer_net
-        self._idle.append(self._hire())  # now, so that a bad engine or option is refused before work starts
+        self._idle.append(self._new_player())  # now, so that a bad engine or option is refused before work starts
         self.name = self._idle[0].name
 
-    def _hire(self) -> Player:
+    def _new_player(self) -> Player:
         player: Player
         if self._net is None:
             player = UciPlayer(str(self._program), self._options, self._timeout)
@@ -53,14 +53,14 @@ class Roster:
 
     def player(self) -> Player:
         """The calling thread's own."""
-        if not hasattr(self._own, "player"):
+        if not hasattr(self._local, "player"):
             try:
-                self._own.player = self._idle.pop()
+                self._local.player = self._idle.pop()
             except IndexError:
-                self._own.player = self._hire()
-        return self._own.player
+                self._local.player = self._new_player()
+        return self._local.player
 
-    def __enter__(self) -> "Roster":
+    def __enter__(self) -> "PlayerPool":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.cells import BAD, parse_score
-from chesseval.formats.columns import given_roles, role_of_name, roles_by_content, roles_by_name
+from chesseval.formats.tables.cells import BAD, parse_score
+from chesseval.formats.tables.columns import given_roles, role_of_name, roles_by_content, roles_by_name
 
 SAMPLE_LINES = 64
 SEPARATORS = "\t|;,"

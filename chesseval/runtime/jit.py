@@ -27,7 +27,7 @@ i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 f32: Callable[[Any], float] = np.float32  # type: ignore[assignment]
 flag: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 
-_ROOT = Path(__file__).parent
+_ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from chesseval\.([\w.]+) import", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 

@@ -10,12 +10,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from chesseval.errors import DataError
-from chesseval.formats.base import Block, DataFile
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -35,6 +34,15 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
+
+
+class Block(NamedTuple):
+    """A part of a file that decodes on its own."""
+
+    start: int  # in bytes of the decompressed content; in rows for Parquet
+    end: int
+    first: int  # the number of its first line or record, from 1
+    rows: int  # exact or estimated
 
 
 class _Recoded(io.RawIOBase):
@@ -151,18 +159,19 @@ class Cursors:
     def __init__(self) -> None:
         self._open: list[tuple[str, Any]] = []
 
-    def read(self, file: DataFile, block: Block) -> bytes:
-        with errors_of(file.path):
-            stream = self._take(file.path, block.start) if file.sequential else Path(file.path).open("rb")  # noqa: SIM115
-            self._open.append((file.path, stream))
+    def read(self, path: str, block: Block, sequential: bool, last: bool) -> bytes:
+        """`sequential`: the file is cheap to read only from front to back. `last`: no block follows this one."""
+        with errors_of(path):
+            stream = self._take(path, block.start) if sequential else Path(path).open("rb")  # noqa: SIM115
+            self._open.append((path, stream))
             stream.seek(block.start)
             data = stream.read(block.end - block.start)
-        if not file.sequential or block == file.scan.blocks[-1]:
+        if not sequential or last:
             self._open.pop()[1].close()
         elif len(self._open) > MAX_OPEN_STREAMS:
             self._open.pop(0)[1].close()
         if len(data) != block.end - block.start:
-            raise DataError(f"{file.path}: the file became shorter while it was being read")
+            raise DataError(f"{path}: the file became shorter while it was being read")
         return data
 
     def _take(self, path: str, start: int) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from chesseval.errors import DataError
-from chesseval.formats.cells import BAD, NUMBER, parse_result, parse_score
-from chesseval.formats.evidence import option
+from chesseval.formats.tables.cells import BAD, NUMBER, parse_result, parse_score
+from chesseval.formats.tables.evidence import option
 
 _NAMES = {
     "fen": "fen fens epd position positions board pos fenstring",

@@ -1,0 +1,1 @@
+"""Paths, streams, object stores and safe writing. Nothing here knows chess."""
