@@ -20,7 +20,7 @@ lint: .venv/tools
 wheel: .venv/tools
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/wheel .
 	cd build/wheel && ../../$(BIN)/python -m chesseval train --cfg job model=stockfish15 | grep halfkav2_hm
-	cd build/wheel/chesseval && ls default_data/val/*.zst export/templates/net.h.jinja
+	cd build/wheel/chesseval && ls default_data/val/*.zst netfile/templates/net.h.jinja
 
 install: .venv/tools
 

@@ -4,14 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from chesseval.api import build, loss, save, train
+    from chesseval.backends.tuned import FeatureTransformer
     from chesseval.board.fen import fen_to_vec
     from chesseval.data.batch import Batch
     from chesseval.data.dataset import PositionVectorIterableDataset
     from chesseval.errors import ChessevalError
-    from chesseval.export.evaluator import load
+    from chesseval.netfile.evaluator import load
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "ChessevalError", "PositionVectorIterableDataset", "fen_to_vec", "load"]
+__all__ = [
+    "Batch",
+    "ChessevalError",
+    "FeatureTransformer",
+    "PositionVectorIterableDataset",
+    "build",
+    "fen_to_vec",
+    "load",
+    "loss",
+    "save",
+    "train",
+]
 
 # Imported on first use: torch and Numba take seconds, and `chesseval --help` needs neither.
 _HOMES = {
@@ -19,7 +32,9 @@ _HOMES = {
     "ChessevalError": "errors",
     "PositionVectorIterableDataset": "data.dataset",
     "fen_to_vec": "board.fen",
-    "load": "export.evaluator",
+    "FeatureTransformer": "backends.tuned",
+    "load": "netfile.evaluator",
+    **dict.fromkeys(["build", "loss", "save", "train"], "api"),
 }
 
 

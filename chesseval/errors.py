@@ -19,6 +19,10 @@ class NetError(ChessevalError):
     """A checkpoint or net that cannot be read or written."""
 
 
+class TrustError(NetError):
+    """A stored run that names code which the user has not allowed."""
+
+
 class EngineError(ChessevalError):
     """An engine that does not start or does not play."""
 

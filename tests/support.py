@@ -18,12 +18,15 @@ import torch
 from chesseval.board.fen import from_fens
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.positions import Positions
+from chesseval.config.checks import build
 from chesseval.config.data import Reading, as_sources
-from chesseval.config.model import STOCKFISH, ModelConfig
+from chesseval.config.model import ModelConfig
+from chesseval.config.presets import presets
 from chesseval.data.corpus import Corpus
+from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
-from chesseval.model.checkpoint import Checkpoint
-from chesseval.model.network import initial_weights
+from chesseval.model.initial import initial_weights
+from chesseval.netfile.checkpoint import Checkpoint
 from chesseval.play.program import find_program
 
 ROOT = Path(__file__).parent.parent
@@ -37,8 +40,22 @@ MODELS = {
     "pairwise": {"hidden": 70, "activation": "pairwise", "output_buckets": 3},
     "multilayer": {"hidden": 70, "activation": "pairwise", "dense": [20, 24], "output_buckets": 3, "mirror": True},
     "dense_crelu": {"hidden": 24, "activation": "crelu", "dense": [8, 8]},
-    "stockfish15": {"hidden": 32, **STOCKFISH},
+    "stockfish15": presets("model")["stockfish15"] | {"hidden": 32},
+    "threats": presets("model")["threats"] | {"hidden": 20},
 }
+
+
+class OwnHalf:
+    """Only the pieces on the side's own half of the board."""
+
+    size = 384
+
+    def index(self, king, piece, square):
+        return 32 * piece + square if square < 32 else -1
+
+
+def architecture_of(values, custom=None):
+    return Architecture.of(build(ModelConfig, values), custom and FeatureTable.of(custom))
 
 
 class Row(NamedTuple):
@@ -115,10 +132,12 @@ def assert_rows(positions, rows, labels=("cp", "result"), fields=6):
 
 def random_net(name, custom=None, **changes):
     """Every weight differs from the others, and the activations are neither all clipped nor all open."""
-    architecture = Architecture.of(ModelConfig(**MODELS[name] | changes), custom)
+    architecture = architecture_of((MODELS[name] if isinstance(name, str) else name) | changes, custom)
     weights, generator = initial_weights(architecture, 1), torch.Generator().manual_seed(2)
     for layer, values in weights.items():
-        values += torch.randn(values.shape, generator=generator) * (0.03 if layer.startswith("l") else 0.08)
+        values += torch.randn(values.shape, generator=generator) * (
+            0.03 if layer.startswith(("l", "threats", "pawn")) else 0.08
+        )
     return Checkpoint(architecture, weights)
 
 

@@ -29,6 +29,7 @@ _ZERO_IS_DEFINED = ir.Constant(ir.IntType(1), 0)
 popcount = _on_int64(lambda builder, x: builder.ctpop(x))
 lowest = _on_int64(lambda builder, x: builder.cttz(x, _ZERO_IS_DEFINED))  # 64 for no bit
 highest = _on_int64(lambda builder, x: builder.sub(x.type(63), builder.ctlz(x, _ZERO_IS_DEFINED)))  # -1 for no bit
+_reverse = _on_int64(lambda builder, x: builder.bitreverse(x))
 swap_bytes = _on_int64(lambda builder, x: builder.bswap(x))
 shr = _on_int64(lambda builder, x, n: builder.lshr(x, builder.and_(n, x.type(63))), arity=2)
 plus = _on_int64(lambda builder, x, y: builder.add(x, y), arity=2)
@@ -50,6 +51,12 @@ def mix(value: int) -> int:
     value = times(value ^ shr(value, 30), _MIX_A)
     value = times(value ^ shr(value, 27), _MIX_B)
     return value ^ shr(value, 31)
+
+
+@inline
+def swap_wings(bits: int) -> int:
+    """The mirror image of a bitboard, left to right."""
+    return swap_bytes(_reverse(bits))
 
 
 @inline

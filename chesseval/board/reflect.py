@@ -1,13 +1,10 @@
 """Mirror images of boards."""
 
-import numpy as np
-
-from chesseval.board.bits import lowest, popcount, swap_bytes, without_lowest
+from chesseval.board.bits import lowest, popcount, swap_wings, without_lowest
 from chesseval.board.positions import CASTLING_ROOK, NO_SQUARE, Positions, code_at, matching
 from chesseval.runtime.jit import Array, inline, kernel
 
 _KINDS = 0x7777777777777777  # the codes without their colours
-_FILES_REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)])
 
 
 @inline
@@ -29,10 +26,7 @@ def _mirror(boards: Array, chosen: Array) -> None:
         may_castle = matching(board[1] & _KINDS, CASTLING_ROOK) | matching(board[2] & _KINDS, CASTLING_ROOK)
         if may_castle or not chosen[row]:
             continue
-        occupied = 0
-        for rank in range(8):
-            occupied = occupied << 8 | _FILES_REVERSED[board[0] >> 8 * rank & 0xFF]
-        occupied = swap_bytes(occupied)
+        occupied = swap_wings(board[0])
         board[1], board[2] = reflected_codes(board, occupied, 7)
         board[0] = occupied
         board[3] = board[3] & ~(0xFFFF << 32) ^ (7 if board[3] & 127 != NO_SQUARE else 0)

@@ -15,6 +15,7 @@ ARCHITECTURES = [
     ("simple 256", ["model.hidden=256"], True),
     ("simple 1024", ["model.hidden=1024"], False),
     ("buckets 1024", ["model=buckets", "model.hidden=1024"], False),
+    ("threats 256", ["model=threats", "model.hidden=256"], False),
     ("multilayer", ["model=multilayer"], True),
     ("stockfish15", ["model=stockfish15"], True),
 ]

@@ -32,7 +32,15 @@ def run(args: Namespace) -> None:
     from chesseval.play.shards import Recipe
 
     games = adjudication_of(args), args.book, args.random_plies, args.seed
-    recipe = Recipe(args.engine, limit_of(args), engine_options(args.option), *games, args.to, args.filter)
+    recipe = Recipe(
+        args.engine,
+        limit_of(args),
+        engine_options(args.option),
+        *games,
+        args.to,
+        args.filter,
+        trust_code=args.trust_code,
+    )
     if args.relabel:
         corpus = open_corpus(args, args.relabel, as_filter(args.filter))
         total = relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)

@@ -4,10 +4,11 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chesseval.cli.options import NET_HELP, add_reading, open_corpus
+from chesseval.cli.options import NET_HELP, add_reading, add_trust, open_corpus
 from chesseval.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
@@ -21,9 +22,12 @@ def arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--file", action="append", default=[], help="positions in any data format")
     parser.add_argument("--quantised", action="store_true", help="the exact integer pass, as in an engine")
-    parser.add_argument("--json", action="store_true", help="an object a line: fen, cp (White's) and cp_stm")
+    parser.add_argument(
+        "--json", action="store_true", help="an object a line: fen, cp (White's), cp_stm, and if quantised raw"
+    )
     parser.add_argument("--explain", action="store_true", help="show each piece's contribution on a board")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the contributions of one position")
+    add_trust(parser)
     add_reading(parser)
 
 
@@ -65,26 +69,27 @@ def _blocks(args: Namespace) -> Iterator[tuple[list[str], "Positions"]]:
 def run(args: Namespace) -> None:
     import chess
 
-    from chesseval.export.evaluator import load
-    from chesseval.export.explain import as_svg, as_text, contributions
+    from chesseval.inference.explain import as_svg, as_text, contributions
+    from chesseval.netfile.evaluator import load
     from chesseval.storage.writing import write_bytes
 
     args.fens = _whole_fens(args.fens)
     if args.svg and (len(args.fens) != 1 or args.file):
         raise ConfigError("--svg draws one position; give exactly one FEN")
-    net = load(args.net)
-    stockfish = net.checkpoint.architecture.config.stockfish
+    net = load(args.net, args.trust_code)
+    config = net.checkpoint.architecture.config
     for fens, rows in _blocks(args):
         for fen, value, black in zip(
             fens, net.score_boards(rows.boards, args.quantised).tolist(), rows.black_to_move, strict=True
         ):
-            cp = round(value) if args.quantised and not stockfish else round(value, 3)
+            cp = round(value) if args.quantised and not config.units_per_pawn else round(value, 3)
             record: dict[str, Any] = {"fen": fen, "cp": cp, "cp_stm": -cp if black else cp}
-            if args.quantised and stockfish:
-                record["internal_stm"] = round(record["cp_stm"] / net.integer_net.cp_per_unit)
+            if args.quantised:
+                record["raw"] = round(record["cp_stm"] / net.integer_net.cp_per_unit)
+                record |= {"internal_stm": record["raw"]} if config.units_per_pawn else {}
             if args.explain or args.svg:
                 board = chess.BaseBoard(fen.split()[0])
-                values = contributions(net, board, fen.split()[1], args.quantised)
+                values = contributions(partial(net.evaluate, quantised=args.quantised), board, fen.split()[1])
                 record["pieces"] = {chess.square_name(square): round(worth, 3) for square, worth in values.items()}
                 if args.svg:
                     write_bytes(args.svg, as_svg(board, values).encode())

@@ -7,25 +7,26 @@ from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from chesseval.config.checks import unknown_key
+from chesseval.cli.custom_classes import REPLACEABLE, with_arguments
+from chesseval.config import presets
+from chesseval.config.checks import keys_in, unknown_key
 from chesseval.config.data import FILTERS
-from chesseval.config.model import STOCKFISH, STOCKFISH_HIDDEN, ModelConfig
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
-from chesseval.runtime.machine import bundled
 
-CONF = str(bundled("conf", "conf"))
+CONF = str(presets.CONF)
 _PATH_KEYS = (
     "data.train",
     "data.val",
@@ -37,16 +38,32 @@ _PATH_KEYS = (
     "elo.opponent",
     "elo.book",
 )
-_OPEN_KEYS = (*_PATH_KEYS[:4], "model.features", "val_filter", "test_filter", "predict_filter", "hydra")
+_OPEN_KEYS = (
+    *_PATH_KEYS[:4],
+    "model.features",
+    "model.inputs",
+    "model.file",
+    "model.head.ops",
+    "val_filter",
+    "test_filter",
+    "predict_filter",
+    "hydra",
+)
 
 
-def register() -> None:
-    """The schema, and the presets that other commands need too and that therefore live in Python."""
+@contextmanager
+def registered() -> Iterator[None]:
+    """The schema, and the filters' presets, which live in Python. A calling application's configs are kept apart."""
     store = ConfigStore.instance()
+    theirs = store.repo
+    store.repo = {name: entry for name, entry in theirs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
     store.store("schema", Config)
-    store.store("stockfish15_shape", STOCKFISH | {"hidden": STOCKFISH_HIDDEN})
     for name, rules in FILTERS.items():
         store.store(name, asdict(rules), group="filter")
+    try:
+        yield
+    finally:
+        ConfigStore.instance().repo = theirs
 
 
 def key_of(override: str) -> str:
@@ -56,17 +73,12 @@ def key_of(override: str) -> str:
 def tidy(override: str, sweeping: bool = False) -> str:
     """Refuse an unknown key, which `+` would let through, and quote a path that Hydra's grammar would trip over."""
     key, (left, assigned, value) = key_of(override), override.partition("=")
-    defaults = asdict(Config())
-    known = [
-        *defaults,
-        *(f"{group}.{name}" for group, own in defaults.items() if isinstance(own, dict) for name in own),
-    ]
+    known = list(keys_in(asdict(Config())))
     if not assigned and not override.startswith("~"):
         advice = "several paths are written [a,b], and one with spaces needs quotes"
         raise ConfigError(f"an override is key=value, not {override!r}; {advice}")
-    if key not in [*known, "experiment"] and not any(
-        re.match(rf"{re.escape(open_key)}[./]", key) for open_key in _OPEN_KEYS
-    ):
+    open_keys = (*_OPEN_KEYS, *(REPLACEABLE if left.startswith("+") else ()))  # `with_arguments` checks the latter
+    if key not in [*known, "experiment"] and not any(re.match(rf"{re.escape(name)}[./]", key) for name in open_keys):
         raise unknown_key(key, known)
     structured = value.startswith(("[", "{", "'", '"')) or "${" in value or (sweeping and "," in value)
     if key in _PATH_KEYS and value not in ("", "null") and not structured:
@@ -113,19 +125,29 @@ def plain(composed: DictConfig) -> dict[str, Any]:
     return values
 
 
+@contextmanager
+def _our_hydra() -> Iterator[None]:
+    """Hydra has one global instance, which may belong to the application that calls us."""
+    theirs, version = GlobalHydra.instance().hydra, VersionBase.instance().version_base
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(CONF, version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra, VersionBase.instance().version_base = theirs, version
+
+
+def given_values(composed: DictConfig, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The config as plain values, and the keys that the overrides name."""
+    keys = [key_of(override) for override in overrides]
+    chosen = {key: override.partition("=")[2] for key, override in zip(keys, overrides, strict=True)}
+    return with_arguments(plain(composed), keys, chosen), keys
+
+
+def compose_values(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    with hydra_errors(), registered(), _our_hydra():
+        return given_values(hydra.compose("config", [tidy(override) for override in overrides]), overrides)
+
+
 def compose_config(overrides: Sequence[str]) -> Config:
-    register()
-    with hydra_errors(), hydra.initialize_config_dir(CONF, version_base="1.3"):
-        return Config.from_dict(plain(hydra.compose("config", [tidy(override) for override in overrides])))
-
-
-def custom_features(model: ModelConfig) -> Any:
-    """Build `model.features._target_`. Only for a config that the user gave, never for one read from a file."""
-    if isinstance(model.features, str | None):
-        return None
-    if not isinstance(model.features, dict) or "_target_" not in model.features:
-        raise ConfigError("model.features is a feature set's name, or a mapping with a _target_")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    with hydra_errors():
-        return hydra.utils.instantiate(model.features, _convert_="all")
+    return Config.from_dict(compose_values(overrides)[0])

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from chesseval.cli.options import add_trust
 from chesseval.errors import ConfigError
 
 
@@ -11,23 +12,22 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT.pt", type=Path)
     text = "the architecture, as for training, such as model.hidden=1024 model.mirror=true"
     parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)
+    add_trust(parser)
 
 
 def run(args: Namespace) -> None:
-    from chesseval.cli.hydra_config import compose_config, custom_features
-    from chesseval.export.reading import read_engine_file
-    from chesseval.export.sidecar import sidecar_path
-    from chesseval.export.stockfish_file import is_stockfish
+    from chesseval.cli.hydra_config import compose_config
     from chesseval.model.architecture import Architecture
+    from chesseval.netfile.reading import family_of, read_engine_file
+    from chesseval.netfile.sidecar import sidecar_path
 
     if args.out.suffix != ".pt" or args.out.resolve() == args.file.resolve():
         raise ConfigError(f"{args.out}: the checkpoint needs a name of its own, ending in .pt")
     with args.file.open("rb") as file:
-        describes_itself = is_stockfish(file.read(4)) or sidecar_path(args.file).exists()
+        describes_itself = family_of(file.read(4)) or sidecar_path(args.file).exists()
     architecture = None
     if args.overrides or not describes_itself:
-        model = compose_config(args.overrides).model
-        architecture = Architecture.of(model, custom_features(model))
-    checkpoint = read_engine_file(args.file, architecture)
+        architecture = Architecture.of(compose_config(args.overrides).model)
+    checkpoint = read_engine_file(args.file, architecture, args.trust_code)
     checkpoint.save(args.out)
     print(f"{args.out}: {checkpoint.architecture}")

@@ -60,7 +60,9 @@ def run(args: Namespace) -> None:
     )
     with ExitStack() as stack:
         a, b = (
-            stack.enter_context(PlayerPool(spec, engine_options(args.option + options), args.timeout))
+            stack.enter_context(
+                PlayerPool(spec, engine_options(args.option + options), args.timeout, trust_code=args.trust_code)
+            )
             for spec, options in ((args.a, args.option_a), (args.b, args.option_b))
         )
         if a.name == b.name:

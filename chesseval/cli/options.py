@@ -34,6 +34,10 @@ def add_reading(parser: ArgumentParser) -> None:
     group.add_argument("--skip-bad-rows", action="store_true", help="skip and count bad rows instead of stopping")
 
 
+def add_trust(parser: ArgumentParser) -> None:
+    parser.add_argument("--trust-code", action="store_true", help="allow importing the classes that a net names")
+
+
 def add_filter(parser: ArgumentParser) -> None:
     text = "drop rows: quiet, none, or rules such as quiet,min_ply=16,max_cp=3000 (default: none)"
     parser.add_argument("--filter", nargs="?", const="quiet", default="none", metavar="RULES", help=text)
@@ -90,6 +94,7 @@ def add_games(parser: ArgumentParser, default_nodes: int) -> None:
     )
     group.add_argument("--workers", type=int, default=usable_cores(), help="games at once (default: all cores)")
     group.add_argument("--seed", type=int, default=0)
+    add_trust(parser)
     parser.set_defaults(default_nodes=default_nodes)
 
 

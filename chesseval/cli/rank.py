@@ -18,7 +18,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from chesseval.export.evaluator import load
+    from chesseval.netfile.evaluator import load
     from chesseval.play.match import play_match
     from chesseval.play.pool import PlayerPool
     from chesseval.runtime.signals import stop_requests
@@ -29,11 +29,13 @@ def run(args: Namespace) -> None:
         raise NetError(f"{args.run} is no run folder, or has no checkpoint yet")
     reports: dict[object, dict] = {}  # by step: the same weights can have several names
     with (
-        PlayerPool(args.opponent or str(folder.last), engine_options(args.option), args.timeout) as opponent,
+        PlayerPool(
+            args.opponent or str(folder.last), engine_options(args.option), args.timeout, trust_code=args.trust_code
+        ) as opponent,
         stop_requests() as stop,
     ):
         for path in filter(Path.exists, [folder.last, folder.best, *folder.numbered_checkpoints().values()]):
-            net = load(path)
+            net = load(path, args.trust_code)
             step = net.checkpoint.provenance.get("steps")
             if step not in reports and not stop.is_set():
                 with PlayerPool(str(path), {}, args.timeout, net.integer_net) as player:

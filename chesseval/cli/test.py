@@ -2,7 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 
-from chesseval.cli.options import DATA_HELP, NET_HELP, add_filter, add_reading, open_corpus, parse_filter, print_report
+from chesseval.cli.options import (
+    DATA_HELP,
+    NET_HELP,
+    add_filter,
+    add_reading,
+    add_trust,
+    open_corpus,
+    parse_filter,
+    print_report,
+)
 from chesseval.config.checks import build
 from chesseval.config.run import LossConfig
 from chesseval.errors import DataError
@@ -14,14 +23,15 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--quantised", action="store_true", help="the exact integer pass, as in an engine")
     parser.add_argument("--scale", type=float, help="loss.scale (default: the one that the net was trained with)")
     parser.add_argument("--json", action="store_true")
+    add_trust(parser)
     add_filter(parser)
     add_reading(parser)
 
 
 def run(args: Namespace) -> None:
-    from chesseval.export.evaluator import load
+    from chesseval.netfile.evaluator import load
 
-    net = load(args.net)
+    net = load(args.net, args.trust_code)
     trained = net.checkpoint.provenance.get("loss")
     given = {} if args.scale is None else {"scale": args.scale}
     loss = build(LossConfig, (trained if isinstance(trained, dict) else {}) | given)

@@ -20,11 +20,10 @@ from chesseval.cli.hydra_config import (
     CONF,
     command_line,
     compose_config,
-    custom_features,
+    given_values,
     hydra_errors,
     key_of,
-    plain,
-    register,
+    registered,
     tidy,
 )
 from chesseval.config.run import Config
@@ -91,9 +90,9 @@ class _Application:
             raise self._failures[0]
 
     def _train(self, composed: DictConfig) -> None:
-        values, overrides = plain(composed), list(HydraConfig.get().overrides.task)
+        overrides = list(HydraConfig.get().overrides.task)
+        values, keys = given_values(composed, overrides)
         config = Config.from_dict(values)
-        features = custom_features(config.model)
 
         with _lasting_objects():
             from chesseval.cli.inherit import inherited
@@ -101,15 +100,23 @@ class _Application:
             from chesseval.training.world import World
 
         world = World.join(config)
-        config = world.from_leader(lambda: inherited(values, [key_of(text) for text in overrides]))
+        config = world.from_leader(lambda: inherited(values, keys))
         if self._sweeping and not (config.resume or self._own_folders):
             config.run_dir = self._job_folder(config, overrides, world)
-        summary = train(config, features)
+        summary = train(config)
         if summary:
             self._summaries.append(summary)
             print(summary["run_dir"], flush=True)
         if self._sweeping and world.anyone(bool(summary and summary["ending"] == "interrupted")):
             raise SystemExit(0)
+
+
+def _check(config: Config) -> None:
+    with _lasting_objects():
+        from chesseval.model.description import build_head
+
+    if not (config.model.custom_class or config.resume or config.init_from):
+        build_head(config.model)
 
 
 def run(argv: list[str]) -> None:
@@ -118,13 +125,12 @@ def run(argv: list[str]) -> None:
         not word.startswith("-") and not _FLAGS_WITH_VALUES.fullmatch(before)
         for before, word in zip(["", *argv], argv, strict=False)
     ]
-    overrides = [tidy(word, sweeping) for word, own in zip(argv, is_override, strict=True) if own]
-    flags = [word for word, own in zip(argv, is_override, strict=True) if not own]
-    register()
-    with hydra_errors(), TemporaryDirectory() as scratch:
+    overrides = [tidy(word, sweeping) for word, chosen in zip(argv, is_override, strict=True) if chosen]
+    flags = [word for word, chosen in zip(argv, is_override, strict=True) if not chosen]
+    with hydra_errors(), registered(), TemporaryDirectory() as scratch:
         if sweeping and len(flags) == 1:  # every run of a sweep is checked before the first starts
             for choice in BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)[0]:
-                compose_config(choice)
+                _check(compose_config(choice))
         application = _Application(sweeping, overrides)
         sweep_dir = tidy(f"run_dir={scratch}").replace("run_dir", "hydra.sweep.dir", 1)
 

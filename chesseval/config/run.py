@@ -1,21 +1,24 @@
 """A training run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chesseval.config.checks import build, one_of, positive, within
 from chesseval.config.data import FILTERS, DataConfig, Filter, as_filter
 from chesseval.config.model import ModelConfig
+from chesseval.config.targets import Replaceable
 
 
 @dataclass
-class LossConfig:
+class LossConfig(Replaceable):
     kind: str = "squared"
     power: float = 2.5
     scale: float = 400.0
     result_weight: float = 0.0
     result_weight_end: float | None = None
+
+    SHARED = ("scale",)
 
     def __post_init__(self) -> None:
         one_of("loss.kind", self.kind, ("squared", "power", "cross_entropy"))
@@ -31,13 +34,15 @@ class LossConfig:
 
 
 @dataclass
-class OptimConfig:
-    lr: float = 0.004
+class OptimConfig(Replaceable):
+    lr: float = 0.006
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
-    weight_decay: float = 0.03
+    weight_decay: float = 0.1
     average: float = 0.0
+
+    SHARED = ("average",)
 
     def __post_init__(self) -> None:
         within("optim.lr", self.lr, 0)
@@ -56,10 +61,12 @@ class ScheduleConfig:
     factor: float = 0.1
     drops: list[float] = field(default_factory=lambda: [0.6, 0.85])
     patience: int = 3
+    settle: float = 0.25
 
     def __post_init__(self) -> None:
         one_of("schedule.kind", self.kind, ("cosine", "step", "one_cycle", "plateau", "constant"))
         within("schedule.warmup", self.warmup, 0, 0.99)
+        within("schedule.settle", self.settle, 0, 1)
         within("schedule.final", self.final, 0, 1)
         within("schedule.factor", self.factor, 0, 1)
         within("schedule.patience", self.patience, 1)
@@ -79,6 +86,7 @@ class TrainConfig:
     keep_checkpoints: int = 5
     keep_every: int | None = None
     early_stopping: int | None = None
+    centre: bool = True
     dashboard: bool = True
     progress_bar: bool = True
     timeout: float = 600.0
@@ -130,6 +138,7 @@ class Config:
     run_dir: str | None = None
     resume: str | None = None
     init_from: str | None = None
+    trust_code: bool = False
 
     def __post_init__(self) -> None:
         one_of("device", self.device, ("auto", "cpu", "cuda", "mps"))
@@ -141,9 +150,4 @@ class Config:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
         """The inverse of `dataclasses.asdict`. Absent keys take their defaults."""
-        groups = {
-            group.name: build(group.type, values[group.name], f"{group.name}.")
-            for group in fields(cls)
-            if isinstance(group.type, type) and is_dataclass(group.type) and group.name in values
-        }
-        return build(cls, {**values, **groups})
+        return build(cls, values)

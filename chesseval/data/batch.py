@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from chesseval.board.fen_writer import to_fens
 from chesseval.board.positions import Positions
-from chesseval.kernels.reference import dense_piece_squares, piece_squares
+from chesseval.data.boards import black_to_move, dense_piece_squares, piece_squares
+from chesseval.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class Batch:
         columns = positions.boards, positions.cp[:, None], positions.result[:, None], positions.source
         return cls(*map(torch.from_numpy, columns))
 
+    def __getitem__(self, rows: slice | Tensor) -> "Batch":
+        return self._map(lambda tensor: tensor[rows])
+
     def __len__(self) -> int:
         return len(self.x)
 
@@ -39,6 +44,19 @@ class Batch:
     @property
     def result_mask(self) -> Tensor:
         return ~self.result.isnan()
+
+    @property
+    def white_to_move(self) -> Tensor:
+        """bool [B, 1]."""
+        return ~black_to_move(self._boards())[:, None]
+
+    def fens(self) -> list[str]:
+        return to_fens(Positions.of(self._boards().cpu().numpy()))
+
+    def _boards(self) -> Tensor:
+        if self.x.is_floating_point():
+            raise DataError("dense rows do not say whose move it is; give the data set a batch_size")
+        return self.x
 
     def indices(self) -> Tensor:
         """int64 [B, 32]: where each row's dense form is 1, and then -1."""

@@ -72,7 +72,7 @@ class Stream:
                     mirror_files(rows, rng.random(len(rows), np.float32) < self.mirror)
                 yield _Window(Place(epoch, number), rows, order)
 
-    def _cut(self, windows: Iterable[_Window], start: Place) -> Iterator[tuple[Positions, Place]]:
+    def _cut(self, windows: Iterable[_Window], start: Place) -> Generator[tuple[Positions, Place]]:
         parts, missing, place = [], self.batch_size, start
         for window in windows:
             row = start.row if window.start[:2] == start[:2] else 0
@@ -87,10 +87,12 @@ class Stream:
         if parts:
             yield Positions.concat(parts), place
 
-    def epoch(self, epoch: int, unit: int) -> Iterator[Positions]:
-        """One epoch's batches. Replicas get multiples of `unit` rows, except the one with the last rows."""
-        for rows, _ in self._cut(self._windows(epoch, 0, unit, threading.Event()), Place(epoch)):
-            yield rows
+    def epoch(self, start: Place, unit: int) -> Generator[tuple[Positions, Place]]:
+        """The rest of an epoch's batches, each with the place after it.
+
+        Replicas get multiples of `unit` rows, except the one with the last rows.
+        """
+        return self._cut(self._windows(start.epoch, start.window, unit, threading.Event()), start)
 
     def endless(self, start: Place) -> Generator[tuple[Positions, Place]]:
         """Full batches from `start` on, across epochs, each with the place after it."""

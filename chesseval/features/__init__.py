@@ -1,1 +1,1 @@
-"""Input features: which row of the first layer each piece turns on."""
+"""Input blocks: which rows of the first layer a position turns on."""

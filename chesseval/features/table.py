@@ -1,14 +1,14 @@
-"""The one interface for feature sets, and the table that every kernel, checkpoint and exporter works from."""
+"""The piece-square block: any set of features that depend on one piece and the view's king, as a table."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
 
-MAX_FEATURES = 65_000  # kernels keep an index in 16 bits
+MAX_FEATURES = 1 << 24  # in one block
 
 
 class FeatureSet(Protocol):
@@ -24,6 +24,18 @@ class FeatureSet(Protocol):
         """
 
 
+def factor_table(features: Any) -> Array | None:
+    """int32 [size]: the shared row of each feature, if the set or block has a `factor`."""
+    if getattr(features, "factor", None) is None:
+        return None
+    return np.array([features.factor(index) for index in range(features.size)], np.int32)
+
+
+def check_factor(factor: Array | None, size: int) -> None:
+    if factor is not None and (factor.shape != (size,) or factor.min() < 0 or factor.max() >= size):
+        raise ConfigError(f"a feature's factor must be at least 0 and below the size of {size}")
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureTable:
     index: Array  # int32 [king, piece, square]
@@ -35,9 +47,7 @@ class FeatureTable:
             raise ConfigError(f"a feature set's size must be between 1 and {MAX_FEATURES:,}, not {self.size!r}")
         if self.index.shape != (64, 12, 64) or self.index.min() < -1 or self.index.max() >= self.size:
             raise ConfigError(f"a feature set's index must be -1, or below its size of {self.size}")
-        factor = self.factor
-        if factor is not None and (factor.shape != (self.size,) or factor.min() < 0 or factor.max() >= self.size):
-            raise ConfigError(f"a feature set's factor must be at least 0 and below its size of {self.size}")
+        check_factor(self.factor, self.size)
 
     @classmethod
     def of(cls, features: FeatureSet) -> "FeatureTable":
@@ -45,9 +55,7 @@ class FeatureTable:
             raise ConfigError(f"{type(features).__name__} is no feature set: it needs `size` and `index(...)`")
         cases = [features.index(king, piece, square) for king, piece, square in np.ndindex(64, 12, 64)]
         table = cls(np.array(cases, np.int32).reshape(64, 12, 64), features.size)
-        if not hasattr(features, "factor"):
-            return table
-        return cls(table.index, table.size, np.array([features.factor(i) for i in range(table.size)], np.int32))
+        return cls(table.index, table.size, factor_table(features))
 
     @property
     def factor_count(self) -> int:

@@ -1,1 +1,1 @@
-"""The float net: its architecture, its definition in PyTorch, its fast CPU form, the loss and checkpoints."""
+"""What a net computes: its description, its operations, the plain PyTorch net, and the losses."""

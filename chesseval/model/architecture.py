@@ -1,115 +1,143 @@
-"""A net's layers: their shapes, how they are quantised, and the range that training holds them to."""
+"""A net as data: its inputs, its head, and each of its tensors."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from chesseval.board.positions import MAX_PIECES
-from chesseval.config.model import MAX_WEIGHTS, ModelConfig
-from chesseval.errors import ConfigError
-from chesseval.features.registry import feature_table
-from chesseval.features.table import FeatureSet, FeatureTable
-from chesseval.kernels.cpu.layout import LINEAR, PAIRWISE, SQUARE
+from chesseval.config.model import MAX_WEIGHTS, BlockConfig, ModelConfig
+from chesseval.errors import ConfigError, NetError
+from chesseval.features.inputs import Inputs
+from chesseval.features.table import FeatureTable
+from chesseval.model.description import build_head
+from chesseval.model.head import Head
+from chesseval.model.tensors import DTYPES, INT16_MAX, Layer, largest
+from chesseval.runtime.jit import Array
 
-INT16_MAX = 32767
-STOCKFISH_OUTPUT = 9600  # sixteenths of an internal unit for a float output of 1
+BIAS = "feature_bias"
 
 
-class Layer(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str  # as an engine stores it
-    scale: float = 0.0  # stored = round(weight * scale); 0 for floats
-    limit: float = math.inf
+class Table(NamedTuple):
+    """One input block's part of the first layer, and the names of its tensors."""
+
+    weight: str
+    factor_weight: str  # of its factoriser, if it has a `factor`
+    psqt: str  # if the head has that
+    rows: slice  # among those of all blocks
+    most: int  # that one view can have active
+    factor: Array | None  # int32 [row]: its row of the factoriser
+    config: BlockConfig
+
+    @property
+    def size(self) -> int:
+        return self.rows.stop - self.rows.start
 
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
     config: ModelConfig
-    features: FeatureTable
+    inputs: Inputs
 
     def __post_init__(self) -> None:
         if self.weight_count > MAX_WEIGHTS:
             raise ConfigError(f"the net would have {self.weight_count:,} weights; the limit is {MAX_WEIGHTS:,}")
 
     @classmethod
-    def of(cls, config: ModelConfig, custom: FeatureSet | None = None) -> "Architecture":
-        return cls(config, feature_table(config, custom))
+    def of(cls, config: ModelConfig, features: FeatureTable | None = None) -> "Architecture":
+        """This imports the classes that `config` names; `model.features` only if its table is not given."""
+        return cls(config, Inputs.of(config, features))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process must compile the input blocks for itself."""
+        return self.of, (self.config, self.features)
 
     @property
-    def weight_count(self) -> int:
-        return sum(math.prod(layer.shape) for layer in self.layers.values())
+    def features(self) -> FeatureTable:
+        return self.inputs.features
 
-    @property
-    def activation(self) -> int:
-        """What the kernels do with the clipped sums."""
-        return {"screlu": SQUARE, "pairwise": PAIRWISE}.get(self.config.activation, LINEAR)
+    def require_description(self) -> None:
+        if custom_class := self.config.custom_class:
+            advice = "a head written as model.head.ops has one"
+            raise NetError(f"{custom_class} is PyTorch code, so this net has no integer form for an engine; {advice}")
 
-    @property
-    def top(self) -> int:
-        """Where the integer sums are clipped."""
-        return INT16_MAX if self.config.activation == "relu" else self.config.qa
+    @cached_property
+    def head(self) -> Head:
+        self.require_description()
+        return build_head(self.config)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        """The piece-square block's, and then the others'."""
+        firsts, features = self.inputs.firsts, self.features
+        names = "feature_weight", "factor_weight", "psqt"
+        tables = [Table(*names, slice(0, firsts[1]), MAX_PIECES, features.factor, self.config.piece_square)]
+        for block, first in zip(self.inputs.blocks, firsts[1:], strict=False):
+            names = f"{block.name}_weight", f"{block.name}_factor", f"{block.name}_psqt"
+            tables.append(Table(*names, slice(first, first + block.size), block.most, block.factor, block.config))
+        return tables
+
+    def _table_layer(self, table: Table) -> Layer:
+        given, qa = table.config, self.config.qa
+        dtype = DTYPES[given.type or "int16"]
+        # By default, the bias and 32 pieces cannot overflow an accumulator. A factoriser gets half of the range.
+        limit = min(given.limit or (INT16_MAX // (MAX_PIECES + 1) - 1) / qa, largest(dtype) / qa)
+        limit /= 1 if table.factor is None else 2
+        lr = 1.0 if given.lr is None else given.lr
+        return Layer((table.size, self.config.hidden), dtype, qa, limit, False, True, lr, given.weight_decay)
+
+    @cached_property
+    def first_layers(self) -> dict[str, Layer]:
+        """The first layer's arrays, as an engine has them."""
+        layers = {table.weight: self._table_layer(table) for table in self.tables}
+        bias = layers["feature_weight"]._replace(shape=(self.config.hidden,), dtype=DTYPES["int16"], sparse=False)
+        return layers | {BIAS: bias}
+
+    @cached_property
+    def factorisers(self) -> dict[str, Layer]:
+        return {
+            table.factor_weight: self.first_layers[table.weight]._replace(
+                shape=(int(table.factor.max()) + 1, self.config.hidden), sparse=False
+            )
+            for table in self.tables
+            if table.factor is not None
+        }
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
-        """The engine's arrays, in the order of bullet's file."""
-        config = self.config
-        # No position can overflow an accumulator, whatever the bias, the pieces and the factoriser add up to.
-        limit = (INT16_MAX // (MAX_PIECES + 1) - 1) / config.qa / (2 if self.features.factor_count else 1)
-        first = {
-            "feature_weight": Layer((self.features.size, config.hidden), "<i2", config.qa, limit),
-            "feature_bias": Layer((config.hidden,), "<i2", config.qa, limit),
-        }
-        return first | (self._stockfish_head() if config.stockfish else self._bullet_head())
+        """The engine's arrays. Those of a user's class are not known here."""
+        if self.config.custom_class:
+            return {} if self.config._target_ else self.first_layers
+        layers, head = dict(self.first_layers), self.head
+        for table in self.tables if head.psqt else ():
+            shape, scale = (table.size, self.config.output_buckets), float(head.psqt.scale)  # type: ignore[union-attr]
+            layers[table.psqt] = Layer(shape, DTYPES["int32"], scale, lr=layers["feature_weight"].lr)
+        if taken := sorted((layers | self.factorisers).keys() & head.layers.keys()):
+            raise ConfigError(f"model.head.ops: an input block has the tensor {taken[0]}; rename the dense layer")
+        return layers | head.layers
 
     @cached_property
     def trained_layers(self) -> dict[str, Layer]:
-        """`layers`, and the factoriser if there is one."""
-        shape = self.features.factor_count, self.config.hidden
-        return self.layers | (
-            {"factor_weight": self.layers["feature_weight"]._replace(shape=shape)} if shape[0] else {}
-        )
+        return self.layers | self.factorisers if self.layers else {}
 
-    def _bullet_head(self) -> dict[str, Layer]:
-        config = self.config
-        buckets, qa, qb = config.output_buckets, config.qa, config.qb
-        if not config.dense:
-            # Engines multiply an activation by its weight in 16 bits.
-            return {
-                "out_weight": Layer((buckets, config.head_inputs), "<i2", qb, min(127, INT16_MAX // qa) / qb),
-                "out_bias": Layer((buckets,), "<i2", qa * qb, (INT16_MAX - 1) / (qa * qb)),
-            }
-        first, second = config.dense
-        return {
-            "l1_weight": Layer((buckets, first, config.head_inputs), "i1", qb, 127 / qb),
-            "l1_bias": Layer((buckets, first), "<f4"),
-            "l2_weight": Layer((buckets, second, first), "<f4"),
-            "l2_bias": Layer((buckets, second), "<f4"),
-            "out_weight": Layer((buckets, second), "<f4"),
-            "out_bias": Layer((buckets,), "<f4"),
-        }
+    @property
+    def weight_count(self) -> int:
+        return sum(layer.size for layer in self.layers.values())
 
-    def _stockfish_head(self) -> dict[str, Layer]:
-        config = self.config
-        buckets, qa, qb, (first, second) = config.output_buckets, config.qa, config.qb, config.dense
-        limit = 64 / qb  # builds without VNNI add four products in saturating 16 bits
-        return {
-            "psqt": Layer((self.features.size, buckets), "<i4", STOCKFISH_OUTPUT),
-            "l1_weight": Layer((buckets, first, config.head_inputs), "i1", qb, limit),
-            "l1_bias": Layer((buckets, first), "<i4", qa * qb),
-            "l2_weight": Layer((buckets, second, 2 * (first - 1)), "i1", qb, limit),
-            "l2_bias": Layer((buckets, second), "<i4", qa * qb),
-            "out_weight": Layer((buckets, second), "i1", STOCKFISH_OUTPUT / qa, 127 * qa / STOCKFISH_OUTPUT),
-            "out_bias": Layer((buckets,), "<i4", STOCKFISH_OUTPUT),
-        }
-
-    def rounding(self, name: str) -> float:
-        """The scale at which the float net rounds a head layer before using it; 0 for not at all."""
-        return self.layers[name].scale if self.config.qat and name.endswith("weight") else 0.0
+    @cached_property
+    def bucket_by_pieces(self) -> Array:
+        return np.array(self.config.bucket_by_pieces)
 
     def __str__(self) -> str:
         config = self.config
-        first = f"{self.features.size}{' mirrored' if config.mirror else ''} -> {config.hidden}"
-        layers = " -> ".join(map(str, [f"({first})x2" if config.perspectives else first, *config.dense, 1]))
+        if config._target_:
+            return config._target_
+        sizes = " + ".join([str(self.features.size), *(f"{block.size} {block.name}" for block in self.inputs.blocks)])
+        first = f"{sizes}{' mirrored' if config.mirror else ''} -> {config.hidden}"
+        first = f"({first})x2" if config.perspectives else first
+        if config.head._target_:
+            return f"{first} -> {config.head._target_}"
+        layers = " -> ".join([first, *(str(dense.width) for dense in self.head.dense)])
         buckets = f", {config.output_buckets} output buckets" if config.output_buckets > 1 else ""
-        return f"{layers}, {config.activation}{buckets}"
+        return f"{layers}, {self.head.activation}{buckets}"

@@ -5,14 +5,31 @@ import logging
 import numpy as np
 import torch
 
+from chesseval.config.model import PIECE_COUNTS
 from chesseval.errors import ConfigError
-from chesseval.model.architecture import Architecture
-from chesseval.model.checkpoint import Checkpoint
-from chesseval.model.network import Weights, folded, initial_weights
+from chesseval.model.architecture import Architecture, Table
+from chesseval.model.first_layer import folded
+from chesseval.model.initial import initial_weights
+from chesseval.model.tensors import Weights
+from chesseval.model.widths import columns_in
 
 log = logging.getLogger(__name__)
 
-_MUST_MATCH = ("family", "activation", "perspectives", "dense", "eval_scale")
+_MUST_MATCH = ("family", "activation", "perspectives", "dense", "eval_scale", "units_per_pawn")
+
+
+def _check_match(old: Architecture, new: Architecture) -> None:
+    for key in _MUST_MATCH:
+        if getattr(old.config, key) != getattr(new.config, key):
+            raise ConfigError(f"init_from has model.{key}={getattr(old.config, key)}, not {getattr(new.config, key)}")
+    if old.config.head.ops != new.config.head.ops:
+        raise ConfigError("init_from has other model.head.ops")
+    if old.config.hidden > new.config.hidden:
+        raise ConfigError(f"init_from has model.hidden={old.config.hidden}, and cannot shrink to {new.config.hidden}")
+    blocks = {block.name: block for block in new.inputs.blocks}
+    for block in old.inputs.blocks:
+        if block.name not in blocks or not block.has_rows_of(blocks[block.name]):
+            raise ConfigError(f"init_from has the input block {block.name}, which cannot be dropped or changed")
 
 
 def _feature_sources(old: Architecture, new: Architecture) -> torch.Tensor:
@@ -27,8 +44,7 @@ def _feature_sources(old: Architecture, new: Architecture) -> torch.Tensor:
 
 
 def _bucket_sources(old: Architecture, new: Architecture) -> torch.Tensor:
-    pieces = np.arange(32, 1, -1)
-    before, after = old.config.bucket_of(pieces), new.config.bucket_of(pieces)
+    before, after = (side.bucket_by_pieces[PIECE_COUNTS[::-1]] for side in (old, new))
     sources = np.full(new.config.output_buckets, before.max())
     sources[after] = before
     if (sources[after] != before).any():
@@ -36,51 +52,44 @@ def _bucket_sources(old: Architecture, new: Architecture) -> torch.Tensor:
     return torch.from_numpy(sources)
 
 
-def _places(used: int, available: int, parts: int) -> torch.Tensor:
-    return torch.arange(available).view(parts, -1)[:, : used // parts].flatten()
-
-
-def grow(source: Checkpoint, new: Architecture, seed: int) -> Weights:
-    """Buckets start as copies. Added units start random, with no weight on the output."""
-    old = source.architecture
-    for key in _MUST_MATCH:
-        if getattr(old.config, key) != getattr(new.config, key):
-            raise ConfigError(f"init_from has model.{key}={getattr(old.config, key)}, not {getattr(new.config, key)}")
-    if old.config.hidden > new.config.hidden:
-        raise ConfigError(f"init_from has model.hidden={old.config.hidden}, and cannot shrink to {new.config.hidden}")
-
-    given, weights = folded(old, source.weights), folded(new, initial_weights(new, seed))
+def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int) -> Weights:
+    """Buckets start as copies, and added blocks at 0. Added units start random, with no weight on the output."""
+    if custom_class := old.config.custom_class or new.config.custom_class:
+        if old.config != new.config:
+            raise ConfigError(f"init_from: a net with {custom_class} can only start from one with the same model keys")
+        return old_weights
+    _check_match(old, new)
+    given, weights = folded(old, old_weights), folded(new, initial_weights(new, seed))
     features, buckets = _feature_sources(old, new), _bucket_sources(old, new)
-    units = _places(old.config.hidden, new.config.hidden, 2 if new.config.activation == "pairwise" else 1)
-    inputs = _places(old.config.head_inputs, new.config.head_inputs, new.config.views)
+    columns = {name: torch.from_numpy(places) for name, places in columns_in(old, new).items()}
+    psqts = [table.psqt for table in old.tables]
     for name, values in given.items():
-        if name == "feature_weight":
-            weights[name][:, units] = values[features] * (features >= 0)[:, None]
-        elif name == "feature_bias":
-            weights[name][units] = values
-        elif name == "psqt":
-            weights[name] = values[features]
-        elif name == ("l1_weight" if new.config.dense else "out_weight"):
-            weights[name].zero_()[..., inputs] = values[buckets]
+        if name in ("feature_weight", "psqt"):
+            values = values[features] * (features >= 0)[:, None]
+        if name in old.first_layers:
+            weights[name][..., columns[name]] = values
+        elif name in columns:
+            weights[name].zero_()[..., columns[name]] = values[buckets]
         else:
-            weights[name] = values[buckets]
-    if new.features.factor is not None:
-        weights["factor_weight"] = _split_off_factor(new, weights)
+            weights[name] = values[:, buckets] if name in psqts else values[buckets]
+    for table in new.tables:
+        if table.factor is not None:
+            _split_off_factor(new, table, weights)
     _report_clipping(new, weights)
     return weights
 
 
-def _split_off_factor(new: Architecture, weights: Weights) -> torch.Tensor:
+def _split_off_factor(new: Architecture, table: Table, weights: Weights) -> None:
     """Keep in the features what their limit allows, so that the sum stays exactly what it was."""
-    layer, factor = new.trained_layers["factor_weight"], torch.from_numpy(new.features.factor).long()
-    whole = weights["feature_weight"]
+    layer, factor = new.trained_layers[table.factor_weight], torch.from_numpy(table.factor).long()
+    whole = weights[table.weight]
     excess = whole - whole.clamp(-layer.limit, layer.limit)
     shared = torch.zeros(layer.shape)
     if excess.any():
         spread = factor[:, None].expand_as(whole)
         shared = shared.scatter_reduce(0, spread, excess, "amax") + shared.scatter_reduce(0, spread, excess, "amin")
-        weights["feature_weight"] = whole - shared[factor]
-    return shared
+        weights[table.weight] = whole - shared[factor]
+    weights[table.factor_weight] = shared
 
 
 def _report_clipping(new: Architecture, weights: Weights) -> None:

@@ -1,13 +1,17 @@
 """The loss, as sums and counts, so that batches and ranks add up exactly whichever labels their rows lack."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from chesseval.config.run import LossConfig
+from chesseval.data.batch import Batch
+from chesseval.errors import ConfigError
+from chesseval.model.custom import module_of
 
 
 class Totals(NamedTuple):
@@ -48,3 +52,20 @@ def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfi
     masks = torch.stack([labelled, has_cp, has_result]).flatten(1)
     terms = torch.stack([losses, (p - by_score).square(), (p - result).square()]).flatten(1)
     return torch.cat([(terms * masks).sum(dim=1), masks.sum(dim=1)])
+
+
+class CustomLoss(nn.Module):
+    """A user's loss. It is taken to be a mean over the batch."""
+
+    def __init__(self, config: LossConfig) -> None:
+        super().__init__()
+        self.name, self.module = config._target_, module_of(config)
+        arguments = inspect.signature(self.module.forward).parameters.values()
+        self.takes_outputs = sum(argument.kind == argument.POSITIONAL_OR_KEYWORD for argument in arguments) > 2
+
+    def forward(self, predicted: Tensor, batch: Batch, outputs: dict[str, Tensor]) -> Tensor:
+        loss = self.module(predicted, batch, outputs) if self.takes_outputs else self.module(predicted, batch)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise ConfigError(f"{self.name} must return a tensor with one number, not {found}")
+        return loss.reshape(())

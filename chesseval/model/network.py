@@ -1,148 +1,133 @@
-"""The net in plain PyTorch. This is the definition that every faster form is tested against."""
+"""A whole net in plain PyTorch. This is the definition that every faster form is tested against.
+
+A net maps a `Batch`, or its `x`, to centipawns for White, [B, 1]. `outputs` also gives what it forms on the way.
+"""
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from chesseval.config.model import ModelConfig
-from chesseval.errors import DataError
-from chesseval.kernels.cpu.layout import STOCKFISH_SHRINK
-from chesseval.kernels.reference import black_to_move, dense_piece_squares, piece_squares, sum_rows, view_features
+from chesseval.data.batch import Batch
+from chesseval.data.boards import piece_counts
 from chesseval.model.architecture import Architecture
+from chesseval.model.first_layer import FirstLayer, Kernels, boards_of, first_view_is_black
+from chesseval.model.operations import Operation, Psqt, RealNet
+from chesseval.model.tensors import Layer, Weights, as_used
 
-Weights = dict[str, Tensor]
-
-_PIECE_CP = (100, 310, 330, 500, 950, 0)
-
-
-def rounded(value: Tensor) -> Tensor:
-    """To whole numbers, with the gradient passed straight through."""
-    return value.detach().round() + (value - value.detach()) if value.requires_grad else value.round()
+Outputs = tuple[Tensor, dict[str, Tensor]]
 
 
-def folded(architecture: Architecture, weights: Weights) -> Weights:
-    """The weights of `architecture.layers`: with the factoriser added in."""
-    layers = {name: weights[name] for name in architecture.layers}
-    if architecture.features.factor is not None:
-        factor = torch.from_numpy(architecture.features.factor).to(weights["factor_weight"].device)
-        layers["feature_weight"] = layers["feature_weight"] + weights["factor_weight"].index_select(0, factor)
-    return layers
+class Net(nn.Module):
+    """What all nets have, whether described or a user's class."""
 
+    architecture: Architecture
 
-def initial_weights(architecture: Architecture, seed: int) -> Weights:
-    """Random, with all king buckets alike and all output buckets alike."""
-    generator, config = torch.Generator().manual_seed(seed), architecture.config
-    weights = {name: torch.zeros(layer.shape) for name, layer in architecture.trained_layers.items()}
-    weights.get("factor_weight", weights["feature_weight"]).normal_(std=0.05, generator=generator)
-    weights["feature_bias"].fill_(0.1)
-    for name in ("l1_weight", "l2_weight", "out_weight"):
-        if name in weights:
-            shape = weights[name].shape
-            weights[name][:] = (2 * torch.rand(shape[1:], generator=generator) - 1) / shape[-1] ** 0.5
-            if name != "out_weight":
-                weights[name.replace("weight", "bias")].fill_(0.25)
-    if config.stockfish:
-        values = torch.tensor([*_PIECE_CP, *(-cp for cp in _PIECE_CP)]) / config.cp_per_output
-        table = torch.from_numpy(architecture.features.index).long()
-        weights["psqt"][table] = values[None, :, None, None].expand(*table.shape, config.output_buckets)
-    return weights
+    def outputs(self, batch: Batch | Tensor) -> Outputs:
+        raise NotImplementedError
 
+    def forward(self, batch: Batch | Tensor) -> Tensor:
+        return self.outputs(batch)[0]
 
-def read_inputs(x: Tensor, table: Tensor, config: ModelConfig) -> tuple[Tensor, Tensor, Tensor]:
-    """Features [B, views, 32], output buckets [B], and whether the first view is Black's [B]."""
-    if x.is_floating_point() and config.perspectives:
-        raise DataError("dense rows do not say whose move it is; use model=single, or sparse batches (batch_size=)")
-    pieces = dense_piece_squares(x) if x.is_floating_point() else piece_squares(x)
-    black = black_to_move(x) if config.perspectives else torch.zeros_like(x[:, 0], dtype=torch.bool)
-    features = view_features(pieces, black, table, config.views)
-    return features, config.bucket_of((pieces >= 0).sum(dim=1)), black
-
-
-class Network(nn.Module):
-    """Maps `Batch.x` to centipawns for White, [B, 1].
-
-    The first layer is always rounded as the engine will round it, and with `model.qat` the other weights are too.
-    """
-
-    table: Tensor
-    factor: Tensor | None
-
-    def __init__(self, architecture: Architecture, weights: Weights) -> None:
-        super().__init__()
-        self.architecture, self.config = architecture, architecture.config
-        self.layers = nn.ParameterDict({name: weights[name].clone() for name in architecture.trained_layers})
-        features = architecture.features
-        self.register_buffer("table", torch.from_numpy(features.index), persistent=False)
-        self.register_buffer("factor", None if features.factor is None else torch.from_numpy(features.factor), False)
+    def tensors(self) -> Weights:
+        """All that a checkpoint stores, by the names that it has there. They share the net's memory."""
+        return {name.removeprefix("layers."): tensor for name, tensor in self.state_dict(keep_vars=True).items()}
 
     def weights(self) -> Weights:
         """A copy, on the CPU."""
-        return {name: layer.detach().to("cpu", copy=True) for name, layer in self.layers.items()}
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self.tensors().items()}
+
+    def first_layers(self) -> dict[str, FirstLayer]:
+        return {prefix: module for prefix, module in self.named_modules() if isinstance(module, FirstLayer)}
+
+    def described(self) -> dict[str, Layer]:
+        """Those of `tensors` that belong to a described part, wherever in the net that is."""
+        return {
+            f"{prefix}.layers.{name}" if prefix else name: layer
+            for prefix, module in self.first_layers().items()
+            for name, layer in module.specs.items()
+        }
+
+    def use_kernels(self, kernels: Kernels | None) -> None:
+        for module in self.first_layers().values():
+            module.kernels = kernels
+
+    def clip(self) -> None:
+        """Hold each weight within the engine's limits."""
+        for module in self.first_layers().values():
+            FirstLayer.clip(module)
 
     @torch.no_grad()
-    def clip(self) -> None:
-        for name, layer in self.architecture.trained_layers.items():
-            self.layers[name].clamp_(-layer.limit, layer.limit)
+    def settle(self) -> None:
+        """Fix the head's integer weights at their rounded values, so that the rest of the net can adapt to them."""
+        tensors = self.tensors()
+        for name, layer in self.described().items():
+            if layer.rounded:
+                tensors[name].requires_grad_(False).copy_(as_used(tensors[name], layer)).grad = None
 
-    def inputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return read_inputs(x, self.table, self.config)
 
-    def feature_weight(self) -> Tensor:
-        """The first layer's weights times `qa`, not yet rounded."""
-        weight = self.layers["feature_weight"]
-        if self.factor is not None:
-            weight = weight + self.layers["factor_weight"].index_select(0, self.factor)
-        return weight * self.config.qa
+class Stacked(Net, FirstLayer):
+    """A head on the first layer."""
 
-    def accumulators(self, features: Tensor) -> Tensor:
-        """[B, views, hidden]. Whole numbers add up exactly, so the clipping falls just where the engine's does."""
-        sums = sum_rows(rounded(self.feature_weight()), features)
-        return (sums + rounded(self.layers["feature_bias"] * self.config.qa)) / self.config.qa
+    def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
+        """The head's part of `outputs`: the first view's score over `eval_scale`."""
+        raise NotImplementedError
 
-    def activate(self, accumulators: Tensor) -> Tensor:
-        """[B, head inputs]."""
-        activation = self.config.activation
-        x = accumulators.relu() if activation == "relu" else _clip(accumulators)
-        if activation == "pairwise":
-            x = torch.mul(*x.chunk(2, dim=-1))
-        return (x * x if activation == "screlu" else x).flatten(1)
+    def in_centipawns(self, out: Tensor, x: Tensor) -> Tensor:
+        cp = out * self.config.cp_per_output
+        return torch.where(first_view_is_black(x, self.config.views)[:, None], -cp, cp)
+
+    def outputs(self, batch: Batch | Tensor) -> Outputs:
+        x = boards_of(batch, self.architecture)
+        accumulators, features = self.accumulate(x)
+        out, others = self.from_accumulators(accumulators, batch, features)
+        return self.in_centipawns(out, x), others | {"accumulators": accumulators}
+
+
+class Network(Stacked):
+    """A described net. Its first layer is always rounded as in the engine, and with `model.qat` its head is too."""
+
+    bucket_by_pieces: Tensor
+
+    def __init__(self, architecture: Architecture, weights: Weights) -> None:
+        super().__init__(architecture, weights, architecture.trained_layers)
+        self.register_buffer("bucket_by_pieces", torch.from_numpy(architecture.bucket_by_pieces), persistent=False)
 
     def head_weight(self, name: str) -> Tensor:
-        scale = self.architecture.rounding(name)
-        return rounded(self.layers[name] * scale) / scale if scale else self.layers[name]
+        return as_used(self.layers[name], self.specs[name])
 
-    def _dense(self, layer: str, x: Tensor, bucket: Tensor) -> Tensor:
-        """Every bucket's outputs, and then each row's own."""
-        weight, bias = self.head_weight(f"{layer}_weight"), self.layers[f"{layer}_bias"]
-        every = functional.linear(x, weight.reshape(-1, x.shape[1]), bias.flatten()).unflatten(1, (len(bias), -1))
-        return every.gather(1, bucket[:, None, None].expand(-1, 1, every.shape[2]))[:, 0]
-
-    def head(self, x: Tensor, bucket: Tensor) -> Tensor:
-        """[B, 1], for the first view's side."""
-        if self.config.stockfish:
-            y, skip = self._dense("l1", STOCKFISH_SHRINK * x, bucket).split(self.config.dense[0] - 1, dim=1)
-            x = _clip(torch.cat([STOCKFISH_SHRINK * y * y, y], dim=1))
-            return self._dense("out", _clip(self._dense("l2", x, bucket)), bucket) + skip
-        for layer in ("l1", "l2") if self.config.dense else ():
-            x = _clip(self._dense(layer, x, bucket)).square()
-        return self._dense("out", x, bucket)
+    def buckets(self, x: Tensor) -> Tensor:
+        return self.bucket_by_pieces[(x != 0).sum(dim=1) if x.is_floating_point() else piece_counts(x)]
 
     def psqt(self, features: Tensor, bucket: Tensor) -> Tensor:
-        table = self.layers["psqt"]
+        table = torch.cat([self.layers[table.psqt] for table in self.architecture.tables])
         cells = features.clamp(min=0).long() * table.shape[1] + bucket[:, None, None]
         sums = (table.flatten().index_select(0, cells.flatten()).view_as(cells) * (features >= 0)).sum(dim=2)
-        return (sums[:, :1] - sums[:, 1:]) / 2
+        return Psqt.real_from(sums)
+
+    def _walk(self, given: dict[Operation, Tensor], bucket: Tensor, features: Tensor | None) -> dict[Operation, Tensor]:
+        """Without `features`, a PSQT counts as 0."""
+        head = self.architecture.head
+        net = RealNet({name: self.head_weight(name) for name in head.layers}, bucket)
+        if head.psqt:
+            given[head.psqt] = torch.zeros_like(bucket)[:, None] if features is None else self.psqt(features, bucket)
+        return head.walk(given, lambda operation, *inputs: operation.real(net, *inputs))
+
+    def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
+        head, x = self.architecture.head, boards_of(batch, self.architecture)
+        features = self.inputs(x)[0] if head.psqt and features is None else features
+        values = self._walk({head.accumulators: accumulators.flatten(1)}, self.buckets(x), features)
+        return values[head.output], {name: values[value] for name, value in head.named.items() if value in values}
+
+    def activate(self, accumulators: Tensor) -> Tensor:
+        """The result of the head's first step, [B, units]."""
+        head, bucket = self.architecture.head, self.bucket_by_pieces.new_zeros(len(accumulators))
+        return self._walk({head.accumulators: accumulators.flatten(1)}, bucket, None)[head.named["activations"]]
+
+    def head(self, x: Tensor, bucket: Tensor) -> Tensor:
+        """[B, 1], for the first view's side, from the result of `activate` and without any PSQT."""
+        head = self.architecture.head
+        return self._walk({head.named["activations"]: x}, bucket, None)[head.output]
 
     def output(self, features: Tensor, bucket: Tensor) -> Tensor:
-        out = self.head(self.activate(self.accumulators(features)), bucket)
-        return out + self.psqt(features, bucket) if self.config.stockfish else out
-
-    def forward(self, x: Tensor) -> Tensor:
-        features, bucket, black = self.inputs(x)
-        cp = self.output(features, bucket) * self.config.cp_per_output
-        return torch.where(black[:, None], -cp, cp)
-
-
-def _clip(x: Tensor) -> Tensor:
-    """Unlike `clamp`, this has no gradient at 0 and 1 themselves, which whole-number sums often hit."""
-    return functional.hardtanh(x, 0.0, 1.0)
+        """[B, 1], for the first view's side, from the results of `inputs`."""
+        head = self.architecture.head
+        return self._walk({head.accumulators: self.accumulators(features).flatten(1)}, bucket, features)[head.output]

@@ -27,16 +27,20 @@ class Scorecard:
 
     def add(self, predicted: Array, positions: Positions) -> "Scorecard":
         """A ramped result weight counts at its final value, so that losses compare through a run."""
-        own, cp, result = (
+        scores, cp, result = (
             torch.from_numpy(column.astype("f8")) for column in (predicted, positions.cp, positions.result)
         )
-        self._totals += loss_totals(own, cp, result, self._loss, self._loss.result_weight_at(1))
+        self._totals += loss_totals(scores, cp, result, self._loss, self._loss.result_weight_at(1))
         scored = ~np.isnan(positions.cp)
         pair = np.stack([predicted[scored], positions.cp[scored]]).astype("f8")
         terms = np.vstack([np.tanh(pair / CORRELATION_SCALE), np.ones(pair.shape[1])])
         self._moments += np.einsum("in,jn->ij", terms, terms)
         self._error += float(cp_errors(pair[0], pair[1]).sum())
         return self
+
+    def set_loss(self, mean: float) -> None:
+        """Put a user's loss in place of the built-in one."""
+        self._totals[0] = mean * Totals.of(self._totals).rows
 
     def merge(self, other: "Scorecard") -> None:
         self._totals += other._totals

@@ -50,7 +50,9 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
     finished, fruitless = threading.Event(), 0
 
     with ExitStack() as stack:
-        pool = stack.enter_context(PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout))
+        pool = stack.enter_context(
+            PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout, trust_code=recipe.trust_code)
+        )
         stop = stack.enter_context(stop_requests())
         shards = stack.enter_context(open_shards(folder, recipe, shard_size))
 

@@ -50,10 +50,10 @@ def play_game(
     clocks = dict.fromkeys(chess.COLORS, limit.clock) if limit.clock else {}
     for player in {white, black}:
         player.new_game(limit)
-    if white.engine and black.engine and not limit.timed:
+    if white.searcher and black.searcher and not limit.timed:
         from chesseval.play.engine.duel import duel  # it needs torch, which games of UCI engines do without
 
-        duel(white.engine, black.engine, sheet, limit, abandoned)
+        duel(white.searcher, black.searcher, sheet, limit, abandoned)
     while not sheet["ending"] and not abandoned():
         try:
             _ask(white if board.turn else black, board, limit, clocks, sheet)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import chess
 
 from chesseval.errors import EngineError
-from chesseval.export.quantised import Quantised
-from chesseval.play.engine.search import Engine
+from chesseval.inference.quantised import Quantised
 from chesseval.play.engine.searcher import Searcher, time_budget
 from chesseval.play.player import DEFAULT_HASH_MB, Choice, Limit
 
@@ -19,19 +18,18 @@ class NetPlayer:
                 hash_mb = int(value)
             elif (key.lower(), value) != ("threads", "1"):
                 raise EngineError(f"{name}: the built-in engine takes only Hash and Threads=1, not {key}={value}")
-        self.name, self._searcher = name, Searcher(net, hash_mb)
-        self.engine: Engine | None = self._searcher.engine
+        self.name, self.searcher = name, Searcher(net, hash_mb)
 
     def new_game(self, limit: Limit) -> None:
         if limit.timed:
-            self._searcher.warm_up()
-        self._searcher.new_game()
+            self.searcher.warm_up()
+        self.searcher.new_game()
 
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
         seconds = (limit.movetime, limit.movetime) if limit.movetime else None
         if clocks:
             seconds = time_budget(clocks[board.turn], limit.increment, None)
-        report = self._searcher.search(board, limit.nodes, limit.depth, seconds)
+        report = self.searcher.search(board, limit.nodes, limit.depth, seconds)
         return Choice(board.parse_uci(report.line[0]), report.cp)
 
     def close(self) -> None:

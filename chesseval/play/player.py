@@ -9,7 +9,7 @@ from chesseval.config.checks import positive, within
 from chesseval.errors import ConfigError
 
 if TYPE_CHECKING:
-    from chesseval.play.engine.search import Engine
+    from chesseval.play.engine.searcher import Searcher
 
 DEFAULT_HASH_MB, MAX_HASH_MB = 4, 16_384  # the built-in engine's transposition table
 
@@ -46,7 +46,10 @@ class Choice(NamedTuple):
 
 class Player(Protocol):
     name: str
-    engine: "Engine | None"  # if it is the built-in one
+
+    @property
+    def searcher(self) -> "Searcher | None":
+        """If it is the built-in engine."""
 
     def new_game(self, limit: Limit) -> None:
         """Do all that should not be charged to the first move's clock."""

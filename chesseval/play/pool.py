@@ -12,7 +12,7 @@ from chesseval.play.program import find_program
 from chesseval.play.uci_player import UciPlayer
 
 if TYPE_CHECKING:
-    from chesseval.export.quantised import Quantised
+    from chesseval.inference.quantised import Quantised
 
 _NET_ENDINGS = (".pt", ".bin", ".nnue", ".safetensors")
 
@@ -25,7 +25,14 @@ def program_of(spec: str) -> str | None:
 class PlayerPool:
     """`spec` is a UCI engine, or a net for the built-in engine to play. With `net`, it is only that net's name."""
 
-    def __init__(self, spec: str, options: Mapping[str, str], timeout: float, net: "Quantised | None" = None) -> None:
+    def __init__(
+        self,
+        spec: str,
+        options: Mapping[str, str],
+        timeout: float,
+        net: "Quantised | None" = None,
+        trust_code: bool = False,
+    ) -> None:
         self._options, self._timeout = options, timeout
         self._local = threading.local()
         self._idle: list[Player] = []
@@ -34,9 +41,9 @@ class PlayerPool:
         if not self._program and not net:
             if not Path(spec).expanduser().exists():
                 raise EngineError(f"{spec}: no such engine or net")
-            from chesseval.export.evaluator import load  # torch takes seconds to import, and UCI engines need none
+            from chesseval.netfile.evaluator import load  # torch takes seconds to import, and UCI engines need none
 
-            self._net = load(spec).integer_net
+            self._net = load(spec, trust_code).integer_net
         self._idle.append(self._new_player())  # now, so that a bad engine or option is refused before work starts
         self.name = self._idle[0].name
 

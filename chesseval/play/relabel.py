@@ -41,7 +41,7 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
         raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")
     within("--positions", count, 1)
     with (
-        PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout) as pool,
+        PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout, trust_code=recipe.trust_code) as pool,
         stop_requests() as stop,
         open_shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size) as shards,
     ):

@@ -36,6 +36,7 @@ class Recipe:
     output: str = "csv"
     filter: str | None = None  # default: quiet for CSV, which cannot be filtered by move later
     relabels: str | None = None  # the fingerprint of the data, if it is not made by playing
+    trust_code: bool = False
 
     def __post_init__(self) -> None:
         one_of("--to", self.output, OUTPUTS)
@@ -47,10 +48,10 @@ class Recipe:
         return as_filter(self.filter or ("none" if self.output == "viri" else "quiet"))
 
     def settings(self) -> dict[str, Any]:
-        """Flat, and without the timeout, which changes no position."""
+        """Flat, and without what changes no position."""
         flat = asdict(self)
         flat |= flat.pop("limit") | flat.pop("adjudication")
-        del flat["timeout"]
+        del flat["timeout"], flat["trust_code"]
         return flat
 
 

@@ -22,8 +22,8 @@ _UNPLAYABLE = chess.STATUS_OPPOSITE_CHECK | chess.STATUS_MISSING_KING | chess.ST
 class Session:
     """The net is loaded when first needed: torch takes seconds to import, and a GUI wants `uciok` at once."""
 
-    def __init__(self, net: str, output: TextIO) -> None:
-        self._path, self._output = net, output
+    def __init__(self, net: str, output: TextIO, trust_code: bool = False) -> None:
+        self._path, self._output, self._trust_code = net, output, trust_code
         self._hash_mb, self._chess960 = DEFAULT_HASH_MB, False
         self._searcher: Searcher | None = None
         self._board: chess.Board | None = chess.Board()
@@ -36,10 +36,10 @@ class Session:
         self._output.flush()
 
     def _open(self, path: str) -> "Searcher":
-        from chesseval.export.evaluator import load
+        from chesseval.netfile.evaluator import load
         from chesseval.play.engine.searcher import Searcher
 
-        searcher = Searcher(load(path).integer_net, self._hash_mb)
+        searcher = Searcher(load(path, self._trust_code).integer_net, self._hash_mb)
         searcher.warm_up()
         return searcher
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import chess
 import numpy as np
@@ -13,9 +12,6 @@ from chesseval.board.positions import mate_cp
 from chesseval.errors import EngineError
 from chesseval.play.player import Choice, Limit
 from chesseval.play.program import Program
-
-if TYPE_CHECKING:
-    from chesseval.play.engine.search import Engine
 
 _OPTION = re.compile(r"option\s+name\s+(.+?)\s+type\s+(.*)")
 _RANGE = re.compile(r"spin\b.*\bmin\s+(-?\d+)\s+max\s+(-?\d+)")
@@ -67,7 +63,7 @@ class UciPlayer:
         self._board: chess.Board | None = None  # the one that `_position` describes
         self._position: list[str] = []
         self.name = Path(command).name
-        self.engine: Engine | None = None
+        self.searcher = None
         try:
             self._running()
         except EngineError as error:

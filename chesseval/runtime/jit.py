@@ -6,15 +6,17 @@ That keeps them usable in forked workers, and spares them reference counting.
 
 import hashlib
 import logging
+import pickle
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,17 @@ event.register("numba:compile", _FirstCompile())
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep the machine code on disk where that is possible."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    return _cached(numba.njit(**_OPTIONS)(function), function)
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile, now, a function that kernels call through its `address`. They then need not be compiled for it."""
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy", "_nrt": False})
+    _cached(compiled, function).compile()
+    return compiled
+
+
+def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
     if numba.config.BOUNDSCHECK or numba.config.DISABLE_JIT:
         return compiled
     try:
@@ -59,8 +71,18 @@ def kernel(function: F) -> F:
     except RuntimeError:  # no writable cache folder
         return compiled
     # Numba watches the kernel's own file only, and would serve stale code after a helper changed elsewhere.
-    compiled._cache._cache_file._source_stamp = source_stamp(Path(function.__code__.co_filename))
+    files = compiled._cache._cache_file
+    files._source_stamp = source_stamp(Path(function.__code__.co_filename))
+    files._load_index = partial(_readable_index, files._load_index)
     return compiled
+
+
+def _readable_index(load: Callable[[], dict[Any, str]]) -> dict[Any, str]:
+    """An index outlives an upgrade, and Numba unpickles the argument types in it before it sees that it is stale."""
+    try:
+        return load()
+    except (ImportError, AttributeError, TypeError, EOFError, pickle.UnpicklingError):
+        return {}
 
 
 def inline(function: F) -> F:

@@ -121,6 +121,16 @@ def item(_context: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
+def element(_context: Any, array: Any, at: Any) -> Any:
+    """Like `item`, in the array's own type."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args, context.get_value_type(array.dtype)))
+
+    return array.dtype(array, types.int64), emit
+
+
+@intrinsic
 def prefetch(_context: Any, array: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         address = _address(context, builder, array, args, ir.IntType(8))
@@ -178,6 +188,18 @@ def inside(_context: Any, vector: Any, high: Any) -> Any:
         return builder.select(between, args[0], zero)
 
     return vector(vector, high), emit
+
+
+@intrinsic
+def where_between(_context: Any, vector: Any, low: Any, high: Any, chosen: Any) -> Any:
+    """The lanes of `chosen` where a float vector lies strictly between two numbers, and 0 for the others."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        bottom, top = (_as_vector(context, builder, args[i], kind, vector) for i, kind in ((1, low), (2, high)))
+        between = builder.and_(builder.fcmp_ordered(">", args[0], bottom), builder.fcmp_ordered("<", args[0], top))
+        return builder.select(between, args[3], ir.Constant(args[3].type, None))
+
+    return chosen(vector, low, high, chosen), emit
 
 
 # Halves: 32 floats in 16 bits each, as bfloat16 or as whole numbers. A 32-bit word holds lanes i and i + 16.

@@ -11,6 +11,8 @@ from typing import Any
 import chess
 import numpy as np
 
+from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.choice import choose_backend
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.playouts import random_games
 from chesseval.board.reflect import mirror_files
@@ -21,15 +23,13 @@ from chesseval.data.batch import Batch
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
 from chesseval.data.shuffling import permutation
-from chesseval.data.stream import Stream
-from chesseval.export.evaluator import load
+from chesseval.data.stream import Place, Stream
 from chesseval.formats.binpack_writer import encode_games
 from chesseval.model.architecture import Architecture
-from chesseval.model.network import initial_weights
+from chesseval.model.initial import initial_weights
+from chesseval.netfile.evaluator import load
 from chesseval.play.engine.searcher import Searcher
 from chesseval.runtime.machine import bundled
-from chesseval.training.backends.base import Setup, State
-from chesseval.training.backends.choice import choose_backend
 from chesseval.training.loop import train
 from chesseval.training.world import World
 
@@ -68,7 +68,7 @@ def reading_speed(path: Path) -> float:
     speeds = []
     for epoch in range(3):
         started = time.process_time()
-        rows = sum(map(len, stream.epoch(epoch, unit=1)))
+        rows = sum(len(batch) for batch, _ in stream.epoch(Place(epoch), unit=1))
         speeds.append(rows / max(time.process_time() - started, 1e-9))
     return max(speeds)
 
@@ -80,11 +80,11 @@ def _steps_in(config: Config, data: Path, seconds: float) -> int:
     mirror_files(rows, permutation(len(rows), [0]) % 2 == 0)
     batch = Batch.of(rows[np.arange(BATCH_SIZE) % len(rows)])
     setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
-    backend = choose_backend(config.train.backend, setup, State.fresh(initial_weights(architecture, 0)), lambda: batch)
-    backend.step(batch, 0, 0)
+    backend = choose_backend(config.train.backend, setup, State(initial_weights(architecture, 0)), lambda: batch)
+    backend.step(batch, Step(lr=0))
     started, steps = time.perf_counter(), 0
     while not steps or time.perf_counter() - started < seconds / 20:
-        backend.step(batch, 0, 0)
+        backend.step(batch, Step(lr=0))
         backend.take_totals()  # waits for an accelerator
         steps += 1
     return max(round(seconds * steps / (time.perf_counter() - started)), 2)

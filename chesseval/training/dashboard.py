@@ -16,7 +16,7 @@ from torch.utils.tensorboard import summary
 
 from chesseval.board.positions import Positions
 from chesseval.config.run import Config
-from chesseval.export.evaluator import Evaluator
+from chesseval.inference.scorer import Scorer
 from chesseval.runtime.jit import Array
 from chesseval.training.panels import look_inside, weight_samples
 
@@ -85,7 +85,7 @@ class Dashboard:
         ]
         self._write(Event(step=step, summary=Summary(value=known)))
 
-    def panels(self, step: int, net: Evaluator, rows: Positions, predicted: Array, last: bool) -> None:
+    def panels(self, step: int, net: Scorer, rows: Positions, predicted: Array, last: bool) -> None:
         """Draw them if that keeps within their share of the time, and always for the last step."""
         started = time.monotonic()
         affordable = self.panel_seconds + self._last_cost <= PANEL_SHARE * (started - self._started)

@@ -8,30 +8,29 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
+from chesseval.backends.base import Step
 from chesseval.config.run import Config
-from chesseval.data.batch import Batch
+from chesseval.data.stream import Place
 from chesseval.errors import TrainingError
-from chesseval.features.table import FeatureSet
-from chesseval.model.network import Weights
+from chesseval.model.tensors import Weights
+from chesseval.optim.average import AVERAGE_EVERY, averaged
+from chesseval.optim.schedule import is_settling, lr_factor
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
-from chesseval.training.progress import AVERAGE_EVERY
-from chesseval.training.schedule import lr_factor
 from chesseval.training.start import Run, start
 
 log = logging.getLogger(__name__)
 
 
-def train(config: Config, features: FeatureSet | None = None) -> dict[str, Any] | None:
-    """Run to the end, or until Ctrl-C or SIGTERM. Returns the summary on rank 0.
-
-    `features` is a custom feature set, for a config whose `model.features` describes one.
-    """
+def train(config: Config) -> dict[str, Any] | None:
+    """Run to the end, or until Ctrl-C or SIGTERM. Returns the summary on rank 0."""
     with ExitStack() as cleanup:
-        run = start(config, features, cleanup)
-        world, loop = run.setup.world, _Loop(run, cleanup.enter_context(stop_requests()))
+        cleanup.enter_context(torch.random.fork_rng(devices=[]))  # steps seed it, and the caller may be using it
+        run = start(config, cleanup)
+        world, loop = run.world, _Loop(run, cleanup.enter_context(stop_requests()))
         try:
             ending = loop.run()
             if not run.reporter:
@@ -48,51 +47,76 @@ def train(config: Config, features: FeatureSet | None = None) -> dict[str, Any] 
 
 class _Loop:
     def __init__(self, run: Run, stop: threading.Event) -> None:
-        self._run, self._stop, self._world = run, stop, run.setup.world
-        self._place = run.progress.places[self._world.rank]
+        self._run, self._stop, self._world = run, stop, run.world
         self._logged = run.progress.positions, time.monotonic()
         self._tick, self._seconds = time.perf_counter(), defaultdict[str, float](float)
 
     def run(self) -> str:
         """Returns how the run ended: finished, stopped early or interrupted."""
         run, config, progress = self._run, self._run.config, self._run.progress
-        ending = "finished" if progress.step >= run.steps else "stopped early" if self._out_of_patience() else None
-        if ending:
+        if ending := self._ending():
             self._validate(last=True, counts=False)
             self._save(numbered=False)
             return ending
 
         hidden = not (self._world.leads and config.train.progress_bar)
         bar = progress_bar("step", hidden=hidden, total=run.steps, initial=progress.step)
-        with closing(run.stream.endless(self._place)) as batches, bar:
-            while not ending:
-                self._clock("reporting")
-                rows, self._place = next(batches)
+        with closing(iter(run.dataset)) as batches, bar:
+            self._clock("reporting")
+            for batch in batches:
                 self._clock("loading")
-                lr = config.optim.lr * lr_factor(config.schedule, progress.step, run.steps, progress.record.drops)
-                result_weight = config.loss.result_weight_at(progress.step / max(run.steps - 1, 1))
-                run.backend.step(Batch.of(rows), lr, result_weight)
+                step = self._next_step()
+                run.backend.step(batch, step)
                 self._clock("step")
-                progress.step += 1
-                progress.positions += config.train.batch_size
-                if config.optim.average and progress.step % AVERAGE_EVERY == 0:
-                    progress.add_to_average(run.backend.weights(), config.optim.average)
+                self._count_step()
                 bar.update()
+                ending = self._report(step, bar)
+                self._clock("reporting")
+                if ending:
+                    break
+        return str(ending)
 
-                last = progress.step == run.steps
-                due = config.train.due(progress.step, last)
-                # Ranks must agree to stop, and ask each other only when they talk anyway.
-                if ("log" in due or self._world.size == 1) and self._world.anyone(self._stop.is_set()):
-                    ending = "interrupted"
-                if ending or due:
-                    self._log(bar, lr, result_weight)
-                if "val" in due:
-                    self._validate(last, counts=True)
-                ending = "finished" if last else "stopped early" if self._out_of_patience() else ending
-                if ending or "checkpoint" in due:
-                    self._save(numbered="checkpoint" in due)
-        self._clock("reporting")
+    def _next_step(self) -> Step:
+        config, number, steps = self._run.config, self._run.progress.step, self._run.steps
+        return Step(
+            lr=config.optim.lr * lr_factor(config.schedule, number, steps, self._run.progress.record.drops),
+            result_weight=config.loss.result_weight_at(number / max(steps - 1, 1)),
+            settling=is_settling(config.schedule, number, steps),
+            number=number,
+        )
+
+    def _count_step(self) -> None:
+        config, progress = self._run.config, self._run.progress
+        progress.step += 1
+        progress.positions += config.train.batch_size
+        if config.optim.average and progress.step % AVERAGE_EVERY == 0:
+            progress.average = averaged(
+                progress.average, self._run.backend.weights(), config.optim.average, progress.step
+            )
+
+    def _report(self, step: Step, bar: tqdm) -> str | None:
+        """Log, validate and save, as each falls due. Returns how the run ends, if it does."""
+        last = self._run.progress.step == self._run.steps
+        due = self._run.config.train.due(self._run.progress.step, last)
+        # Ranks must agree to stop, and ask each other only when they talk anyway.
+        interrupted = ("log" in due or self._world.size == 1) and self._world.anyone(self._stop.is_set())
+        if interrupted or due:
+            self._log(bar, step)
+        if "val" in due:
+            self._validate(last, counts=True)
+        ending = self._ending() or ("interrupted" if interrupted else None)
+        if ending or "checkpoint" in due:
+            self._save(numbered="checkpoint" in due)
         return ending
+
+    def _ending(self) -> str | None:
+        patience, progress = self._run.config.train.early_stopping, self._run.progress
+        if progress.step >= self._run.steps:
+            return "finished"
+        return "stopped early" if patience is not None and progress.record.since_best >= patience else None
+
+    def _place(self) -> Place:
+        return Place(*self._run.dataset.state_dict()["place"])
 
     def weights(self) -> Weights:
         """Those to validate and export."""
@@ -108,13 +132,9 @@ class _Loop:
         """`loading` is the wait for a batch. The loader's threads also slow the other phases, by sharing cores."""
         parts = self._run.backend.seconds
         seconds = {**self._seconds, "step": self._seconds["step"] * (not parts), **parts}
-        return {phase: own / sum(seconds.values()) for phase, own in seconds.items() if own}
+        return {phase: spent / sum(seconds.values()) for phase, spent in seconds.items() if spent}
 
-    def _out_of_patience(self) -> bool:
-        patience = self._run.config.train.early_stopping
-        return patience is not None and self._run.progress.record.since_best >= patience
-
-    def _log(self, bar: tqdm, lr: float, result_weight: float) -> None:
+    def _log(self, bar: tqdm, step: Step) -> None:
         run, progress, now = self._run, self._run.progress, time.monotonic()
         totals = run.backend.take_totals()
         if not math.isfinite(totals.loss):
@@ -122,8 +142,12 @@ class _Loop:
         (positions, then), self._logged = self._logged, (progress.positions, now)
         speed = (progress.positions - positions) / max(now - then, 1e-9)
         if run.reporter:
-            values = totals.means() | {"lr": lr, "positions_per_second": speed, "result_weight": result_weight}
-            run.reporter.dashboard.scalars(progress.step, values | {"epoch": self._place.epoch}, "train/")
+            values = totals.means() | {
+                "lr": step.lr,
+                "positions_per_second": speed,
+                "result_weight": step.result_weight,
+            }
+            run.reporter.dashboard.scalars(progress.step, values | {"epoch": self._place().epoch}, "train/")
             best = f", best val {progress.record.best:.6f}" if math.isfinite(progress.record.best) else ""
             bar.set_postfix_str(f"{speed:,.0f} pos/s, loss {values['loss'] or 0:.6f}{best}", refresh=False)
 
@@ -132,13 +156,13 @@ class _Loop:
 
         def validate() -> Any:
             assert run.reporter
-            run.reporter.validate(self.weights(), last, counts)
+            run.reporter.validate(self.weights(), run.backend.custom_loss, last, counts)
             return progress.record
 
         progress.record = self._world.from_leader(validate)
 
     def _save(self, numbered: bool) -> None:
         run = self._run
-        run.progress.places = self._world.gather(self._place)
+        run.progress.places = self._world.gather(self._place())
         reporter = run.reporter
         self._world.from_leader(lambda: reporter.save(run.backend.state(), numbered, self._stop) if reporter else None)

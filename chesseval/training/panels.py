@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from chesseval.board.fen import from_fens
 from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
 from chesseval.errors import NetError
-from chesseval.export.evaluator import Evaluator
-from chesseval.model.network import Weights, folded
+from chesseval.inference.scorer import Scorer
+from chesseval.model.first_layer import folded
 from chesseval.model.scorecard import ERROR_CAP, Scorecard, cp_errors
+from chesseval.model.tensors import Weights
 from chesseval.runtime.jit import Array
 from chesseval.training import plots
 
@@ -44,10 +46,12 @@ def _piece_square_fit(rows: Positions, predicted: Array) -> tuple[Array, Array]:
     return values.numpy(), bonuses.masked_fill(signed.abs().sum(dim=0) < 3, np.nan).numpy()
 
 
-def _neurons(net: Evaluator, rows: Positions) -> dict[str, float]:
-    network = net.network
+def _neurons(net: Scorer, rows: Positions) -> dict[str, float]:
+    layer = next(iter(net.plain.first_layers().values()), None)
+    if layer is None:
+        return {}
     with torch.no_grad():
-        sums = network.accumulators(network.inputs(torch.from_numpy(rows.boards[:NEURON_ROWS]))[0]).flatten(0, 1)
+        sums = layer.accumulate(torch.from_numpy(rows.boards[:NEURON_ROWS]))[0].flatten(0, 1)
     shares = {"dead": (sums <= 0).all(dim=0), "active": sums > 0, "clipped": sums >= 1}
     return {f"neurons/{name}": float(share.float().mean()) for name, share in shares.items()}
 
@@ -62,11 +66,12 @@ def _calibration(rows: Positions, predicted: Array, scale: float) -> Image.Image
 
 
 def look_inside(
-    net: Evaluator, rows: Positions, predicted: Array, loss: LossConfig
+    net: Scorer, rows: Positions, predicted: Array, loss: LossConfig
 ) -> tuple[dict[str, Any], dict[str, Image.Image]]:
     """Scalars and pictures by tag, from the first validation rows and the net's scores for them."""
     rows, predicted = rows[:ROWS], predicted[:ROWS]
-    scalars = {f"positions/{name}": cp for name, cp in zip(POSITIONS, net.evaluate(POSITIONS.values()), strict=True)}
+    fixed = net.score_boards(from_fens(list(POSITIONS.values())).boards).tolist()
+    scalars = {f"positions/{name}": cp for name, cp in zip(POSITIONS, fixed, strict=True)}
     scalars |= _neurons(net, rows)
     few = rows[:NEURON_ROWS]
     try:
@@ -96,6 +101,7 @@ def look_inside(
     return scalars, pictures
 
 
-def weight_samples(net: Evaluator) -> Weights:
-    layers = folded(net.checkpoint.architecture, net.checkpoint.weights)
-    return {name: values.flatten()[:: values.numel() // HISTOGRAM_WEIGHTS | 1] for name, values in layers.items()}
+def weight_samples(net: Scorer) -> Weights:
+    tensors = net.weights if net.architecture.config.custom_class else folded(net.architecture, net.weights)
+    layers = {name: x.float() for name, x in tensors.items() if x.is_floating_point() and x.numel()}
+    return {name: x.flatten()[:: x.numel() // HISTOGRAM_WEIGHTS | 1].nan_to_num(0, 0, 0) for name, x in layers.items()}

@@ -5,15 +5,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from chesseval.backends.base import State
 from chesseval.data.stream import Place
-from chesseval.model.checkpoint import Checkpoint, check_weights, damage_in
-from chesseval.model.network import Weights
-from chesseval.training.backends.base import State
-from chesseval.training.schedule import Record
+from chesseval.model.tensors import Weights
+from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
+from chesseval.optim import adamw
+from chesseval.optim.schedule import Record
 
 log = logging.getLogger(__name__)
-
-AVERAGE_EVERY = 8  # steps
 
 
 @dataclass
@@ -25,7 +24,7 @@ class Progress:
     record: Record = field(default_factory=Record)
     stream: dict[str, Any] = field(default_factory=dict)  # what the places depend on
     machine: dict[str, Any] = field(default_factory=dict)  # what the last bits depend on
-    yardstick: dict[str, Any] = field(default_factory=dict)  # what the record depends on
+    validation: dict[str, Any] = field(default_factory=dict)  # what the record depends on
     counted: bool = False  # whether the stream is planned from exact block sizes
     average: Weights | None = None
 
@@ -41,7 +40,9 @@ class Progress:
             progress, state = cls(**saved["progress"]), State(**saved["state"])
             progress.places = [Place(*place) for place in progress.places]
             progress.record = Record(**saved["progress"]["record"])
-            for weights in (state.weights, state.mean, state.square):
+            optimiser = state.optimiser or {"kind": None}
+            moments = [optimiser["mean"], optimiser["square"]] if optimiser["kind"] == adamw.KIND else []
+            for weights in (state.weights, *moments):
                 check_weights(checkpoint.architecture, weights)
             return progress, state
 
@@ -59,15 +60,9 @@ class Progress:
                 log.warning("%s, so the result will differ from an unbroken run's", change)
         self.stream, self.machine = stream, machine
 
-    def measure_by(self, yardstick: dict[str, Any]) -> None:
+    def measure_by(self, validation: dict[str, Any]) -> None:
         """A best loss from other rows, or of another kind, could keep best.pt stale and stop the run early."""
-        if self.yardstick and self.yardstick != yardstick:
+        if self.validation and self.validation != validation:
             log.warning("the validation rows or the loss changed, so the best loss so far is forgotten")
             self.record = Record(drops=self.record.drops)
-        self.yardstick = yardstick
-
-    def add_to_average(self, weights: Weights, decay: float) -> None:
-        """An exponential average, whose memory is short at first so that it forgets the random start."""
-        kept = min(decay**AVERAGE_EVERY, self.step / (self.step + 10 * AVERAGE_EVERY))
-        before = self.average or weights
-        self.average = {name: values.lerp(before[name], kept) for name, values in weights.items()}
+        self.validation = validation

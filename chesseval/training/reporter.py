@@ -7,21 +7,27 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
+import torch
+
 from chesseval import __version__
+from chesseval.backends.base import Setup, State
+from chesseval.board.positions import Positions
 from chesseval.config.run import Config
+from chesseval.data.batch import Batch
 from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
-from chesseval.export.evaluator import Evaluator
-from chesseval.export.writing import default_name, export
-from chesseval.model.checkpoint import Checkpoint
-from chesseval.model.network import Weights
+from chesseval.inference.scorer import Scorer
+from chesseval.model.loss import CustomLoss
 from chesseval.model.scorecard import Scorecard
+from chesseval.model.tensors import Weights
+from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
+from chesseval.netfile.writing import default_name, export
 from chesseval.play.match import MatchSettings, play_match
 from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool
 from chesseval.storage.writing import claimed, write_json
-from chesseval.training.backends.base import Setup, State
+from chesseval.training.centring import mover_bonus, wants_centring, without_bonus
 from chesseval.training.dashboard import Dashboard, safe_tag
 from chesseval.training.progress import Progress
 from chesseval.training.run_data import RunData
@@ -45,23 +51,28 @@ class Reporter:
         self,
         config: Config,
         setup: Setup,
-        stages: RunData,
+        data: RunData,
         progress: Progress,
         steps: int,
         folder: RunFolder | None,
         cleanup: ExitStack,
     ) -> None:
         """The folder is made last, so that a run that cannot start leaves none."""
-        self._config, self._setup, self._stages, self._progress = config, setup, stages, progress
-        self._sets = stages.validation_sets()
+        self._config, self._setup, self._data, self._progress = config, setup, data, progress
+        self._sets = data.validation_sets()
         self._val: dict[str, Any] = {}
-        self._val_step = -1
+        self._val_step, self._steps = -1, steps
+        self._bonus: float | None = None
+        self._net_name = None if config.model.custom_class else default_name(setup.architecture)
         if config.elo.opponent:
+            setup.architecture.require_description()
             limit = Limit(nodes=config.elo.nodes)
             self._settings = MatchSettings(
                 config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.world.threads
             )
-            self._opponent = cleanup.enter_context(PlayerPool(config.elo.opponent, {}, limit.timeout))
+            self._opponent = cleanup.enter_context(
+                PlayerPool(config.elo.opponent, {}, limit.timeout, trust_code=config.trust_code)
+            )
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
 
@@ -71,39 +82,61 @@ class Reporter:
             self.folder.check_unused()  # again, now that no other run can start in it
         config.run_dir = str(self.folder.path)
         self.folder.write_config(config)
-        stages.index.save(self.folder.index)
+        data.index.save(self.folder.index)
         self.dashboard = cleanup.enter_context(closing(Dashboard(self.folder.path, config, progress.step, steps)))
 
     def _checkpoint(self, weights: Weights, training: dict[str, Any] | None = None) -> Checkpoint:
         config, progress = self._config, self._progress
-        if not all(values.isfinite().all() for values in weights.values()):
-            raise TrainingError(f"the weights are not finite at step {progress.step}; the last checkpoint is kept")
         provenance = {
             "chesseval": __version__,
             "steps": progress.step,
             "positions": progress.positions,
             "batch_size": config.train.batch_size,
             "seed": config.seed,
-            "data": [self._stages.train.source_name(n) for n in range(min(len(self._stages.train.sources), 100))],
+            "data": [self._data.train.source_name(n) for n in range(min(len(self._data.train.sources), 100))],
             "data_fingerprint": progress.stream["the data files"],
             **{group: asdict(getattr(config, group)) for group in ("filter", "loss", "optim", "schedule")},
             "val": _losses(self._val["val"]) if self._val and self._val_step == progress.step else None,
         }
         return Checkpoint(self._setup.architecture, weights, provenance, training)
 
-    def _evaluator(self, weights: Weights) -> Evaluator:
-        return Evaluator(self._checkpoint(weights), self._setup.world.threads, self._setup.world.device)
+    def _scorer(self, weights: Weights) -> Scorer:
+        return Scorer(self._setup.architecture, weights, self._setup.world.threads, self._setup.world.device)
 
-    def validate(self, weights: Weights, last: bool, counts: bool) -> None:
+    def _published(self, weights: Weights) -> Weights:
+        """The weights to validate, save and export: those of training, and at its end without a bonus for the mover."""
+        architecture, step = self._setup.architecture, self._progress.step
+        if first_not_finite(architecture, weights):
+            raise TrainingError(f"the weights are not finite at step {step}; the last checkpoint is kept")
+        if step < self._steps or not wants_centring(self._config, architecture, self._steps):
+            return weights
+        if self._bonus is None:
+            self._bonus = mover_bonus(self._scorer(weights), self._data.balanced_sample())
+        return without_bonus(architecture, weights, self._bonus)
+
+    @torch.no_grad()
+    def _custom_loss(self, net: Scorer, loss: CustomLoss, rows: Positions) -> float:
+        """The mean of a user's loss, over batches of the training's size."""
+        whole, size, total = Batch.of(rows).to(net.device), self._config.train.batch_size, 0.0
+        loss.eval()
+        for batch in (whole[start : start + size] for start in range(0, len(whole), size)):
+            predicted, outputs = net.accelerated.outputs(batch)
+            total += float(loss(predicted, batch, outputs)) * len(batch)
+        loss.train()
+        return total / len(rows)
+
+    def validate(self, weights: Weights, custom_loss: CustomLoss | None, last: bool, counts: bool) -> None:
         """Only a validation that `counts` moves the plateau and early-stopping record."""
         progress, loss = self._progress, self._config.loss
-        net = self._evaluator(weights)
+        net = self._scorer(weights := self._published(weights))
         if not self._sets:
             return
         predicted = {name: net.score_boards(rows.boards) for name, rows in self._sets.items()}
         reports, pooled = {}, Scorecard(loss)
         for name, rows in self._sets.items():
             card = Scorecard(loss).add(predicted[name], rows)
+            if custom_loss:
+                card.set_loss(self._custom_loss(net, custom_loss, rows))
             reports[name] = card.report()
             pooled.merge(card)
             if len(self._sets) > 1:
@@ -121,7 +154,7 @@ class Reporter:
 
     def save(self, state: State, numbered: bool, stop: threading.Event) -> None:
         progress, train = self._progress, self._config.train
-        weights = progress.average or state.weights
+        weights = self._published(progress.average or state.weights)
         if numbered and (train.keep_checkpoints or train.keep_every):
             self._checkpoint(weights).save(self.folder.numbered(progress.step))
         if not self._sets:
@@ -129,21 +162,34 @@ class Reporter:
         self._checkpoint(weights, progress.pack(state)).save(self.folder.last)
         self.folder.prune(train.keep_checkpoints, train.keep_every)
         if numbered and self._config.elo.opponent:
-            self._play(self._evaluator(weights), stop)
+            self._play(self._scorer(weights), stop)
 
-    def _play(self, net: Evaluator, stop: threading.Event) -> None:
+    def _play(self, net: Scorer, stop: threading.Event) -> None:
         step = self._progress.step
-        with PlayerPool(f"step {step}", {}, self._settings.limit.timeout, net.integer_net) as own:
-            report = play_match(own, self._opponent, self._settings, interrupted=stop.is_set)
+        with PlayerPool(f"step {step}", {}, self._settings.limit.timeout, net.integer_net) as player:
+            report = play_match(player, self._opponent, self._settings, interrupted=stop.is_set)
         if not stop.is_set():
             elo, error = report["elo"], report["elo_error"]
             self.dashboard.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")
             log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, self._opponent.name)
 
-    def finish(self, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
+    def _export(self, weights: Weights, speed: float) -> dict[str, Any]:
         """The checkpoint is saved by now, so a failed export is only reported, and the run still ends well."""
-        stages, progress, folder = self._stages, self._progress, self.folder
-        net = self._evaluator(weights)
+        after = f"after {self._progress.positions:,} positions, at {speed:,.0f} a second"
+        if not self._net_name:
+            log.info("wrote %s, %s; a net with a class of your own has no engine file", self.folder.last, after)
+            return {"net": None}
+        try:
+            sidecar = export(self._checkpoint(weights), self.folder.path / self._net_name)
+        except NetError as error:
+            log.warning("the net was not exported, but %s is safe: %s", self.folder.last, error)
+            return {"net": None, "export_error": str(error)}
+        log.info("wrote %s, %s", self.folder.path / self._net_name, after)
+        return {"net": self._net_name, "float_difference_cp": sidecar["float_difference_cp"]}
+
+    def finish(self, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
+        data, progress, folder = self._data, self._progress, self.folder
+        net = self._scorer(self._published(weights))
         complete = facts["ending"] != "interrupted"
         summary = {
             "steps": progress.step,
@@ -155,27 +201,20 @@ class Reporter:
             "val": dict.fromkeys(LOSSES),
             **self._val,
             "best_val_loss": progress.record.best if math.isfinite(progress.record.best) else None,
-            "dropped": dict(stages.train.dropped),
+            "mover_bonus_removed_cp": self._bonus,
+            "dropped": dict(data.train.dropped),
             "dashboard_seconds": self.dashboard.panel_seconds,
         }
-        if stages.train.dropped:
-            log.info("rows dropped from the training data: %s", describe_drops(stages.train.dropped))
-        path = folder.path / default_name(self._setup.architecture)
-        try:
-            summary["net"] = path.name
-            summary["float_difference_cp"] = export(net.checkpoint, path)["float_difference_cp"]
-            speed = f"{progress.positions:,} positions, at {summary['positions_per_second']:,.0f} a second"
-            log.info("wrote %s, after %s", path, speed)
-        except NetError as error:
-            summary |= {"net": None, "export_error": str(error)}
-            log.warning("the net was not exported, but %s is safe: %s", folder.last, error)
+        if data.train.dropped:
+            log.info("rows dropped from the training data: %s", describe_drops(data.train.dropped))
+        summary |= self._export(net.weights, summary["positions_per_second"])
         write_json(folder.summary, summary)
-        if stages.test and complete:
-            summary["test"] = net.score_blocks(stages.test.read_all("testing"), self._config.loss)
+        if data.test and complete:
+            summary["test"] = net.score_blocks(data.test.read_all("testing"), self._config.loss)
             self.dashboard.scalars(progress.step, _losses(summary["test"]), "test/")
             write_json(folder.summary, summary)
-        if stages.predict and complete:
-            stages.write_predictions(net, stages.predict, folder.path / "predictions.csv")
+        if data.predict and complete:
+            data.write_predictions(net, data.predict, folder.path / "predictions.csv")
         self.dashboard.finish(progress.step)
         for name, report in {**summary.get("val_sets", {}), "test": summary.get("test")}.items():
             if report:

@@ -19,8 +19,8 @@ from chesseval.data.plan import source_rows
 from chesseval.data.selection import Selection
 from chesseval.data.shuffling import permutation
 from chesseval.errors import DataError
-from chesseval.export.evaluator import Evaluator
 from chesseval.formats.writers import as_table
+from chesseval.inference.scorer import Scorer
 from chesseval.model.architecture import Architecture
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import bundled
@@ -33,6 +33,7 @@ MAX_ROWS_READ = 4_000_000  # in search of held-out rows, unless that gives too f
 ENOUGH_HELD_OUT = 20_000
 ROWS_PER_WEIGHT = 3
 CHECK_ROWS = 2048
+BALANCED_CP, BALANCED_ROWS, BALANCED_BLOCKS = 300, 40_000, 4
 
 
 def anchored(spec: Any) -> Any:
@@ -105,9 +106,9 @@ class RunData:
             "seed": config.seed,
         }
 
-    def yardstick(self) -> dict[str, Any]:
+    def validation_settings(self) -> dict[str, Any]:
         """All that must stay for two validation losses to be comparable."""
-        sets = [[own.fingerprint(), asdict(own.selection.rules), own.selection.high] for own in self._val.values()]
+        sets = [[rows.fingerprint(), asdict(rows.selection.rules), rows.selection.high] for rows in self._val.values()]
         return {"sets": sets, "rows": self._config.data.val_rows, "loss": asdict(self._config.loss)}
 
     def check_size(self, sizes: Array, architecture: Architecture) -> None:
@@ -124,6 +125,14 @@ class RunData:
     def sample(self) -> Positions:
         """Some training rows."""
         return next((rows[:CHECK_ROWS] for rows in self.train.read() if len(rows)), Positions.blank(0))
+
+    def balanced_sample(self) -> Positions:
+        """Training rows whose score is near 0, from all over the data. The same in every run on it."""
+        corpus, found = self.train, []
+        for rows in corpus.read(corpus.spread(np.arange(len(corpus.blocks)), BALANCED_BLOCKS)):
+            near = np.flatnonzero(np.abs(rows.cp) <= BALANCED_CP)
+            found.append(rows[near[:: len(near) * min(len(corpus.blocks), BALANCED_BLOCKS) // BALANCED_ROWS + 1]])
+        return Positions.concat(found)
 
     def validation_sets(self) -> dict[str, Positions]:
         """In memory, shuffled, and at most `data.val_rows` each. The same rows in every run on the same data."""
@@ -149,7 +158,7 @@ class RunData:
             log.info("validating on a sample of %s; see data.val_rows", corpus.source_name(0))
         return rows[permutation(len(rows), [0])[:limit]]
 
-    def write_predictions(self, net: Evaluator, corpus: Corpus, path: Path) -> None:
+    def write_predictions(self, net: Scorer, corpus: Corpus, path: Path) -> None:
         with atomic(path) as file:
             file.write(b"fen,cp\n")
             for rows in corpus.read_all("predicting"):

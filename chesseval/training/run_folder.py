@@ -9,7 +9,7 @@ import yaml
 
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
-from chesseval.export.reading import LAST_CHECKPOINT
+from chesseval.netfile.reading import LAST_CHECKPOINT
 from chesseval.storage.writing import write_bytes
 
 RUNS = Path("runs")
@@ -42,12 +42,15 @@ class RunFolder:
             )
 
     def write_config(self, config: Config) -> None:
-        write_bytes(self.config, yaml.safe_dump(asdict(config) | {"resume": None}, sort_keys=False).encode())
+        write_bytes(
+            self.config,
+            yaml.safe_dump(asdict(config) | {"resume": None, "trust_code": False}, sort_keys=False).encode(),
+        )
 
     def read_config(self) -> Config:
-        """As plain YAML, so that nothing in a stranger's file is interpolated or run."""
+        """As plain YAML, so that nothing in a stranger's file is interpolated or run. Nor can it trust itself."""
         try:
-            return Config.from_dict(yaml.safe_load(self.config.read_bytes()))
+            return Config.from_dict({**yaml.safe_load(self.config.read_bytes()), "trust_code": False})
         except OSError as error:
             raise ConfigError(f"{self.path} is no run folder: {self.config.name}: {error.strerror}") from None
         except (ConfigError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:

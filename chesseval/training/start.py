@@ -6,21 +6,22 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from chesseval.backends.base import Backend, Setup, State
+from chesseval.backends.choice import choose_backend
 from chesseval.config.run import Config
 from chesseval.data.batch import Batch
+from chesseval.data.dataset import Opened, PositionVectorIterableDataset
 from chesseval.data.index import Index
-from chesseval.data.stream import Stream
 from chesseval.errors import ConfigError
-from chesseval.export.reading import open_net
-from chesseval.features.registry import is_custom
-from chesseval.features.table import FeatureSet
+from chesseval.features.inputs import has_custom_features
 from chesseval.model.architecture import Architecture
-from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.grow import grow
-from chesseval.model.network import initial_weights
+from chesseval.model.initial import initial_weights
+from chesseval.model.tensors import Weights
+from chesseval.netfile.checkpoint import Checkpoint
+from chesseval.netfile.reading import open_net
+from chesseval.optim import adamw
 from chesseval.storage.writing import claimed, clear_partials
-from chesseval.training.backends.base import Backend, Setup, State
-from chesseval.training.backends.choice import choose_backend
 from chesseval.training.progress import Progress
 from chesseval.training.reporter import Reporter
 from chesseval.training.run_data import RunData, anchored
@@ -33,31 +34,38 @@ log = logging.getLogger(__name__)
 @dataclass
 class Run:
     config: Config
-    setup: Setup
+    world: World
     steps: int
-    stream: Stream
+    dataset: PositionVectorIterableDataset
     backend: Backend
     progress: Progress
     reporter: Reporter | None  # rank 0's
 
 
-def _starting_point(
-    config: Config, custom: FeatureSet | None, folder: RunFolder | None
-) -> tuple[Architecture, Progress, State]:
-    if config.resume and folder and folder.last.exists():
-        checkpoint = Checkpoint.load(folder.last)
-        if checkpoint.architecture.config != config.model:
-            raise ConfigError("a resumed run keeps its model; to change it, start a new run with init_from=")
-        return checkpoint.architecture, *Progress.unpack(folder.last, checkpoint)
+def first_weights(config: Config) -> tuple[Architecture, Weights]:
+    """Random, or from `init_from`."""
     if not config.init_from:
-        architecture = Architecture.of(config.model, custom)
-        return architecture, Progress(), State.fresh(initial_weights(architecture, config.seed))
-    source = open_net(Path(config.init_from))
-    if custom is None and is_custom(config.model) and config.model.features == source.architecture.config.features:
-        architecture = Architecture(config.model, source.architecture.features)
-    else:
-        architecture = Architecture.of(config.model, custom)
-    return architecture, Progress(), State.fresh(grow(source, architecture, config.seed))
+        architecture = Architecture.of(config.model)
+        return architecture, initial_weights(architecture, config.seed)
+    source = open_net(Path(config.init_from), config.trust_code)
+    # The stored table spares importing a class that the net names, and the user perhaps does not.
+    same = has_custom_features(config.model) and config.model.features == source.architecture.config.features
+    architecture = Architecture.of(config.model, source.architecture.features if same else None)
+    return architecture, grow(source.architecture, source.weights, architecture, config.seed)
+
+
+def _starting_point(config: Config, folder: RunFolder | None) -> tuple[Architecture, Progress, State]:
+    if not (config.resume and folder and folder.last.exists()):
+        architecture, weights = first_weights(config)
+        return architecture, Progress(), State(weights)
+    checkpoint = Checkpoint.load(folder.last, config.trust_code)
+    if checkpoint.architecture.config != config.model:
+        raise ConfigError("a resumed run keeps its model; to change it, start a new run with init_from=")
+    progress, state = Progress.unpack(folder.last, checkpoint)
+    if state.optimiser and state.optimiser["kind"] != (config.optim._target_ or adamw.KIND):
+        log.warning("the optimiser was %s, so the new one starts without a state", state.optimiser["kind"])
+        state = state._replace(optimiser=None)
+    return checkpoint.architecture, progress, state
 
 
 def _anchor_paths(config: Config) -> None:
@@ -69,7 +77,7 @@ def _anchor_paths(config: Config) -> None:
         config.elo.opponent = anchored(config.elo.opponent)
 
 
-def start(config: Config, custom: FeatureSet | None, cleanup: ExitStack) -> Run:
+def start(config: Config, cleanup: ExitStack) -> Run:
     """Only rank 0 reads the run folder, so the others need not see it."""
     world = World.join(config)
     if config.train.batch_size < world.size:
@@ -84,36 +92,43 @@ def start(config: Config, custom: FeatureSet | None, cleanup: ExitStack) -> Run:
             clear_partials(folder.last.parent)
         elif folder:
             folder.check_unused()
-        return Index(folder.index if folder else None), _starting_point(config, custom, folder)
+        return Index(folder.index if folder else None), _starting_point(config, folder)
 
     index, (architecture, progress, state) = world.from_leader(open_run)
-    stages = RunData(config, world.threads if config.data.workers is None else config.data.workers, index)
+    data = RunData(config, world.threads if config.data.workers is None else config.data.workers, index)
     if not progress.places or (config.train.steps is None and not progress.counted):
         progress.counted = config.train.steps is None
-    sizes = world.from_leader(lambda: stages.train.sizes(exact=progress.counted))
-    stages.check_size(sizes, architecture)
+    sizes = world.from_leader(lambda: data.train.sizes(exact=progress.counted))
+    data.check_size(sizes, architecture)
     steps = config.train.steps
     if steps is None:
         steps = math.ceil(config.train.epochs * int(sizes.sum()) / config.train.batch_size)
 
-    own_rows = len(range(world.rank, config.train.batch_size, world.size))
-    setup = Setup(architecture, config.loss, config.optim, own_rows, world)
-    backend = choose_backend(config.train.backend, setup, state, lambda: Batch.of(stages.sample()))
-    settings = stages.stream_settings() | {"epochs in place of steps": progress.counted}
-    if len({own["the data files"] for own in world.gather(settings)}) > 1:
+    batch_size = len(range(world.rank, config.train.batch_size, world.size))
+    setup = Setup(architecture, config.loss, config.optim, batch_size, world, config.seed)
+    backend = choose_backend(config.train.backend, setup, state, lambda: Batch.of(data.sample()))
+    settings = data.stream_settings() | {"epochs in place of steps": progress.counted}
+    if len({theirs["the data files"] for theirs in world.gather(settings)}) > 1:
         raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
     machine = {"backend": backend.name, "device": world.device.type, "threads": world.threads}
     machine |= {"the number of steps": steps, "train.batch_size": config.train.batch_size}
     progress.carry_over(settings, machine, world.size)
-    progress.measure_by(stages.yardstick())
+    progress.measure_by(data.validation_settings())
 
-    reporter = world.on_leader(lambda: Reporter(config, setup, stages, progress, steps, folder, cleanup))
-    mirror = 0 if architecture.features.is_mirrored else config.data.mirror
-    stream = Stream(
-        stages.train, sizes, own_rows, config.data.shuffle_rows, config.seed, world.rank, world.size, mirror
+    reporter = world.on_leader(lambda: Reporter(config, setup, data, progress, steps, folder, cleanup))
+    dataset = PositionVectorIterableDataset(
+        Opened(data.train, sizes),
+        batch_size,
+        seed=config.seed,
+        shuffle_rows=config.data.shuffle_rows,
+        rank=world.rank,
+        world_size=world.size,
+        mirror=0 if architecture.features.is_mirrored and not config.model.custom_class else config.data.mirror,
+        endless=True,
     )
+    dataset.load_state_dict({"place": progress.places[world.rank]})
     if reporter:
         log.info("%s: %s", reporter.folder.path, architecture)
         plan = f"steps {progress.step:,} to {steps:,}, of {config.train.batch_size:,} positions each"
         log.info("%s; %s backend on %s", plan, backend.name, world.device)
-    return Run(config, setup, steps, stream, backend, progress, reporter)
+    return Run(config, world, steps, dataset, backend, progress, reporter)

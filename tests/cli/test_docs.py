@@ -37,7 +37,7 @@ def test_a_page_runs(cli, page, rows, tmp_path):
     for name, own in (("positions.csv", rows), ("other.csv", rows[::3]), ("sampled.csv", for_mover(rows))):
         write(tmp_path / name, as_csv(own))
     for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
-        if language == "python" and (named := re.match(r"# (\w+\.py)", text)):
+        if named := re.match(r"# ([\w/]+\.(py|yaml))\n", text):
             write(tmp_path / named[1], text)
         elif language == "python":
             exec(text, {})

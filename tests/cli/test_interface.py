@@ -7,9 +7,10 @@ from importlib import import_module
 
 import chesseval
 from chesseval.cli.main import COMMANDS
+from chesseval.config.checks import keys_in
 from chesseval.config.data import Reading
 from chesseval.config.run import Config
-from chesseval.export.evaluator import Evaluator
+from chesseval.netfile.evaluator import Evaluator
 from tests.support import ROOT
 
 RELEASED = ROOT / "tests" / "fixtures" / "interface.txt"
@@ -22,8 +23,8 @@ def arguments_of(name, function):
 
 
 def offered():
-    for group, value in asdict(Config()).items():
-        yield from (f"key {group}.{name}" for name in value) if isinstance(value, dict) else [f"key {group}"]
+    keys = list(keys_in(asdict(Config())))
+    yield from (f"key {key}" for key in keys if not any(other.startswith(f"{key}.") for other in keys))
     yield from (f"preset {path.parent.name}={path.stem}" for path in (ROOT / "conf").glob("*/*.yaml"))
     for command, (module, _) in COMMANDS.items():
         if command != "train":

@@ -1,7 +1,9 @@
 import gzip
 import itertools
+import json
 from collections import Counter
 
+import chess
 import numpy as np
 import pytest
 import torch
@@ -143,3 +145,60 @@ def test_spawned_workers_as_on_windows_and_macos_give_each_row_once(shards, numb
     data = PositionVectorIterableDataset(shards, 100)
     loader = DataLoader(data, batch_size=None, num_workers=1, multiprocessing_context="spawn")
     assert sorted(numbers(loader)) == list(range(len(numbered)))
+
+
+def test_rows_are_counted_only_when_needed_and_once(shards, monkeypatch):
+    counts, sizes = [], Corpus.sizes
+    monkeypatch.setattr(Corpus, "sizes", lambda corpus, exact: counts.append(exact) or sizes(corpus, exact))
+    data, endless = PositionVectorIterableDataset(shards, 64), PositionVectorIterableDataset(shards, 64, endless=True)
+    assert not counts
+    assert len(data) == sum(1 for _ in data) and {len(batch) for batch in itertools.islice(endless, 50)} == {64}
+    assert counts == [True, False]
+
+
+@pytest.mark.parametrize(("batch_size", "endless"), [(64, False), (64, True), (None, False)])
+def test_a_state_goes_on_with_the_next_item(shards, batch_size, endless):
+    def made(**changes):
+        return PositionVectorIterableDataset(shards, batch_size, endless=endless, **{"shuffle_rows": 300} | changes)
+
+    def scores(items):
+        return [(item.cp if batch_size else item[1]).tolist() for item in items]
+
+    data, states, whole = made(), [], []
+    data.set_epoch(2)
+    for item in itertools.islice(data, 45 if endless else None):
+        whole += scores([item])
+        states.append(json.loads(json.dumps(data.state_dict())))
+    for done in (1, 5, len(whole) // 5, len(whole) - 1, len(whole)):
+        other = made()
+        other.load_state_dict(states[done - 1])
+        other.set_epoch(states[done - 1]["place"][0])
+        assert scores(itertools.islice(other, len(whole) - done if endless else None)) == whole[done:]
+    with pytest.raises(ChessevalError, match=r"with other.*seed"):
+        made(seed=1).load_state_dict(states[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_state_that_workers_would_make_wrong_is_refused(shards):
+    data = PositionVectorIterableDataset(shards, 64)
+    state = data.state_dict()
+    next(iter(DataLoader(data, batch_size=None, num_workers=2, timeout=200)))
+    with pytest.raises(ChessevalError, match="only to the DataLoader's workers"):
+        data.state_dict()
+    data.load_state_dict(state)
+    with pytest.raises(ChessevalError, match="cannot be shared"):
+        next(iter(DataLoader(data, batch_size=None, num_workers=2, timeout=200)))
+
+
+def test_holdout_splits_the_rows_and_mirror_starts_in_the_second_epoch(shards, numbered):
+    kept, held = (
+        numbers(PositionVectorIterableDataset(shards, 64, holdout=0.2, held_out=out)) for out in (False, True)
+    )
+    assert sorted(kept + held) == list(range(len(numbered))) and 0.1 < len(held) / len(numbered) < 0.3
+    data = PositionVectorIterableDataset(shards, 5000, mirror=1, shuffle=False)
+    assert next(iter(data)).fens() == [row.fen for row in numbered]
+    data.set_epoch(1)
+    boards = (
+        row.board if row.board.castling_rights else row.board.transform(chess.flip_horizontal) for row in numbered
+    )
+    assert next(iter(data)).fens() == [board.fen() for board in boards]

@@ -1,4 +1,5 @@
 import math
+from dataclasses import asdict
 
 import chess
 import numpy as np
@@ -9,12 +10,12 @@ from chesseval.board.fen import from_fens
 from chesseval.config.model import ModelConfig
 from chesseval.config.run import LossConfig
 from chesseval.errors import ChessevalError
-from chesseval.export.evaluator import Evaluator
 from chesseval.model.architecture import Architecture
-from chesseval.model.checkpoint import Checkpoint
 from chesseval.model.grow import grow
 from chesseval.model.loss import Totals, loss_totals
-from tests.support import KING_BUCKETS, MODELS, positions_of, random_net
+from chesseval.netfile.checkpoint import Checkpoint
+from chesseval.netfile.evaluator import Evaluator
+from tests.support import KING_BUCKETS, MODELS, architecture_of, positions_of, random_net
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "single"])
@@ -78,22 +79,26 @@ def test_losses_follow_their_definition():
         ("buckets", {"king_buckets": list(range(32)), "output_buckets": 16}),
         ("multilayer", {"hidden": 96, "king_buckets": KING_BUCKETS}),
         ("stockfish15", {"hidden": 40}),
+        ("buckets", {"inputs": ["pawn_pairs"], "hidden": 66}),
+        ("threats", {"inputs": ["pawn_pairs", {"name": "threats", "factoriser": True}], "hidden": 24}),
+        ({"hidden": 6, "activation": "dual", "dense": [4]}, {"hidden": 9}),
     ],
 )
 def test_growing_leaves_the_output_unchanged(rows, name, changes):
     old, boards = random_net(name), [row.board for row in rows[::9]]
     old.weights["feature_weight"][:, 0] += 2.5 * (name == "simple")  # more than a bucket's own weight may be
-    architecture = Architecture.of(ModelConfig(**MODELS[name] | changes))
-    new = Evaluator(Checkpoint(architecture, grow(old, architecture, 0)))
+    architecture = architecture_of(asdict(old.architecture.config) | changes)
+    new = Evaluator(Checkpoint(architecture, grow(old.architecture, old.weights, architecture, 0)))
     new.network.clip()
     assert new.evaluate(boards) == pytest.approx(Evaluator(old).evaluate(boards), abs=0.01)
 
 
 def test_growing_says_when_it_cannot_keep_the_output(caplog):
-    grow(random_net("simple"), Architecture.of(ModelConfig(hidden=100, mirror=True)), 0)
+    old = random_net("simple")
+    grow(old.architecture, old.weights, Architecture.of(ModelConfig(hidden=100, mirror=True)), 0)
     assert "output changes" in caplog.text
     with pytest.raises(ChessevalError, match="cannot shrink"):
-        grow(random_net("simple"), Architecture.of(ModelConfig(hidden=50)), 0)
+        grow(old.architecture, old.weights, Architecture.of(ModelConfig(hidden=50)), 0)
 
 
 def test_mirrored_nets_do_not_tell_the_wings_apart(rows):

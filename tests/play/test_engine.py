@@ -4,24 +4,36 @@ import chess
 import pytest
 
 from chesseval import load
-from chesseval.export.evaluator import Evaluator
+from chesseval.netfile.evaluator import Evaluator
 from chesseval.play.engine.searcher import Searcher, time_budget
 from chesseval.play.uci import Session
-from tests.kernels.test_backends import OwnHalf
-from tests.support import MODELS, game_rows, random_net
+from tests.support import MODELS, OwnHalf, game_rows, random_net
 
 
-@pytest.mark.parametrize("name", [*MODELS, "custom"])
-def test_incremental_scores_equal_the_full_integer_pass(name):
-    net = Evaluator(random_net("simple", OwnHalf()) if name == "custom" else random_net(name))
-    searcher, rows, found = Searcher(net.integer_net), game_rows()[:500] + game_rows(12, True)[:800], []
+def scores_along(net, rows):
+    """The engine's static scores for White, as it plays through these rows' games."""
+    searcher, found = Searcher(net.integer_net), []
     for row in rows:
         if row.board.ply() == 0:
             board = row.board.copy()
         searcher.set_position(board)
         found.append(searcher.static_score * net.integer_net.cp_per_unit * (1 if board.turn else -1))
         board.push(row.move)
-    assert found == net.evaluate([row.fen for row in rows], quantised=True)
+    return found
+
+
+@pytest.mark.parametrize("name", [*MODELS, "custom"])
+def test_incremental_scores_equal_the_full_integer_pass(name):
+    net = Evaluator(random_net("simple", OwnHalf()) if name == "custom" else random_net(name))
+    rows = game_rows()[:500] + game_rows(12, True)[:800]
+    assert scores_along(net, rows) == net.evaluate([row.fen for row in rows], quantised=True)
+
+
+def test_a_search_with_threats_backs_up_the_scores_of_the_full_pass():
+    net, board = Evaluator(random_net("threats")), chess.Board("3k4/1p3p2/2n5/8/8/5N2/1P4P1/4K2R w - - 0 1")
+    report = Searcher(net.integer_net).search(board, depth=1)
+    board.push_uci(report.line[0])
+    assert not any(board.generate_legal_captures()) and [report.cp] == net.evaluate(board, quantised=True)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from chesseval import load
 from chesseval.board.fen_writer import to_fens
-from chesseval.export.evaluator import Evaluator
+from chesseval.netfile.evaluator import Evaluator
 from chesseval.play.game import play_game
 from chesseval.play.net_player import NetPlayer
 from chesseval.play.openings import Openings
@@ -20,7 +20,7 @@ NEVER = Adjudication(win_cp=0, draw_cp=0)
 class Wanderer:
     """Plays at random, often back to where it came from, and reports the scores for White that it was given."""
 
-    name, engine = "wanderer", None
+    name, searcher = "wanderer", None
 
     def __init__(self, seed, returns=0.0, scores=lambda ply: None):
         self.rng, self.returns, self.scores, self.seen = random.Random(seed), returns, scores, []
@@ -93,8 +93,8 @@ def test_a_compiled_game_is_the_one_that_is_played_move_by_move(trained, limit, 
     black = white if alone else NetPlayer("black", Evaluator(random_net("buckets")).integer_net, {})
     opening = Openings(None, None, seed=1).pick(alone)
     compiled = play_game(white, black, opening, limit, Adjudication())
-    white.engine = None
-    stepped = play_game(white, black, opening, limit, Adjudication())
+    hidden = type("Hidden", (), {"searcher": None, "new_game": white.new_game, "choose": white.choose})()
+    stepped = play_game(hidden, hidden if alone else black, opening, limit, Adjudication())
     assert len(compiled.positions) > 20 and compiled[2:] == stepped[2:]
     for own, other in zip(compiled.positions.columns(), stepped.positions.columns(), strict=True):
         np.testing.assert_array_equal(own, other)

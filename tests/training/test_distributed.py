@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import as_csv, finished, free_port, python, write
+from tests.training.test_custom_classes import HEAD, LOSS, OPTIM
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are bound to Linux's loopback interface")
 
@@ -32,7 +33,7 @@ def nodes(*arguments):
 
 def test_two_ranks_get_the_gradient_of_one():
     for process in ranks("-m", "tests.training.rank_gradients"):
-        assert finished(process)[0] == "numba agrees\nreference agrees\n"
+        assert finished(process)[0] == "CpuBackend agrees\nReferenceBackend agrees\nMixedBackend agrees\n"
 
 
 def test_two_nodes_finish_on_unequal_shards_and_a_dead_rank_ends_a_job_that_then_resumes(tmp_path, rows):
@@ -56,3 +57,12 @@ def test_two_nodes_finish_on_unequal_shards_and_a_dead_rank_ends_a_job_that_then
     for process in ranks("train.py", f"resume={tmp_path / 'broken'}"):
         finished(process)
     assert Path("broken/net.bin").read_bytes() == Path("whole/net.bin").read_bytes()
+
+
+def test_two_ranks_train_a_users_block_head_loss_and_optimiser(tmp_path, csv):
+    own = "model.inputs=[{_target_:tests.descriptions.Files}]", HEAD, LOSS, OPTIM
+    tiny = f"data.train={csv}", "model.hidden=8", "train.steps=40", "train.batch_size=129", "train.dashboard=false"
+    for process in ranks("train.py", *own, *tiny, "data.holdout=0.1", f"run_dir={tmp_path / 'run'}"):
+        finished(process)
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["ranks"] == 2 and summary["val"]["correlation"] > 0.5

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from chesseval import load
+from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.storage import writing
-from chesseval.training.backends.cpu import CpuBackend
 from tests.support import as_csv, file_size_limit, write
 from tests.training.test_runs import events
 
@@ -23,7 +23,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train,
 
 
 def test_a_failed_export_does_not_cost_the_run(train, monkeypatch):
-    monkeypatch.setattr("chesseval.export.bounds.INT16_MAX", 1)
+    monkeypatch.setattr("chesseval.inference.bounds.INT16_MAX", 1)
     assert "feature_weight" in train("run")["export_error"] and load("run")
 
 

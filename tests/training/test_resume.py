@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from chesseval import load
+from chesseval.backends.autograd import ReferenceBackend
+from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.formats.writers import encode
 from chesseval.storage.writing import claimed
-from chesseval.training.backends.cpu import CpuBackend
-from chesseval.training.backends.reference import ReferenceBackend
 from tests.support import as_csv, positions_of, stockfish, write
 from tests.training.kills import BUSY, kill_and_resume, write_formats
 from tests.training.test_runs import events

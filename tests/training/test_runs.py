@@ -1,6 +1,7 @@
 import json
 import math
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from chesseval import load
 from chesseval.config.run import ScheduleConfig
-from chesseval.training.schedule import Record, lr_factor
-from tests.support import VAL, as_csv, random_net, write
+from chesseval.optim.schedule import Record, lr_factor
+from tests.support import VAL, as_csv, game_rows, random_net, write
 
 
 def events(folder):
@@ -28,7 +29,7 @@ def test_a_run_learns_and_leaves_its_folder(trained):
     )
     assert summary["val"]["correlation"] > 0.85 and summary["dropped"]["held_out"] == summary["val"]["positions"]
     assert yaml.safe_load((trained / "config.yaml").read_text())["model"]["hidden"] == 32
-    assert torch.load(trained / "checkpoints" / "last.pt", weights_only=True)["format_version"] == 1
+    assert torch.load(trained / "checkpoints" / "last.pt", weights_only=True)["format_version"] == 2
     assert (trained / "net.bin").stat().st_size == 49_408 and (trained / "checkpoints" / "best.pt").exists()
     tags = events(trained).Tags()
     losses = {f"{stage}/{name}" for stage in ("train", "val") for name in ("loss", "cp_loss", "result_loss")}
@@ -39,13 +40,9 @@ def test_a_run_learns_and_leaves_its_folder(trained):
     assert events(trained).PluginTagToContent("hparams")
 
 
-@pytest.mark.parametrize("model", ["simple", "single", "buckets", "multilayer"])
+@pytest.mark.parametrize("model", ["simple", "single", "buckets", "multilayer", "threats"])
 def test_presets_train_alike_on_both_backends(train, model):
-    # Each batch is nearly all the rows, so that the CPU kernel's lazy AdamW has no feature to pass over.
-    fast, plain = (
-        train(backend, f"model={model}", f"train.backend={backend}", "train.batch_size=2048")
-        for backend in ("auto", "reference")
-    )
+    fast, plain = (train(backend, f"model={model}", f"train.backend={backend}") for backend in ("auto", "reference"))
     assert (fast["backend"], plain["backend"]) == ("numba", "reference")
     assert fast["val"]["loss"] == pytest.approx(plain["val"]["loss"], rel=0.03)
 
@@ -164,4 +161,65 @@ def test_a_users_feature_set_trains_resumes_and_is_never_built_from_a_file(train
     Path("built").rmdir()
     cli("train", "resume=run", "train.steps=14")
     assert train("again", "init_from=run/net.bin", "model.hidden=20")["architecture"].startswith("(12 -> 20")
+    train("other", "init_from=run/net.bin", "+model.features.size=3", status=2)
     assert cli("test", "run/net.bin", VAL, "--json").json["positions"] == 20_000 and not Path("built").exists()
+
+
+def test_the_heads_integers_are_fixed_for_the_last_quarter(train):
+    for name, share in (("run", 0.25), ("never", 0)):
+        train(
+            name,
+            "train.steps=16",
+            "train.keep_every=1",
+            "schedule=constant",
+            "optim.lr=0.02",
+            f"schedule.settle={share}",
+        )
+
+    def integers(name):
+        return [
+            load(f"{name}/checkpoints/step-{step:09}.pt").integer_net.arrays["out_weight"].tolist()
+            for step in range(10, 17)
+        ]
+
+    assert [a == b for a, b in pairwise(integers("run"))] == [False] * 2 + [True] * 4
+    assert not any(a == b for a, b in pairwise(integers("never")))
+
+
+@pytest.mark.parametrize("model", ["simple", "stockfish15"])
+def test_a_finished_net_gives_the_mover_no_bonus(train, cli, tmp_path, model):
+    # The mover wins much in one position of four, which pulls the best fit up in all the others.
+    rows = [
+        row._replace(cp=row.cp % 50 + (1 if row.board.turn else -1) * 900 * (i % 8 < 2))
+        for i, row in enumerate(game_rows(40))
+    ]
+    settings = (
+        f"data.train={write(tmp_path / 'a.csv', as_csv(rows))}",
+        "data.check=false",
+        "data.holdout=0",
+        "data.mirror=0",
+        "filter=none",
+        f"model={model}",
+    )
+    near = [row for row in rows if abs(row.cp) < 300]
+
+    def bonus(name):
+        scores = load(name).evaluate([row.fen for row in near], quantised=True)
+        return sum(
+            (score - row.cp) * (1 if row.board.turn else -1) for score, row in zip(scores, near, strict=True)
+        ) / len(near)
+
+    summaries = [train(f"{on}", *settings, "train.steps=400", f"train.centre={on}") for on in (False, True)]
+    assert bonus("False") > 50 and abs(bonus(Path("True", summaries[1]["net"]))) < 3
+    assert summaries[1]["mover_bonus_removed_cp"] == pytest.approx(bonus("False"), abs=3)
+    before = Path("True", summaries[1]["net"]).read_bytes()
+    cli("train", "resume=True")
+    assert Path("True", summaries[1]["net"]).read_bytes() == before
+
+
+def test_threats_train_export_and_play(train, cli, trained):
+    assert train("run", "model=threats")["backend"] == "numba"
+    assert Path("run/net.bin").stat().st_size == (2 * 768 + 59_808 + 4560 + 2 + 4) * 16 + 32
+    assert cli("match", "run/net.bin", trained, "--games", 2, "--nodes", 100, "--json").json["games"] == 2
+    record = cli("eval", "run", "4k3/8/8/8/8/8/1P6/2K5 b - -", "--quantised", "--json").json
+    assert record["raw"] == record["cp_stm"] == -record["cp"] != 0

@@ -5,6 +5,7 @@ from typing import Any
 
 from chesseval.board.state import TURN
 from chesseval.play.engine.search import DEEPER, Engine, advance, in_centipawns, iterate, search_limits
+from chesseval.play.engine.searcher import Searcher
 from chesseval.play.player import Limit
 from chesseval.play.referee import record
 from chesseval.runtime.jit import kernel
@@ -27,9 +28,11 @@ def _play_on(white: Engine, black: Engine, alone: bool, sheet: Any, nodes: int, 
             advance(black, sheet.opening, move)
 
 
-def duel(white: Engine, black: Engine, sheet: Any, limit: Limit, abandoned: Callable[[], bool]) -> None:
+def duel(white: Searcher, black: Searcher, sheet: Any, limit: Limit, abandoned: Callable[[], bool]) -> None:
     """Fill a new sheet with the moves that `Searcher.search` would choose. `limit` must hold no time."""
-    for engine in (white, black):
-        advance(engine, sheet["opening"], 0)
+    for searcher in (white, black):
+        advance(searcher.engine, sheet["opening"], 0)
     while not sheet["ending"] and not abandoned():
-        _play_on(white, black, white is black, sheet, *search_limits(limit.nodes, limit.depth))
+        _play_on(white.engine, black.engine, white is black, sheet, *search_limits(limit.nodes, limit.depth))
+        white.check()
+        black.check()

@@ -23,7 +23,9 @@ from chesseval.board.state import (
     occupancy,
     unpack,
 )
-from chesseval.play.engine.nnue import Net, follow, score
+from chesseval.play.engine.accumulators import follow, make_root
+from chesseval.play.engine.head import score
+from chesseval.play.engine.net import Net
 from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 
 MAX_DEPTH, MAX_PLY = 64, 96
@@ -72,7 +74,7 @@ def _enter(tree: Any, net: Net, sums: Array, ply: int, move: int) -> bool:
     play(after, move)
     if in_check(after, before[TURN]):
         return False
-    follow(net, before, after, sums[ply], sums[ply + 1], flag(False))
+    follow(net, before, after, sums, ply + 1)
     tree.nodes += 1
     return True
 
@@ -83,8 +85,8 @@ def _halted(tree: Any) -> bool:
 
 
 @inline
-def _static(net: Net, state: Array, sums: Array) -> int:
-    return min(max(score(net, state, sums), 1 - MATE_THRESHOLD), MATE_THRESHOLD - 1)
+def _static(net: Net, state: Array, sums: Array, ply: int) -> int:
+    return min(max(score(net, state, sums, ply), 1 - MATE_THRESHOLD), MATE_THRESHOLD - 1)
 
 
 @inline
@@ -143,7 +145,7 @@ def _quiesce(tree: Any, net: Net, sums: Array, ply: int, depth: int, square: int
     if lacks_material(state) or _halted(tree):
         return 0
     checked = ply < MAX_PLY and in_check(state, state[TURN])
-    best = ply - MATE_CP if checked else _static(net, state, sums[ply])
+    best = ply - MATE_CP if checked else _static(net, state, sums, ply)
     if best >= beta or ply >= MAX_PLY:
         return best
     count = _ordered_moves(tree, ply, i64(0), not checked)
@@ -235,16 +237,14 @@ def advance(engine: Engine, board: Array, move: int) -> int:
     if move:
         _enter(tree, net, sums, i64(0), move)
         copy_state(tree.states[1], root)
-        for view in range(sums.shape[1]):
-            for i in range(sums.shape[2]):
-                sums[0, view, i] = sums[1, view, i]
+        make_root(net, sums)
     else:
         unpack(board, root)
-        follow(net, root, root, sums[0], sums[0], flag(True))
+        follow(net, root, root, sums, i64(0))
     for i in range(PAST):
         tree.keys[i] = tree.keys[i + 1] if move else 0
     tree.keys[PAST] = repetition_key(root)
-    return score(net, root, sums[0])
+    return score(net, root, sums, i64(0))
 
 
 @kernel

@@ -12,9 +12,8 @@ from chesseval.board.fen import from_fens
 from chesseval.board.notation import from_chess, to_uci
 from chesseval.board.positions import MATE_CP
 from chesseval.config.checks import within
-from chesseval.export.quantised import Quantised
-from chesseval.kernels.cpu.layout import aligned
-from chesseval.play.engine.nnue import prepare
+from chesseval.inference.quantised import Quantised
+from chesseval.play.engine.net import prepare
 from chesseval.play.engine.search import (
     CUT_OFF,
     DEEPER,
@@ -27,6 +26,7 @@ from chesseval.play.engine.search import (
     search_limits,
 )
 from chesseval.play.player import DEFAULT_HASH_MB, MAX_HASH_MB
+from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
 
 MOVE_OVERHEAD = 0.03  # seconds kept back for the pipes and the scheduler
@@ -54,12 +54,17 @@ def _new_table(hash_mb: int) -> Array:
 
 class Searcher:
     def __init__(self, net: Quantised, hash_mb: int = DEFAULT_HASH_MB) -> None:
-        prepared, self._tree = prepare(net), np.zeros(1, TREE)[0]
+        prepared, self._tree = prepare(net, MAX_PLY + 2), np.zeros(1, TREE)[0]
         sums = aligned((MAX_PLY + 2, net.architecture.config.views, prepared.rows.shape[1]), np.int16)
         self.engine = Engine(self._tree, prepared, sums, _new_table(hash_mb), net.cp_per_unit)
+        self._inputs = net.architecture.inputs
         self._start: chess.Board | None = None  # the root was reached from this, by the moves of `_board`
         self._board = chess.Board()
         self.static_score = 0  # of the position last set, for the side to move, in the net's units
+
+    def check(self) -> None:
+        """Raise the fault of a user's input block, if the search has met one."""
+        self._inputs.check(self.engine.net.settings["listing"])
 
     def warm_up(self) -> None:
         """Load or compile the search, before any clock runs."""
@@ -119,6 +124,7 @@ class Searcher:
         return self._report(board, done, time.monotonic() - started)
 
     def _report(self, board: chess.Board, depth: int, seconds: float) -> Report:
+        self.check()
         tree = self._tree
         value, line = int(tree["best_score"]), tree["lines"][0].tolist()
         moves = line[: line.index(0)] if line[0] == tree["best_move"] else [int(tree["best_move"])]

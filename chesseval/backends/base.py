@@ -1,0 +1,84 @@
+"""What the training loop needs from a backend, and what it gives one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from chesseval.config.run import LossConfig, OptimConfig
+from chesseval.data.batch import Batch
+from chesseval.model.architecture import Architecture
+from chesseval.model.loss import CustomLoss, Totals
+from chesseval.model.tensors import Weights
+from chesseval.optim.base import OptimiserState
+
+
+class Ranks(Protocol):
+    """The processes that train together, as seen from one of them."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def threads(self) -> int: ...
+
+    def add_up(self, *tensors: Tensor) -> None: ...
+
+    def anyone(self, flag: bool) -> bool: ...
+
+    def alone(self) -> "Ranks": ...
+
+
+@dataclass(frozen=True)
+class Setup:
+    architecture: Architecture
+    loss: LossConfig
+    optim: OptimConfig
+    batch_size: int  # this rank's
+    world: Ranks
+    seed: int = 0
+
+    @property
+    def has_custom_class(self) -> bool:
+        return bool(self.architecture.config.custom_class or self.loss._target_ or self.optim._target_)
+
+
+class Step(NamedTuple):
+    """What the schedules say for one step."""
+
+    lr: float
+    result_weight: float = 0.0
+    settling: bool = False  # see `optim.schedule.is_settling`
+    number: int = 0
+
+
+class State(NamedTuple):
+    weights: Weights
+    optimiser: OptimiserState | None = None  # None before the first step
+    loss: Weights | None = None  # the tensors of a user's loss
+
+
+class Backend(Protocol):
+    name: str
+    seconds: dict[str, float]  # spent in each phase of a step, where the backend can tell
+    custom_loss: CustomLoss | None
+
+    def step(self, batch: Batch, step: Step) -> None:
+        """Take one step on the mean loss of all ranks' labelled rows."""
+
+    def gradients(self, batch: Batch, result_weight: float) -> Weights:
+        """The gradient that `step` would use."""
+
+    def take_totals(self) -> Totals:
+        """The losses of all ranks since the last call."""
+
+    def weights(self) -> Weights: ...
+
+    def state(self) -> State: ...

@@ -1,0 +1,1 @@
+"""Numba kernels. `layout` explains their memory and the phases of a step."""

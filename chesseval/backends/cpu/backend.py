@@ -1,0 +1,155 @@
+"""Training a described net with the built-in loss and AdamW, all of it in the Numba kernels."""
+
+import math
+import time
+
+import numpy as np
+import torch
+
+from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.cpu.layout import ADAM, HEAD_LANES, TILE
+from chesseval.backends.cpu.network import LearningNetwork
+from chesseval.backends.cpu.update import FlatHead, RowFacts, gather_kernel, update_head, update_tile
+from chesseval.data.batch import Batch
+from chesseval.model.loss import CustomLoss, Totals
+from chesseval.model.tensors import Weights
+from chesseval.optim import adamw
+from chesseval.runtime.arrays import aligned
+from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
+
+HEAD_TASK = 1 << 16  # weights of the head that one task updates
+
+
+class CpuBackend:
+    name = "numba"
+    custom_loss: CustomLoss | None = None
+
+    def __init__(self, setup: Setup, state: State, net: LearningNetwork | None = None) -> None:
+        threads = setup.world.threads
+        self._net = net or LearningNetwork(setup.architecture, ThreadPool(threads), setup.batch_size, setup.loss)
+        self._setup, self._pool = setup, self._net.pool
+        self._net.load(state.weights)
+        placement = self._placement = self._net.placement
+        self._layers = setup.architecture.trained_layers
+        self._tile_parts = min(math.ceil(threads / placement.tiles), 32)
+        self._tiles = aligned((placement.tiles, placement.row_count, 3, TILE), np.float32)
+        self._rows, self._head, self._adam = self._row_facts(), self._flat_head(), np.zeros(len(self._layers), ADAM)
+        moments = state.optimiser or adamw.packed({}, {}, 0)
+        self._steps = moments["steps"]
+        for i, part in enumerate((state.weights, moments["mean"], moments["square"])):
+            placement.put(
+                {name: part[name] for name in part.keys() & self._layers.keys()},
+                self._tiles[:, :, i],
+                self._head.state[i],
+            )
+
+        self._adam["beta1"], self._adam["beta2"] = setup.optim.beta1, setup.optim.beta2
+        for settings, (name, layer) in zip(self._adam, self._layers.items(), strict=True):
+            settings["limit"], settings["rounding"] = (
+                layer.limit,
+                layer.scale * (layer.rounded or name in placement.rows),
+            )
+        # One rank never holds more of the gradient than a tile for each thread. Several must exchange all of it.
+        held = threads if setup.world.size == 1 else placement.tiles
+        self._grads = aligned((held, placement.row_count, TILE), np.float32)
+        self._totals = np.zeros(len(Totals._fields))
+        self.seconds: dict[str, float] = {"forward": 0, "backward_and_update": 0}
+
+    def _row_facts(self) -> RowFacts:
+        placement, count = self._placement, self._placement.row_count
+        tensor, factor = np.zeros(count, np.uint16), np.zeros(count, np.int32)
+        for name, rows in placement.rows.items():
+            tensor[rows] = list(self._layers).index(name)
+        for table in self._setup.architecture.tables:
+            if table.factor is not None:
+                factor[table.rows] = placement.rows[table.factor_weight].start + table.factor
+        owner = np.where(factor, factor, np.arange(count)) % self._tile_parts
+        return RowFacts(tensor, factor, owner.astype(np.uint8), self._net.uses.touched)
+
+    def _flat_head(self) -> FlatHead:
+        size = self._placement.head_size
+        limits, tensor = aligned(size, np.float32), np.zeros(size // HEAD_LANES, np.uint16)
+        for name, places in self._placement.places.items():
+            limits[places], tensor[places // HEAD_LANES] = self._layers[name].limit, list(self._layers).index(name)
+        return FlatHead(aligned((3, size), np.float32), limits, tensor, self._net.net.head)
+
+    def _gather(self, task: int, grad: Array) -> None:
+        net, (tile, part) = self._net, divmod(task, self._tile_parts)
+        gather = gather_kernel(whole=net.lone_output is not None)
+        gather(net.deltas[tile], net.steps[tile], net.slots, net.uses, self._rows.owner, part, grad)
+
+    def _learn(self, batch: Batch, result_weight: float) -> Array:
+        labels = np.hstack([batch.cp.numpy(), batch.result.numpy()])
+        return self._net.learn(np.ascontiguousarray(batch.x.numpy()), labels, result_weight)
+
+    def _gather_all(self, grads: Array, totals: Array) -> Array:
+        """The whole gradient and the totals, summed over the ranks in place. Returns the head's, [1][size]."""
+        net, parts = self._net, self._tile_parts
+        self._pool.run(lambda task, _: self._gather(task, grads[task // parts]), len(grads) * parts)
+        head, touched = net.head_grads.sum(axis=0, keepdims=True), net.uses.touched.astype(np.int32)
+        net.head_grads[:] = 0
+        self._setup.world.add_up(*map(torch.from_numpy, (grads, head, touched, totals)))
+        net.uses.touched[:] = touched > 0
+        return head
+
+    def _set_adam(self, step: Step, rows: float) -> None:
+        adam, layers = self._adam, self._layers.values()
+        self._steps += 1
+        factors = [adamw.factors(self._setup.optim, layer, step.lr, self._steps) for layer in layers]
+        with np.errstate(over="ignore"):
+            adam["rate"], adam["eps"], adam["keep"] = np.transpose(factors)
+        adam["scale"], adam["settled"] = 1 / max(rows, 1), [step.settling and layer.rounded for layer in layers]
+
+    def step(self, batch: Batch, step: Step) -> None:
+        started = time.perf_counter()
+        totals = self._learn(batch, step.result_weight)
+        learnt = time.perf_counter()
+        self.update(totals, step)
+        self._totals += totals
+        self.seconds["forward"] += learnt - started
+        self.seconds["backward_and_update"] += time.perf_counter() - learnt
+
+    def update(self, totals: Array, step: Step) -> None:
+        """Phase 3, after the net's `learn`. `totals` are added up over the ranks in place."""
+        net, alone = self._net, self._setup.world.size == 1
+        head_grads = net.head_grads if alone else self._gather_all(self._grads, totals)
+        self._set_adam(step, Totals.of(totals).rows)
+        tile_tasks, head_size = self._placement.tiles * self._tile_parts, self._placement.head_size
+
+        def update(task: int, thread: int) -> None:
+            if task >= tile_tasks:
+                first = (task - tile_tasks) * HEAD_TASK
+                update_head(self._adam, self._head, head_grads, first, min(first + HEAD_TASK, head_size))
+                return
+            tile, part = divmod(task, self._tile_parts)
+            grad = self._grads[thread if alone else tile]
+            if alone:
+                self._gather(task, grad)
+            update_tile(self._adam, self._rows, part, self._tiles[tile], grad, net.net.packed[tile])
+
+        self._pool.run(update, tile_tasks + math.ceil(head_size / HEAD_TASK))
+
+    def gradients(self, batch: Batch, result_weight: float) -> Weights:
+        return self.mean_gradients(self._learn(batch, result_weight))
+
+    def mean_gradients(self, totals: Array) -> Weights:
+        """In place of `update`."""
+        factor = self._rows.factor
+        tiles = aligned((self._placement.tiles, self._placement.row_count, TILE), np.float32)
+        head = self._gather_all(tiles, totals)[0]
+        shared, rows = np.flatnonzero(factor), np.float32(max(Totals.of(totals).rows, 1))
+        by_row = torch.from_numpy(np.divide(tiles, rows, out=tiles))
+        by_row.index_add_(1, torch.from_numpy(factor[shared]), by_row[:, torch.from_numpy(shared)])
+        return self._placement.take(tiles, head / rows)
+
+    def take_totals(self) -> Totals:
+        totals, self._totals = self._totals, np.zeros_like(self._totals)
+        return Totals.of(totals)
+
+    def weights(self) -> Weights:
+        return self._placement.take(self._tiles[:, :, 0], self._head.state[0])
+
+    def state(self) -> State:
+        weights, mean, square = (self._placement.take(self._tiles[:, :, i], self._head.state[i]) for i in range(3))
+        return State(weights, adamw.packed(mean, square, self._steps))

@@ -1,0 +1,162 @@
+"""Phase 1 of a step: from boards to scores, the loss, the head's gradient and the deltas. See `layout`.
+
+There are two kernels, for a lone output layer and for a program, so that neither pays for compiling the other.
+"""
+
+import numpy as np
+
+from chesseval.backends.cpu.activation import Slopes, activate, write_bfloat16, write_whole
+from chesseval.backends.cpu.interpreter import Group, run_backward, run_forward
+from chesseval.backends.cpu.layout import CHUNK, GROUP, HEAD_LANES, LANES, TILE, Net, Part, Rows, Scratch
+from chesseval.backends.cpu.loss import loss_slope
+from chesseval.backends.cpu.program import PSQT
+from chesseval.board.bits import mix, popcount
+from chesseval.features.listing import colour_of, king_of, list_blocks, list_pieces, set_bitboards
+from chesseval.runtime.jit import Array, f32, flag, i64, inline, kernel, routine
+from chesseval.runtime.simd import element, fence, item, load, store, total, zeros
+
+
+@kernel
+def find_kings(boards: Array, kings: Array) -> None:
+    for position in range(len(boards)):
+        for view in range(kings.shape[1]):
+            kings[position, view] = king_of(boards[position], colour_of(boards[position], view, kings.shape[1]))
+
+
+@routine
+def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, entry: int) -> int:
+    """List and sum the rows of the chunk that starts at the part's position `first`. Returns the next free entry."""
+    lookup, lists, spans, sums = net.lookup, rows.lists, rows.spans, scratch.sums
+    tiles, bias, count = len(net.packed), net.packed.shape[1] - 1, min(CHUNK, len(part.positions) - first)
+    for n in range(first, first + count):
+        position = part.positions[n]
+        board = rows.boards[position]
+        for view in range(lookup.views):
+            colour, slot = colour_of(board, view, lookup.views), part.slots[n, view]
+            spans[slot, 0], lists[entry] = entry, bias
+            entry = list_pieces(lookup.table, board, colour, rows.kings[position, view], lists, entry + 1)
+            if len(lookup.blocks):
+                set_bitboards(board, colour, scratch.listing)
+                entry = list_blocks(lookup.blocks, scratch.listing, lists, entry)
+            spans[slot, 1] = entry
+    for tile in range(tiles):
+        weights = net.packed[tile]
+        for i in range(count * lookup.views):
+            slot = item(part.slots, first * lookup.views + i)
+            running = load(weights, bias * TILE, TILE)
+            for at in range(item(spans, 2 * slot) + 1, item(spans, 2 * slot + 1)):
+                running += load(weights, item(lists, at) * TILE, TILE)
+            store(sums, i * sums.shape[1] + tile * TILE, running)
+    return entry
+
+
+@inline
+def record_score(net: Net, rows: Rows, position: int, out: float, totals: Array) -> float:
+    """Record a position's score from the head's output. Returns the slope of its loss, by that output."""
+    sign = 1 - 2 * colour_of(rows.boards[position], 0, net.lookup.views)
+    rows.scores[position] = sign * out
+    if len(rows.labels) == 0:
+        return f32(0)
+    logit, labels = np.float64(rows.scores[position] * net.shape.logit_scale), rows.labels[position]
+    return f32(loss_slope(net.shape, logit, labels[0], labels[1], totals) * sign * net.shape.logit_scale)
+
+
+@kernel
+def forward_lone_output(net: Net, rows: Rows, part: Part, scratch: Scratch) -> None:
+    shape, head, grads, x, layer = net.shape, net.head, part.grads, scratch.values, net.program[1]
+    views, entry, inputs = net.lookup.views, part.first_entry, layer.a_width
+    for first in range(0, len(part.positions), CHUNK):
+        entry = sum_chunk(net, rows, part, scratch, first, entry)
+        for n in range(first, min(first + CHUNK, len(part.positions))):
+            position, sums = part.positions[n], scratch.sums[(n - first) * views :]
+            board = rows.boards[position]
+            bucket = shape.bucket_by_pieces[popcount(board[0])]
+            weights, bias = layer.weight + 4 * bucket * layer.a_stride, layer.bias + bucket * layer.stride
+            for view in range(views):
+                activate(shape, sums[view], x, view * shape.outputs)
+            products = zeros(LANES)
+            for i in range(0, inputs, LANES):  # this may reach into the layer's padding, where both are 0
+                products += load(x, i, LANES) * load(head, weights + i, LANES)
+            slope = record_score(net, rows, position, total(products) + head[bias], part.totals)
+            if len(rows.labels) == 0:
+                continue
+
+            for i in range(0, inputs, LANES):
+                store(grads, weights + i, load(grads, weights + i, LANES) + load(x, i, LANES) * slope)
+            grads[bias] += slope
+            # Plain rounding would lose every delta under half a step, which costs 2% of validation loss. An
+            # offset from the position's hash makes them count on average, whatever batch or rank it is in.
+            dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
+            for view in range(views):
+                above = Slopes(net.levels, (bucket * views + view) * shape.padded, slope, dither)
+                write_whole(shape, sums[view], above, rows.deltas, part.slots[n, view])
+    fence()
+
+
+@routine
+def _psqt(net: Net, rows: Rows, slots: Array, group: Group, row: int, grads: Array, backward: bool) -> None:
+    """For one row of the group: set the value of the program's PSQT, or pass its gradient on."""
+    for step in net.program:
+        if step.kind != PSQT:
+            continue
+        value, result = step.out + row * step.stride, f32(0)
+        for view in range(len(slots)):
+            share, found = f32((1 - 2 * view) / len(slots)), f32(0)
+            slope = share * group.values[len(group.values) // 2 + value]
+            for entry in range(rows.spans[slots[view], 0] + 1, rows.spans[slots[view], 1]):
+                at = step.weight + item(rows.lists, entry) * net.shape.buckets + group.bucket
+                if backward:
+                    grads[np.uint64(at)] += slope
+                else:
+                    found += element(net.head, at)
+            result += share * found
+        if not backward:
+            group.values[value] = result
+
+
+@routine
+def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, group: Group) -> None:
+    shape, views, values, half = net.shape, net.lookup.views, group.values, len(group.values) // 2
+    inputs, output = net.program[0], net.program[-1]
+    for row in range(group.rows):
+        n = scratch.group[row]
+        for view in range(views):
+            activate(shape, scratch.sums[n * views + view], values, row * inputs.stride + view * shape.outputs)
+        if shape.has_psqt:
+            _psqt(net, rows, part.slots[first + n], group, row, part.grads, flag(False))
+    run_forward(net.program, net.head, group)
+    for i in range(half, len(values) * (len(rows.labels) > 0), HEAD_LANES):
+        store(values, i, zeros(HEAD_LANES))
+    for row in range(group.rows):
+        at = output.a + row * output.a_stride
+        values[half + at] = record_score(net, rows, part.positions[first + scratch.group[row]], values[at], part.totals)
+    if len(rows.labels) == 0:
+        return
+
+    run_backward(net.program, net.head, part.grads, group)
+    for row in range(group.rows):
+        n = scratch.group[row]
+        for view in range(views):
+            above = Slopes(values, half + row * inputs.stride + view * shape.outputs, f32(1), f32(0))
+            write_bfloat16(shape, scratch.sums[n * views + view], above, rows.deltas, part.slots[first + n, view])
+        if shape.has_psqt:
+            _psqt(net, rows, part.slots[first + n], group, row, part.grads, flag(True))
+
+
+@kernel
+def forward_program(net: Net, rows: Rows, part: Part, scratch: Scratch) -> None:
+    entry = part.first_entry
+    for first in range(0, len(part.positions), CHUNK):
+        entry = sum_chunk(net, rows, part, scratch, first, entry)
+        count = min(CHUNK, len(part.positions) - first)
+        for n in range(count):
+            scratch.buckets[n] = net.shape.bucket_by_pieces[popcount(rows.boards[part.positions[first + n], 0])]
+        for bucket in range(net.shape.buckets):
+            found = i64(0)
+            for n in range(count):
+                scratch.group[found] = n
+                found += scratch.buckets[n] == bucket
+                if found == GROUP or (found and n == count - 1):
+                    _run_group(net, rows, part, scratch, first, Group(scratch.values, found, bucket))
+                    found = i64(0)
+    fence()

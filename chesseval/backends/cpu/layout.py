@@ -1,0 +1,112 @@
+"""The memory that the CPU kernels share, and why it is laid out so.
+
+The first layer is cut into tiles of 64 units, [tile][row][64], so that one tile's weights stay in a core's cache while
+many positions pass, and a position's 64 sums stay in registers while its rows pass. The rows are those of all input
+blocks, and then the bias, which is always on. A slot is one view of one position. A step has three phases:
+
+1. `forward`, shared out by position, lists each slot's rows, sums their 16-bit weights just as an engine will, runs
+   the head and the loss, and leaves the gradient of each sum in `deltas` [tile][slot][64], in 16 bits. Slots are in
+   order of king bucket, so that neighbours use the same rows.
+2. `invert` lists, for each span of slots, the slots that use each row.
+3. `gather` and `update_tile`, shared out by tile, add up each row's deltas in registers and take the optimiser's
+   step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
+
+A head that is only an output layer has a kernel to itself. There each unit's delta has a known bound: that of the
+loss's slope, times the unit's largest output weight and activation. It is stored as a whole number of steps, up to
+`LEVELS`, and `RUN` of them add up in 16 bits, which is cheaper than in floats. Any other head becomes a `program`, and
+its deltas are bfloat16, as are those of a user's head, which runs in PyTorch (`pieces`).
+
+All weights but the first layer's lie in one flat array, where `placement` puts them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chesseval.features.listing import Lookup
+from chesseval.runtime.jit import Array
+
+TILE = 64
+LANES = 32  # floats in a vector of activations
+HEAD_LANES = 16  # the head's values and matrices are padded to a multiple of this
+CHUNK = 256  # positions that pass one tile together
+GROUP = 32  # positions of one output bucket that pass through a program together
+SPAN = 1024  # slots whose deltas, for one tile, are in cache together
+RUN, LEVELS = 16, 2040
+
+SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, GIVEN = range(4)  # GIVEN: in place of a label, the loss's slope
+
+SHAPE = np.dtype(
+    [
+        ("activation", np.int64),  # see `backends.fusion`
+        ("top", np.int64),
+        ("outputs", np.int64),  # the activations of one view
+        ("padded", np.int64),  # the same, in whole vectors; also how far a pair's second unit is from its first
+        ("buckets", np.int64),
+        ("bucket_by_pieces", np.int64, 65),
+        ("has_psqt", np.int64),
+        ("loss", np.int64),
+        ("unit", np.float32),  # the real value of an activation of 1
+        ("delta_unit", np.float32),  # the same for its slope, by the first layer's real weights
+        ("logit_scale", np.float32),
+        ("label_scale", np.float32),
+        ("result_weight", np.float32),
+        ("power", np.float32),
+    ],
+    align=True,
+)
+# How one tensor takes a step. See `optim.adamw.Factors`; `scale` makes the summed gradient a mean.
+ADAM = np.dtype(
+    [(name, np.float32) for name in ("scale", "beta1", "beta2", "rate", "eps", "keep", "limit", "rounding", "settled")]
+)
+
+
+class Net(NamedTuple):
+    """What the forward pass reads."""
+
+    shape: Any  # a record of SHAPE
+    lookup: Lookup
+    packed: Array  # int16 [tile][row][64]
+    head: Array  # float32, flat
+    program: Array  # of `program.INSTRUCTION`
+    levels: Array  # float32 [bucket][view][padded]: a lone output layer's weights, each over its unit's step
+
+
+class Rows(NamedTuple):
+    """A batch, and where its results go."""
+
+    boards: Array
+    kings: Array  # [position][view]
+    labels: Array  # float32 [position][cp, result]; empty, for scoring alone
+    scores: Array  # float32 [position]: for White, over `eval_scale`
+    lists: Array  # int32: the slots' rows, each list beginning with the bias
+    spans: Array  # int64 [slot][start, end] in `lists`
+    deltas: Array
+
+
+class Part(NamedTuple):
+    """A share of the batch."""
+
+    positions: Array  # in the order in which to take them
+    slots: Array  # [its position][view]
+    first_entry: int  # of its room in `Rows.lists`
+    grads: Array  # like `Net.head`
+    totals: Array  # see `model.loss.Totals`
+
+
+class Scratch(NamedTuple):
+    """One thread's."""
+
+    listing: Array  # see `features.listing`
+    sums: Array  # int16 [a chunk's slot][unit]
+    values: Array  # float32: the head's values, and after them their gradients
+    buckets: Array  # int64 [CHUNK]
+    group: Array  # int64 [GROUP]: places in the chunk
+
+
+class Uses(NamedTuple):
+    """The result of phase 2."""
+
+    users: Array  # uint16 [span][...]: slots, counted from the span's first, grouped by row
+    groups: Array  # int32 [span][...][2]: the number of groups; then each one's row, and where it ends in `users`
+    touched: Array  # uint8 [row]

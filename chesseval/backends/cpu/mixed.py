@@ -1,0 +1,133 @@
+"""Training on the CPU with a user's head, loss or optimiser: the kernels do all that those classes leave to them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from chesseval.backends.autograd import LOSS, ROWS, ReferenceBackend
+from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.cpu.backend import CpuBackend
+from chesseval.backends.cpu.network import LearningNetwork
+from chesseval.backends.cpu.pieces import PiecewiseNetwork, treats_rows_apart
+from chesseval.backends.cpu.shortcuts import Shortcuts
+from chesseval.backends.cpu.sums import cpu_kernels
+from chesseval.data.batch import Batch
+from chesseval.model.custom import CustomHead
+from chesseval.model.network import Network, Outputs
+from chesseval.model.tensors import Weights
+from chesseval.optim import adamw
+from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
+
+
+@contextmanager
+def _torch_on_one_thread() -> Iterator[None]:
+    """Its idle threads would spin on the cores that ours need."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class AutogradBackend(ReferenceBackend):
+    """For all else: the whole batch goes through autograd, with each first layer on the kernels."""
+
+    name = "numba"
+    kernels = staticmethod(cpu_kernels)
+
+    def _outputs(self, batch: Batch) -> Outputs:
+        with Shortcuts():
+            return super()._outputs(batch)
+
+    def can_mix(self, sample: Batch) -> bool:
+        """Whether `MixedBackend` would take the same steps."""
+        if self.custom_loss and self.custom_loss.takes_outputs:
+            return False
+        if isinstance(self.network, CustomHead):
+            return len(sample) > 0 and treats_rows_apart(self.network, sample)
+        return isinstance(self.network, Network)
+
+
+class MixedBackend(ReferenceBackend):
+    name = "numba"
+
+    def __init__(self, setup: Setup, state: State) -> None:
+        self._custom_optimiser = bool(setup.optim._target_)
+        super().__init__(
+            setup, state, held_elsewhere=() if self._custom_optimiser else setup.architecture.trained_layers
+        )
+        rest = ThreadPool(setup.world.threads), setup.batch_size, setup.loss
+        self._net = (
+            PiecewiseNetwork(self.network, *rest)
+            if isinstance(self.network, CustomHead)
+            else LearningNetwork(setup.architecture, *rest)
+        )
+        self._fused = CpuBackend(setup, State(state.weights) if self._custom_optimiser else state, self._net)
+
+    def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float) -> tuple[Array, Array]:
+        """A user's loss sees the whole batch at once, so it needs a pass of its own. Returns labels and `Totals`."""
+        predicted = torch.from_numpy(self._net.predict(boards))[:, None].requires_grad_()
+        totals = self._totals_of(predicted.clone(), batch, {}, result_weight)
+        totals[LOSS].backward()
+        slopes = torch.zeros_like(predicted) if predicted.grad is None else predicted.grad * self._setup.loss.scale
+        return slopes.repeat(1, 2).numpy(), totals.detach().double().numpy()
+
+    def _learn(self, batch: Batch, result_weight: float) -> Array:
+        """Phases 1 and 2. The parameters of a user's classes get the gradient of this rank's summed loss."""
+        net, boards = self._net, np.ascontiguousarray(batch.x.numpy())
+        self._clear_gradients()
+        if isinstance(net, PiecewiseNetwork):
+            net.batch = batch
+        if self.custom_loss:
+            labels, totals = self._custom_slopes(batch, boards, result_weight)
+            net.learn(boards, labels, result_weight)
+        else:
+            totals = net.learn(boards, np.hstack([batch.cp.numpy(), batch.result.numpy()]), result_weight)
+        if isinstance(net, PiecewiseNetwork):
+            net.leave_gradients()
+        return totals
+
+    def _finish_gradients(self, totals: Array, described: Weights) -> None:
+        """`totals` are those of all ranks, and `described` the kernels' gradients, which are complete."""
+        others = [values for name, values in self._parameters.items() if name not in described]
+        self._add_up_gradients(others)
+        for values in others:
+            values.grad = None if values.grad is None else values.grad / max(totals[ROWS], 1)
+        for name in described.keys() & self._parameters.keys():
+            self._parameters[name].grad = described[name] if self._parameters[name].requires_grad else None
+
+    @_torch_on_one_thread()
+    def step(self, batch: Batch, step: Step) -> None:
+        self._prepare(step)
+        totals = self._learn(batch, step.result_weight)
+        if self._custom_optimiser:
+            self._finish_gradients(totals, self._fused.mean_gradients(totals))
+            self._optimiser.step()
+            self._net.load({name: values.detach() for name, values in self.network.tensors().items()})
+        else:
+            self._fused.update(totals, step)
+            self._finish_gradients(totals, {})
+            self._optimiser.step()
+        self._totals += torch.from_numpy(totals)
+
+    @_torch_on_one_thread()
+    def gradients(self, batch: Batch, result_weight: float) -> Weights:
+        self._seed(0)
+        totals = self._learn(batch, result_weight)
+        self._finish_gradients(totals, described := self._fused.mean_gradients(totals))
+        return self._copied_gradients() | described
+
+    def weights(self) -> Weights:
+        return super().weights() | ({} if self._custom_optimiser else self._fused.weights())
+
+    def state(self) -> State:
+        state = super().state()
+        if self._custom_optimiser:
+            return state
+        ours, theirs = state.optimiser or {}, self._fused.state().optimiser or {}
+        moments = (ours[key] | theirs[key] for key in ("mean", "square"))
+        return state._replace(optimiser=adamw.packed(next(moments), next(moments), theirs["steps"]))

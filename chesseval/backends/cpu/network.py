@@ -1,0 +1,188 @@
+"""A described net on the CPU kernels: the arrays that they work in, and the threads that run them."""
+
+import numpy as np
+
+from chesseval.backends.cpu import layout
+from chesseval.backends.cpu.forward import find_kings, forward_lone_output, forward_program
+from chesseval.backends.cpu.interpreter import transpose_weights
+from chesseval.backends.cpu.invert import invert
+from chesseval.backends.cpu.layout import CHUNK, GROUP, LEVELS, SHAPE, SPAN, TILE, Net, Part, Rows, Scratch, Uses
+from chesseval.backends.cpu.placement import Placement
+from chesseval.backends.cpu.program import Program
+from chesseval.backends.fusion import PAIRWISE, SQUARE, lone_output
+from chesseval.config.run import LossConfig
+from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
+from chesseval.model.architecture import Architecture
+from chesseval.model.first_layer import folded
+from chesseval.model.loss import Totals, steepest_slope
+from chesseval.model.tensors import Weights, as_used, rounded
+from chesseval.runtime.arrays import aligned
+from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
+
+PARTS_PER_THREAD = 2  # so that a thread that was held up does not hold up the step
+_LOSSES = {"squared": layout.SQUARED_ERROR, "power": layout.POWER_ERROR, "cross_entropy": layout.CROSS_ENTROPY}
+
+
+class TiledNetwork:
+    """Scores batches of up to `capacity` positions."""
+
+    def __init__(self, architecture: Architecture, pool: ThreadPool, capacity: int) -> None:
+        self.architecture, self.pool, self.capacity = architecture, pool, capacity
+        config, inputs, self.placement = architecture.config, architecture.inputs, Placement(architecture)
+        self.lone_output = None if config.custom_class else lone_output(architecture.head)
+        tiles, program = self.placement.tiles, Program(self.placement)
+        self.net = Net(
+            shape=self._shape(program),
+            lookup=inputs.lookup,
+            packed=aligned((tiles, inputs.size + 1, TILE), np.int16),
+            head=aligned(program.head_size, np.float32),
+            program=program.instructions,
+            levels=aligned((config.output_buckets, config.views, self.placement.padded), np.float32),
+        )
+        self._king_groups = inputs.features.king_groups().astype(np.uint8)
+        self._kings_matter = bool((inputs.features.index != inputs.features.index[0]).any())
+        self._room = config.views * (1 + inputs.most + SLACK)  # for a position's lists; pages that stay unused are free
+        self._lists = aligned(capacity * self._room, np.int32)
+        self._spans = aligned((capacity * config.views, 2), np.int64)
+        self._scratch = [
+            Scratch(
+                listing=aligned(SCRATCH_SIZE, np.int64),
+                sums=aligned((CHUNK * config.views, tiles * TILE + TILE // 2), np.int16),  # no power of two apart
+                values=aligned(2 * program.size, np.float32),
+                buckets=aligned(CHUNK, np.int64),
+                group=aligned(GROUP, np.int64),
+            )
+            for _ in range(pool.size)
+        ]
+        self.parts = 1 if pool.size == 1 else PARTS_PER_THREAD * pool.size
+        self.deltas, self.head_grads = aligned((tiles, 1, TILE), np.int16), aligned((self.parts, 0), np.float32)
+
+    def _shape(self, program: Program) -> np.void:
+        config, activation, shape = self.architecture.config, self.placement.activation, np.zeros(1, SHAPE)[0]
+        shape["activation"], shape["top"] = activation.kind, activation.top
+        shape["outputs"], shape["padded"] = activation.outputs, self.placement.padded
+        shape["buckets"], shape["has_psqt"] = config.output_buckets, "psqt" in self.architecture.layers
+        shape["bucket_by_pieces"][:33] = config.bucket_by_pieces
+        shape["unit"] = program.input_factor / float(activation.result.scale)
+        shape["delta_unit"] = shape["unit"] * config.qa * (2 if activation.kind == SQUARE else 1)
+        return shape
+
+    def load(self, weights: Weights) -> None:
+        """Round weights into the arrays that the forward pass reads."""
+        architecture, used = self.architecture, {}
+        for name, values in folded(architecture, weights).items():
+            layer = architecture.layers[name]
+            used[name] = (
+                rounded(values * layer.scale).short() if name in self.placement.rows else as_used(values, layer)
+            )
+        self.placement.put(used, self.net.packed, self.net.head)
+
+    def _arrange(self, boards: Array) -> tuple[Array, Array, Array]:
+        """King squares; the positions by king buckets, then by number of pieces; and their slots, by king bucket.
+
+        Neighbouring positions then read the same weights, and loop as often, which the processor can predict.
+        """
+        kings = np.zeros((len(boards), self.architecture.config.views), np.uint8)
+        order = np.bitwise_count(boards[:, 0].view(np.uint64)).argsort(kind="stable")
+        slots = np.arange(kings.size)
+        if self._kings_matter:
+            find_kings(boards, kings)
+        if self._king_groups.any():
+            groups = self._king_groups[kings]
+            order = order[(groups[:, 0].astype(np.uint16) << 8 | groups[:, -1])[order].argsort(kind="stable")]
+            slots[groups.take(order, axis=0).ravel().argsort(kind="stable")] = slots.copy()
+        return kings, order, slots.reshape(kings.shape)
+
+    def _forward(self, rows: Rows, part: Part, _number: int, thread: int) -> None:
+        (forward_lone_output if self.lone_output else forward_program)(self.net, rows, part, self._scratch[thread])
+
+    def _run(self, boards: Array, labels: Array) -> tuple[Array, Array]:
+        """The scores and the `Totals`."""
+        if len(boards) > self.capacity:
+            raise ValueError(f"{len(boards)} positions do not fit a capacity of {self.capacity}")
+        if len(self.net.program) and not self.lone_output:
+            transpose_weights(self.net.program, self.net.head, self.architecture.config.output_buckets)
+        kings, order, slots = self._arrange(boards)
+        rows = Rows(boards, kings, labels, np.empty(len(boards), np.float32), self._lists, self._spans, self.deltas)
+        totals = np.zeros((self.parts, 16))  # a cache line each
+        # Later positions have more pieces, so the parts are taken from the back: the short ones come last.
+        bounds = np.linspace(0, len(boards), self.parts + 1).astype(int).tolist()
+
+        def task(number: int, thread: int) -> None:
+            start, end = bounds[-number - 2], bounds[-number - 1]
+            part = Part(order[start:end], slots[start:end], start * self._room, self.head_grads[number], totals[number])
+            self._forward(rows, part, number, thread)
+
+        self.pool.run(task, self.parts)
+        for scratch in self._scratch:
+            if scratch.listing[FAULT]:
+                self.architecture.inputs.listed(boards)  # which names the position
+                self.architecture.inputs.check(scratch.listing)
+        return rows.scores, totals.sum(axis=0)[: len(Totals._fields)]
+
+    def predict(self, boards: Array) -> Array:
+        """Centipawns for White."""
+        unlabelled, cp = np.empty((0, 2), np.float32), np.empty(len(boards), np.float32)
+        for start in range(0, len(boards), self.capacity):
+            cp[start : start + self.capacity] = self._run(boards[start : start + self.capacity], unlabelled)[0]
+        return cp * np.float32(self.architecture.config.cp_per_output)
+
+
+class LearningNetwork(TiledNetwork):
+    """Also does phases 1 and 2 of a training step."""
+
+    def __init__(self, architecture: Architecture, pool: ThreadPool, capacity: int, loss: LossConfig) -> None:
+        super().__init__(architecture, pool, capacity)
+        config, placement, shape = architecture.config, self.placement, self.net.shape
+        rows, slots = architecture.inputs.size + 1, capacity * config.views
+        spans, entries = -(-slots // SPAN), SPAN * (1 + architecture.inputs.most)
+        self.slots = 0  # in the last batch
+        self.deltas = aligned((placement.tiles, slots | 1, TILE), np.int16)
+        self.steps = np.ones((placement.tiles, TILE), np.float32)  # what a stored delta of 1 stands for, by unit
+        self.head_grads = aligned((self.parts, placement.head_size), np.float32)
+        self.uses = Uses(
+            users=aligned((spans, entries), np.uint16),
+            groups=aligned((spans, min(rows, entries) + 2, 2), np.int32),
+            touched=np.ones(placement.row_count, np.uint8),
+        )
+        self._cursors = [aligned(rows, np.uint32) for _ in range(pool.size)]
+        shape["loss"], shape["power"] = layout.GIVEN if loss._target_ else _LOSSES[loss.kind], loss.power
+        shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
+        partner = placement.activation.top if placement.activation.kind in (SQUARE, PAIRWISE) else 1
+        self._loss, self._largest = loss, shape["logit_scale"] * shape["delta_unit"] * partner  # for a slope of 1
+
+    def _choose_steps(self, name: str, steepest: float) -> None:
+        """For each unit, the step at which the largest delta that it can have is `LEVELS` steps."""
+        levels, outputs = self.net.levels, self.placement.activation.outputs
+        levels[..., :outputs] = self.net.head[self.placement.places[name]].reshape(*levels.shape[:2], outputs)
+        steps = np.maximum(np.abs(levels).max(axis=(0, 1)), 1e-12) * (steepest * self._largest / LEVELS)
+        levels /= steps
+        self.steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+
+    def learn(self, boards: Array, labels: Array, result_weight: float) -> Array:
+        """Leave what `gather` needs, add to `head_grads`, and return the `Totals`.
+
+        `labels` is [position][cp, result]. For a user's loss it holds that loss's slope by the logit instead of cp.
+        """
+        self.net.shape["result_weight"] = result_weight
+        if self.lone_output:
+            steepest = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else steepest_slope(self._loss)
+            self._choose_steps(self.lone_output.weight, steepest)
+        totals = self._run(boards, labels)[1]
+        self.slots = len(boards) * self.architecture.config.views
+        self.uses.touched[: self.architecture.inputs.size] = 0
+        bounds = np.linspace(0, -(-self.slots // SPAN), self.parts + 1).astype(int).tolist()
+
+        def task(number: int, thread: int) -> None:
+            invert(
+                self._lists,
+                self._spans[: self.slots],
+                bounds[number],
+                bounds[number + 1],
+                self._cursors[thread],
+                self.uses,
+            )
+
+        self.pool.run(task, self.parts)
+        return totals

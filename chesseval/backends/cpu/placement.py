@@ -1,0 +1,93 @@
+"""Where each of a net's weights lies in the arrays of the CPU kernels (see `layout`)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from chesseval.backends.cpu.layout import HEAD_LANES, LANES, TILE
+from chesseval.backends.fusion import PAIRWISE, UNCLIPPED, Activation, first_activation
+from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.dense import Dense
+from chesseval.model.operations import Accumulators
+from chesseval.model.tensors import INT16_MAX, Weights
+from chesseval.runtime.arrays import round_up
+from chesseval.runtime.jit import Array
+
+
+def stride_of(width: int) -> int:
+    """Floats from one row to the next: whole vectors, room for one to overrun, and never a large power of two."""
+    return round_up(width, HEAD_LANES) if width < 128 else round_up(width, LANES) + HEAD_LANES
+
+
+def unit_columns(activation: Activation, multiple: int = TILE) -> tuple[int, Array]:
+    """A view's activations, padded to whole vectors; and where each unit is among the padded units."""
+    halves = 2 if activation.kind == PAIRWISE else 1
+    padded = round_up(activation.outputs, max(multiple // halves, LANES))
+    return padded, (padded * np.arange(halves)[:, None] + np.arange(activation.outputs)).ravel()
+
+
+class Placement:
+    """Any width works: units are padded with ones that count for nothing. A user's head has no place here."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        config, head = architecture.config, None if architecture.config.custom_class else architecture.head
+        untouched = Activation(UNCLIPPED, INT16_MAX, Accumulators(config.views, config.hidden, config.qa))
+        self.architecture, self.activation = architecture, first_activation(head) if head else untouched
+        self.padded, self.columns = unit_columns(self.activation)
+        self.tiles = int(self.columns[-1]) // TILE + 1
+
+        # The rows of a tile: each block's, the bias, the factorisers.
+        self.rows: dict[str, Any] = {table.weight: table.rows for table in architecture.tables}
+        self.rows[BIAS], self.row_count = architecture.inputs.size, architecture.inputs.size + 1
+        for name, layer in architecture.factorisers.items():
+            self.rows[name] = slice(self.row_count, self.row_count + layer.shape[0])
+            self.row_count += layer.shape[0]
+
+        self.head_size = 0
+        self.places: dict[str, Array] = {}  # for each tensor of the head, each weight's index in the flat array
+        self.starts: dict[str, int] = {}
+        for dense in head.dense if head else ():
+            self._place_dense(dense)
+        if head and head.psqt:
+            whole = self._allot("psqt", architecture.inputs.size, architecture.config.output_buckets)
+            self.places |= {table.psqt: whole[table.rows] for table in architecture.tables}
+
+    def _allot(self, name: str, *shape: int) -> Array:
+        self.starts[name] = start = self.head_size
+        self.head_size += round_up(int(np.prod(shape)), HEAD_LANES)
+        return start + np.arange(np.prod(shape)).reshape(shape)
+
+    def _place_dense(self, dense: Dense) -> None:
+        """[bucket][output][input], with the outputs in fours, as `matmul` takes them."""
+        buckets, inputs = self.architecture.config.output_buckets, dense.inputs[0].width
+        weights = self._allot(dense.weight, buckets, round_up(dense.width, 4), stride_of(inputs))
+        biases = self._allot(dense.bias, buckets, stride_of(dense.width))
+        for name, places in (
+            (dense.weight, weights[:, : dense.width, :inputs]),
+            (dense.bias, biases[:, : dense.width]),
+        ):
+            self.places[name] = places.reshape(dense.layers[name].shape)
+
+    def _tile_columns(self) -> list[tuple[int, slice, slice]]:
+        """For each run of units that lies within a tile: the tile, its lanes there, and its units."""
+        starts = np.flatnonzero((self.columns % TILE == 0) | (np.diff(self.columns, prepend=-2) != 1)).tolist()
+        spans = zip(starts, [*starts[1:], len(self.columns)], self.columns[starts].tolist(), strict=True)
+        return [(at // TILE, slice(at % TILE, at % TILE + end - start), slice(start, end)) for start, end, at in spans]
+
+    def put(self, weights: Weights, tiles: Array, head: Array) -> None:
+        """Copy the layers that `weights` has into `tiles` [tile][row][64] and the flat `head`."""
+        for name, values in weights.items():
+            if name in self.places:
+                head[self.places[name]] = values.numpy()
+            else:
+                for tile, lanes, units in self._tile_columns():
+                    tiles[tile, self.rows[name], lanes] = values.numpy()[..., units]
+
+    def take(self, tiles: Array, head: Array) -> Weights:
+        weights = {name: np.ascontiguousarray(head[place]) for name, place in self.places.items()}
+        for name, rows in self.rows.items():
+            weights[name] = np.concatenate(
+                [tiles[tile, rows, lanes] for tile, lanes, _ in self._tile_columns()], axis=-1
+            )
+        return {name: torch.from_numpy(weights[name]) for name in self.architecture.trained_layers}

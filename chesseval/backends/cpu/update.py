@@ -1,0 +1,159 @@
+"""Phase 3 of a step: each row's gradient, and AdamW. See `layout`.
+
+With more threads than tiles, a tile's rows are shared out too. A weight and its two moments lie side by side,
+[row][3][64], and so make one stream through memory.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chesseval.backends.cpu.layout import HEAD_LANES, LANES, RUN, SPAN, TILE, Uses
+from chesseval.runtime.jit import Array, inline, kernel
+from chesseval.runtime.simd import (
+    as_int16,
+    at_least,
+    at_most,
+    from_bfloat16,
+    from_whole,
+    item,
+    load,
+    prefetch,
+    rint,
+    sqrt,
+    store,
+    zeros,
+)
+
+STATE = 3 * TILE
+CACHED_ROWS = 2048  # a tile with more rows does not stay in a core's cache, so each is fetched `AHEAD` of its turn
+AHEAD = 8
+# Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.
+_FLOOR = np.float32(1e-16)
+
+
+class RowFacts(NamedTuple):
+    """For each row of a tile, the factorisers' included."""
+
+    tensor: Array  # uint16: its entry among the ADAM records
+    factor: Array  # int32: the factoriser's row that is added to it, or 0 for none
+    owner: Array  # uint8: the part that takes it, which also takes its factoriser's row
+    touched: Array  # uint8: whether the batch has it
+
+
+class FlatHead(NamedTuple):
+    state: Array  # float32 [weight, mean, square][size]
+    limits: Array  # float32 [size]; 0 for padding
+    tensor: Array  # for each vector: its entry among the ADAM records
+    used: Array  # the weights as the forward pass reads them
+
+
+@inline
+def _prefetch_row(array: Array, start: int, floats: int) -> None:
+    for at in range(start, start + floats, 16):
+        prefetch(array, at)
+
+
+@cache
+def gather_kernel(whole: bool) -> Callable[..., None]:
+    """The kernel for deltas that are whole numbers, or bfloat16."""
+
+    @kernel
+    def gather(deltas: Array, steps: Array, slots: int, uses: Uses, owner: Array, part: int, grad: Array) -> None:
+        """Add one tile's deltas, times each unit's entry in `steps`, to `grad` [row][64]."""
+        large = len(grad) > CACHED_ROWS
+        for span in range((slots + SPAN - 1) // SPAN):
+            block, users, groups = deltas[span * SPAN :], uses.users[span], uses.groups[span]
+            # The deltas are about to be read in scattered order, which the hardware cannot foresee.
+            for at in range(0, min(SPAN, slots - span * SPAN) * TILE, LANES):
+                prefetch(block, at)
+            for group in range(1, groups[0, 0] + 1):
+                row, end = item(groups, 2 * group), item(groups, 2 * group + 1)
+                if large:
+                    _prefetch_row(grad, item(groups, 2 * min(group + AHEAD, groups[0, 0])) * TILE, TILE)
+                if item(owner, row) != part:
+                    continue
+                low, high = load(grad, row * TILE, LANES), load(grad, row * TILE + LANES, LANES)
+                at = item(groups, 2 * group - 1)
+                while at < end:
+                    start = item(users, at) * TILE
+                    first, second = load(block, start, LANES), load(block, start + LANES, LANES)
+                    stop = min(at + RUN, end) if whole else at + 1
+                    for other in range(at + 1, stop):
+                        first += load(block, item(users, other) * TILE, LANES)
+                        second += load(block, item(users, other) * TILE + LANES, LANES)
+                    low += (from_whole(first) if whole else from_bfloat16(first)) * load(steps, 0, LANES)
+                    high += (from_whole(second) if whole else from_bfloat16(second)) * load(steps, LANES, LANES)
+                    at = stop
+                store(grad, row * TILE, low)
+                store(grad, row * TILE + LANES, high)
+
+    return gather
+
+
+@inline
+def _adam(adam: Any, state: Array, at: int, stride: int, grad: Any, limit: Any) -> Any:
+    """Step 16 weights at `at`, whose moments are one and two strides on. Returns the weights."""
+    grad = grad * adam.scale + _FLOOR
+    mean = (load(state, at + stride, HEAD_LANES) - grad) * adam.beta1 + grad
+    square = (load(state, at + 2 * stride, HEAD_LANES) - grad * grad) * adam.beta2 + grad * grad
+    weight = load(state, at, HEAD_LANES) * adam.keep - mean * adam.rate / (sqrt(square) + adam.eps)
+    weight = at_most(at_least(weight, zeros(HEAD_LANES) - limit), limit)
+    store(state, at, weight)
+    store(state, at + stride, mean)
+    store(state, at + 2 * stride, square)
+    return weight
+
+
+@inline
+def _step_row(adam: Any, state: Array, grad: Array, row: int) -> None:
+    for lane in range(0, TILE, HEAD_LANES):
+        _adam(adam, state, row * STATE + lane, TILE, load(grad, row * TILE + lane, HEAD_LANES), adam.limit)
+        store(grad, row * TILE + lane, zeros(HEAD_LANES))
+
+
+@kernel
+def update_tile(adam: Array, rows: RowFacts, part: int, state: Array, grad: Array, packed: Array) -> None:
+    """Step the rows that the batch touched, clear their gradients, and round the weights into `packed`.
+
+    The factorisers' rows follow the others in `state` and `grad`, and are not in `packed`.
+    """
+    touched, factor, owner, summed = rows.touched, rows.factor, rows.owner, len(packed)
+    if len(state) > summed:
+        for row in range(summed):
+            if touched[row] & (owner[row] == part) & (factor[row] > 0):
+                at = item(factor, row) * TILE
+                store(grad, at, load(grad, at, TILE) + load(grad, row * TILE, TILE))
+    for row in range(len(state) - 1, -1, -1):
+        if row >= AHEAD and touched[row - AHEAD] and len(state) > CACHED_ROWS:
+            _prefetch_row(state, (row - AHEAD) * STATE, STATE)
+            _prefetch_row(grad, (row - AHEAD) * TILE, TILE)
+        if owner[row] != part:
+            continue
+        settings = adam[rows.tensor[row]]
+        if touched[row]:
+            _step_row(settings, state, grad, row)
+        if row < summed and (touched[row] or factor[row]):
+            weight = load(state, row * STATE, TILE)
+            if factor[row]:
+                weight += load(state, item(factor, row) * STATE, TILE)
+            store(packed, row * TILE, as_int16(rint(weight * settings.rounding)))
+
+
+@kernel
+def update_head(adam: Array, head: FlatHead, grads: Array, first: int, end: int) -> None:
+    """Step a stretch of the flat head with the sum of `grads` [parts][size], which it clears."""
+    size = len(head.limits)
+    for at in range(first, end, HEAD_LANES):
+        grad, settings = zeros(HEAD_LANES), adam[head.tensor[at // HEAD_LANES]]
+        for part in range(len(grads)):
+            grad += load(grads, part * size + at, HEAD_LANES)
+            store(grads, part * size + at, zeros(HEAD_LANES))
+        if settings.settled:
+            store(head.state, at, load(head.used, at, HEAD_LANES))
+            continue
+        weight = _adam(settings, head.state, at, size, grad, load(head.limits, at, HEAD_LANES))
+        scale = settings.rounding
+        store(head.used, at, rint(weight * scale) / scale if scale else weight)

@@ -1,0 +1,1 @@
+"""Triton kernels. They are checked in Triton's interpreter, and have not run on a GPU."""

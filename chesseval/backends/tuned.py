@@ -1,0 +1,51 @@
+"""The first layer on the kernels of whichever device it is on, as an ordinary module."""
+
+import importlib.util
+from functools import cache
+from typing import Any
+
+from torch import Tensor
+
+from chesseval.backends.cpu.sums import cpu_kernels
+from chesseval.config.checks import build
+from chesseval.config.model import ModelConfig
+from chesseval.errors import ConfigError
+from chesseval.model.architecture import Architecture
+from chesseval.model.first_layer import FirstLayer
+from chesseval.model.initial import initial_first_layer
+
+_KEYS = ("perspectives", "mirror", "king_buckets", "factoriser", "features", "piece_square", "qa")
+
+
+@cache
+def has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def device_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, Tensor | None]:
+    if boards.device.type == "cpu":
+        return cpu_kernels(layer, boards)
+    if boards.is_cuda and has_triton():
+        from chesseval.backends.cuda.modules import triton_kernels
+
+        return triton_kernels(layer, boards)
+    features = layer.inputs(boards)[0]
+    return layer.accumulators(features), features
+
+
+class FeatureTransformer(FirstLayer):
+    """The sparse first layer: `layer(batch)` is [B, 2, hidden], the mover's view first, and not yet activated.
+
+    `inputs` and `options` are the `model` keys of the same names. An item of `inputs` may also be a block itself, or
+    its class. The weights are rounded to multiples of 1 / `qa`, and the gradient passes straight through.
+    """
+
+    def __init__(self, hidden: int = ModelConfig.hidden, inputs: Any = (), **options: Any) -> None:
+        if unknown := sorted(options.keys() - _KEYS):
+            raise ConfigError(
+                f"FeatureTransformer has no option {unknown[0]}; it has hidden, inputs, {', '.join(_KEYS)}"
+            )
+        blocks = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        architecture = Architecture.of(build(ModelConfig, {"hidden": hidden, "inputs": blocks, **options}))
+        super().__init__(architecture, initial_first_layer(architecture))
+        self.kernels = device_kernels

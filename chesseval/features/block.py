@@ -1,0 +1,126 @@
+"""An input block beside the piece-square one: any rule from a view's bitboards to a list of rows.
+
+A block's class has `size`, `most` and `active(pieces, out)`, as docs/extending.md describes. Kernels call `active`
+through its address, so they are compiled once for all blocks. The built-in blocks take a table as well,
+`listed(pieces, table, out)`, so that one cached function serves all their options.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic
+
+from chesseval.board.bits import lowest, popcount, without_lowest
+from chesseval.config.checks import whole
+from chesseval.config.model import BlockConfig
+from chesseval.errors import ConfigError
+from chesseval.features.table import MAX_FEATURES, check_factor, factor_table
+from chesseval.runtime.jit import Array, callback, inline
+
+MAX_ACTIVE = 4096
+RAISED = -(1 << 62)  # in place of a count
+_SIGNATURE = types.int64(types.CPointer(types.int64), types.CPointer(types.int32), types.CPointer(types.int32))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    name: str
+    size: int
+    most: int  # rows that one view can have active, in any position with up to 32 pieces
+    config: BlockConfig
+    factor: Array | None  # int32 [size]: the row that each shares with others during training
+    definition: Any  # the instance of the block's class
+
+    @classmethod
+    def of(cls, name: str, definition: Any, config: BlockConfig, factoriser: bool | None) -> "Block":
+        """What `config` and `factoriser` leave open is taken from the definition's attributes."""
+        kind = type(definition).__name__
+        if not any(callable(getattr(definition, method, None)) for method in ("active", "listed")):
+            raise ConfigError(f"{kind} is no input block: it needs `size`, `most` and `active(pieces, out)`")
+        size = whole(f"{kind}.size", getattr(definition, "size", None), 1, MAX_FEATURES)
+        most = whole(f"{kind}.most", getattr(definition, "most", None), 1, MAX_ACTIVE)
+        left_open = (field.name for field in fields(config) if getattr(config, field.name) is None)
+        config = replace(config, **{key: getattr(definition, key, None) for key in left_open})
+        factorised = getattr(definition, "factoriser", True) if factoriser is None else factoriser
+        factor = factor_table(definition) if factorised else None
+        if factoriser and factor is None:
+            raise ConfigError(f"{kind} has no `factor(index)`, so it cannot have a factoriser")
+        check_factor(factor, size)
+        return cls(name, size, most, config, factor, definition)
+
+    @property
+    def built_in(self) -> bool:
+        return type(self.definition).__module__.startswith("chesseval.features.")
+
+    def has_rows_of(self, other: "Block") -> bool:
+        """Whether the two are known to list the same rows, or are at least of one class and size."""
+        alike = type(self.definition) is type(other.definition) and self.size == other.size
+        return alike and (not self.built_in or np.array_equal(self.definition.table, other.definition.table))
+
+    def addresses(self) -> tuple[int, int]:
+        """Of the function that `call_block` calls, and of its table."""
+        if self.built_in:
+            return _compiled(self.definition.listed).address, self.definition.table.ctypes.data
+        try:
+            return _guarded(self.definition.active, self.most).address, 0
+        except (NumbaError, TypeError) as error:
+            advice = "it must be a static method that Numba can compile"
+            raise ConfigError(f"{type(self.definition).__name__}.active: {advice}:\n{error}") from None
+
+
+@cache
+def _compiled(listed: Callable[..., int]) -> Any:
+    return callback(listed, _SIGNATURE)
+
+
+@cache
+def _guarded(active: Callable[..., int], most: int) -> Any:
+    """A user's function, with every index checked, and on a copy of the bitboards. `pieces` has room for that."""
+    checked = numba.njit(boundscheck=True)(getattr(active, "py_func", active))
+    checked.compile((types.uint64[::1], types.int32[::1]))
+    if not isinstance(checked.nopython_signatures[0].return_type, types.Integer):
+        raise TypeError("it must return the number of rows, as an integer")
+
+    def listed(pieces: Any, _table: Any, out: Any) -> int:
+        for i in range(12):
+            pieces[12 + i] = pieces[i]
+        try:
+            return np.int64(checked(numba.carray(pieces, 24)[12:].view(np.uint64), numba.carray(out, most)))  # type: ignore[return-value]
+        except Exception:
+            return RAISED
+
+    return numba.cfunc(_SIGNATURE)(listed)
+
+
+@inline
+def append_bits(bits: int, base: int, out: Any, count: int) -> int:
+    """For a built-in block: append `base` plus each set bit's number. Four are written at once, to spare branches."""
+    end = count + popcount(bits)
+    while True:
+        for i in range(4):
+            out[count + i], bits = base + lowest(bits), without_lowest(bits)
+        count += 4
+        if count >= end:
+            return end
+
+
+@intrinsic
+def call_block(_context: Any, function: Any, table: Any, pieces: Any, rows: Any, at: Any) -> Any:
+    """List a block's rows into `rows` from `at`, given its `addresses`. Returns how many, which is not checked."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        bitboards, out = (
+            context.make_array(kind)(context, builder, args[i]).data for i, kind in ((2, pieces), (3, rows))
+        )
+        kind = ir.FunctionType(ir.IntType(64), [bitboards.type, out.type, out.type])
+        operands = bitboards, builder.inttoptr(args[1], out.type), builder.gep(out, [args[4]])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), operands)
+
+    return types.int64(types.int64, types.int64, pieces, rows, types.int64), emit

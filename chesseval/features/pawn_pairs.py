@@ -1,0 +1,33 @@
+"""Pawn pairs: two pawns, of any sides and ranks, on one file or on neighbouring ones."""
+
+from typing import Any
+
+import numpy as np
+
+from chesseval.board.bits import lowest, signed, without_lowest
+from chesseval.features.block import append_bits
+
+_RANKS_2_TO_7 = 0x00FFFFFFFFFFFF00
+_NEIGHBOURS = np.array([signed((7 << file >> 1 & 0xFF) * 0x0101010101010101) for file in range(8)])
+
+
+class PawnPairs:
+    """A pawn's number is 48 x side + square - 8, and a pair's row is high x (high - 1) / 2 + low."""
+
+    size = 96 * 95 // 2
+    most = 5 * 15 + 4 * 36  # 30 pawns that fill five files
+    type, lr, weight_decay = "int8", 0.5, 2.0
+    table = np.zeros(1, np.int32)
+
+    @staticmethod
+    def listed(pieces: Any, _table: Any, out: Any) -> int:
+        count, ours = 0, pieces[0] & _RANKS_2_TO_7
+        for side in range(2):
+            pawns = highs = pieces[6 * side] & _RANKS_2_TO_7
+            while highs:
+                square, highs = lowest(highs), without_lowest(highs)
+                high, near = 48 * side + square - 8, _NEIGHBOURS[square & 7]
+                first = high * (high - 1) // 2 - 8
+                count = append_bits(near & pawns & ~(-1 << square), first + 48 * side, out, count)
+                count = append_bits(near & ours, first, out, count) if side else count
+        return count

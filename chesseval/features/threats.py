@@ -1,0 +1,120 @@
+"""Threats: a piece that attacks an occupied square, whichever side's piece stands there."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from chesseval.board.attacks import EMPTY_BOARD_ATTACKS, KNIGHT_ATTACKS, bishop_attacks, rook_attacks
+from chesseval.board.bits import lowest, shr, signed, without_lowest
+from chesseval.board.positions import MAX_PIECES, PAWN
+from chesseval.config.checks import one_of
+from chesseval.errors import ConfigError
+from chesseval.features.block import append_bits
+from chesseval.runtime.jit import Array, inline
+
+KINDS = "PNBRQK"
+TARGETS = {"pawn": "NR", "knight": "PNBRQ", "bishop": "PNBR", "rook": "PNBR", "queen": "PNBRQ", "king": ""}
+ORDER = ("side", "kind", "target_side", "target_kind", "square")
+_FILE_A, _FILE_H = 0x0101010101010101, signed(0x8080808080808080)
+
+
+def _empty_board_attacks() -> Array:
+    """bool [piece, square, square attacked]. A pawn on the first or last rank attacks nothing."""
+    attacks = (EMPTY_BOARD_ATTACKS[..., None] >> np.arange(64) & 1).astype(bool)
+    attacks[PAWN::6, :8] = attacks[PAWN::6, 56:] = False
+    return attacks
+
+
+@inline
+def _piece_at(planes: tuple[int, int, int, int], square: int) -> int:
+    """From four bitboards that hold the bits of each square's piece number."""
+    low = shr(planes[0], square) & 1 | (shr(planes[1], square) & 1) << 1
+    return low | (shr(planes[2], square) & 1) << 2 | (shr(planes[3], square) & 1) << 3
+
+
+class Threats:
+    """The defaults give the 59,808 rows of Stockfish and of most engines that have threats.
+
+    `targets` changes, for a kind of attacker, the kinds that it counts as attacking. Two pieces of one kind attack
+    each other, and only the threat from the higher square counts, unless `mutual`. Rows are counted through `order`,
+    and last through the squares that the attacker reaches on an empty board.
+    """
+
+    most = 8 * MAX_PIECES
+    type, lr, weight_decay, factoriser = "int8", 0.5, 2.0, False
+
+    def __init__(
+        self, targets: Mapping[str, str] | None = None, mutual: bool = False, order: Sequence[str] = ORDER
+    ) -> None:
+        if not isinstance(targets, Mapping | None):
+            raise ConfigError(f"the threats' targets are a mapping, such as {{pawn:PNR,king:PNBR}}, not {targets!r}")
+        for attacker, letters in (targets or {}).items():
+            one_of("an attacker among the threats' targets", attacker, TARGETS)
+            if not isinstance(letters, str) or not set(letters) <= set(KINDS):
+                raise ConfigError(f"the targets of the {attacker} must be letters from {KINDS}, not {letters!r}")
+        if sorted(map(str, order)) != sorted(ORDER):
+            raise ConfigError(f"the threats' order must list {', '.join(ORDER)}, each once")
+        lists = list({**TARGETS, **(targets or {})}.values())
+        self.mutual, self.attacks = bool(mutual), _empty_board_attacks()
+
+        # Each (attacker, square, target) has a run of rows, one for each square that the attacker reaches.
+        axes = "side", "kind", "square", "target_side", "target_kind"
+        wanted = np.array([[letter in letters for letter in KINDS] for letters in lists])
+        lengths = np.zeros((2, 6, 64, 2, 6), np.int32)
+        lengths[:] = self.attacks.sum(axis=2).reshape(2, 6, 64, 1, 1) * wanted[:, None, None]
+        starts = np.empty_like(lengths)
+        counted, counted_starts = (array.transpose([axes.index(name) for name in order]) for array in (lengths, starts))
+        counted_starts[:] = counted.cumsum().reshape(counted.shape) - counted
+        self.starts = np.where(lengths > 0, starts, -1).reshape(12, 64, 12)
+        self.size = int(lengths.sum())
+
+    @cached_property
+    def table(self) -> Array:
+        """int32 [attacker, square, square attacked, target]: the row, or -1."""
+        table = np.full((12, 64, 64, 12), -1, np.int32)
+        attacker, square, attacked = np.nonzero(self.attacks)
+        place = (self.attacks.cumsum(axis=2, dtype=np.int32) - 1)[attacker, square, attacked, None]
+        starts = self.starts[attacker, square]
+        table[attacker, square, attacked] = np.where(starts >= 0, starts + place, -1)
+        for piece, target in itertools.product(range(12), repeat=2) if not self.mutual else ():
+            if piece % 6 == target % 6 and not (piece == target and piece % 6 == PAWN):
+                table[piece, :, :, target][np.triu_indices(64)] = -1
+        return table
+
+    @cached_property
+    def _pairs(self) -> Array:
+        attacker, _, target = np.nonzero(self.starts >= 0)
+        firsts = self.starts[self.starts >= 0]
+        pairs = np.unique(12 * attacker + target, return_inverse=True)[1]
+        return np.repeat(pairs[firsts.argsort()], np.diff(np.sort(firsts), append=self.size))
+
+    def factor(self, index: int) -> int:
+        """Shared by all threats of one attacker on one target, whatever their squares."""
+        return int(self._pairs[index])
+
+    @staticmethod
+    def listed(pieces: Any, table: Any, out: Any) -> int:
+        """Nearly free of branches, since attacks cannot be predicted: first all of them, and then their rows."""
+        planes = (
+            pieces[1] | pieces[3] | pieces[5] | pieces[7] | pieces[9] | pieces[11],
+            pieces[2] | pieces[3] | pieces[6] | pieces[7] | pieces[10] | pieces[11],
+            pieces[4] | pieces[5] | pieces[6] | pieces[7],
+            pieces[8] | pieces[9] | pieces[10] | pieces[11],
+        )
+        occupied, attacks, count = pieces[0] | planes[0] | planes[1] | planes[2] | planes[3], 0, 0
+        beside = shr(occupied & ~_FILE_A, 1) | (occupied & ~_FILE_H) << 1
+        squares = occupied & ~(pieces[0] & ~shr(beside, 8) | pieces[6] & ~(beside << 8))  # without idle pawns
+        while squares:
+            square, squares = lowest(squares) & 63, without_lowest(squares)
+            piece = _piece_at(planes, square)
+            sliding = bishop_attacks(square, occupied) | rook_attacks(square, occupied) | KNIGHT_ATTACKS[square]
+            attacks = append_bits(
+                sliding & EMPTY_BOARD_ATTACKS[piece, square] & occupied, (64 * piece + square) * 64, out, attacks
+            )
+        for i in range(attacks):
+            row = out[count] = table[12 * out[i] + _piece_at(planes, out[i] & 63)]
+            count += row >= 0
+        return count

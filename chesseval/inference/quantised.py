@@ -1,0 +1,86 @@
+"""A net as an engine stores it, and the exact score that the engine gets from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from chesseval.board.positions import Positions
+from chesseval.errors import NetError
+from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.first_layer import folded, read_inputs, sum_rows
+from chesseval.model.operations import ExactNet, Operation, Psqt
+from chesseval.model.tensors import Weights
+from chesseval.runtime.jit import Array
+
+BATCH = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Quantised:
+    architecture: Architecture
+    arrays: dict[str, Array]  # as in `architecture.layers`
+
+    @classmethod
+    def of(cls, architecture: Architecture, weights: Weights) -> "Quantised":
+        architecture.require_description()
+        arrays = {}
+        for name, values in folded(architecture, weights).items():
+            layer = architecture.layers[name]
+            stored = np.rint(values.numpy() * np.float32(layer.scale)) if layer.scale else values.numpy()
+            if not np.isfinite(stored).all():
+                raise NetError(f"layer {name} holds weights that are not finite")
+            if (
+                layer.scale
+                and not np.iinfo(layer.dtype).min <= stored.min() <= stored.max() <= np.iinfo(layer.dtype).max
+            ):
+                worst, kind = np.abs(stored).max(), np.dtype(layer.dtype).name
+                raise NetError(f"layer {name} overflows: a weight of {worst:.0f} at scale {layer.scale:g} is no {kind}")
+            arrays[name] = stored.astype(layer.dtype)
+        return cls(architecture, arrays)
+
+    def weights(self) -> Weights:
+        """Floats that quantise to these arrays again."""
+        weights = {name: torch.zeros(layer.shape) for name, layer in self.architecture.trained_layers.items()}
+        for name, layer in self.architecture.layers.items():
+            weights[name] = torch.from_numpy(self.arrays[name].astype("f4") / np.float32(layer.scale or 1))
+        return weights
+
+    @property
+    def cp_per_unit(self) -> float:
+        return self.architecture.config.cp_per_output / self.architecture.config.eval_scale
+
+    def scores(self, boards: Array) -> Array:
+        """int64: the engine's own number, for the side to move (for White, in a net with one view)."""
+        parts = [self._scores(boards[start : start + BATCH]) for start in range(0, len(boards), BATCH)]
+        return np.concatenate(parts) if parts else np.zeros(0, np.int64)
+
+    def cp(self, boards: Array) -> Array:
+        """Centipawns for White."""
+        turned = Positions.of(boards).black_to_move & self.architecture.config.perspectives
+        return self.scores(boards) * np.where(turned, -1, 1) * self.cp_per_unit
+
+    @cached_property
+    def _table(self) -> torch.Tensor:
+        """All blocks' rows. A view's sum of them is exact in float32 unless it overflows 16 bits many times over."""
+        return torch.from_numpy(np.concatenate([self.arrays[t.weight] for t in self.architecture.tables], dtype="f4"))
+
+    @cached_property
+    def psqt(self) -> Array:
+        return np.concatenate([self.arrays[table.psqt] for table in self.architecture.tables])
+
+    def first_layer(self, boards: Array) -> tuple[Array, Array, Array]:
+        """The accumulators [B, views, hidden], not yet wrapped to 16 bits; their rows; and the output buckets."""
+        table = torch.from_numpy(self.architecture.features.index)
+        features, bucket, _ = read_inputs(torch.from_numpy(boards), table, self.architecture)
+        return sum_rows(self._table, features).int().numpy() + self.arrays[BIAS], features.numpy(), bucket.numpy()
+
+    def _scores(self, boards: Array) -> Array:
+        head, (sums, features, bucket) = self.architecture.head, self.first_layer(boards)
+        given: dict[Operation, Array] = {head.accumulators: sums.astype(np.int16).reshape(len(boards), -1).astype("i8")}
+        if head.psqt:
+            cells = self.psqt[features, bucket[:, None, None]] * (features >= 0)
+            given[head.psqt] = Psqt.exact_from(cells.sum(axis=2, dtype=np.int64))
+        net = ExactNet(self.arrays, bucket)
+        return head.walk(given, lambda operation, *inputs: operation.exact(net, *inputs))[head.output][:, 0]

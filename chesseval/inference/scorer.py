@@ -1,0 +1,81 @@
+"""Scoring positions with fixed weights, in whichever form suits their number and the device."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from chesseval.backends.cpu.network import TiledNetwork
+from chesseval.backends.tuned import device_kernels
+from chesseval.board.positions import Positions
+from chesseval.config.run import LossConfig
+from chesseval.inference.quantised import BATCH, Quantised
+from chesseval.model.architecture import Architecture
+from chesseval.model.custom import net_of
+from chesseval.model.network import Net
+from chesseval.model.scorecard import Scorecard
+from chesseval.model.tensors import Weights
+from chesseval.runtime.jit import Array
+from chesseval.runtime.machine import usable_cores
+from chesseval.runtime.threads import ThreadPool
+
+KERNEL_ROWS = 8192  # fewer rows than this are not worth loading, or compiling, the CPU kernels
+
+
+class Scorer:
+    def __init__(
+        self,
+        architecture: Architecture,
+        weights: Weights,
+        threads: int | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        """Large blocks are scored on `device`, if that is an accelerator."""
+        self.architecture, self.weights = architecture, weights
+        self._threads, self.device = threads or usable_cores(), device or torch.device("cpu")
+
+    @cached_property
+    def integer_net(self) -> Quantised:
+        return Quantised.of(self.architecture, self.weights)
+
+    @cached_property
+    def plain(self) -> Net:
+        return net_of(self.architecture, self.weights).eval()
+
+    @cached_property
+    def accelerated(self) -> Net:
+        """On `device`. The Triton kernels are left to training, which checks them first."""
+        net = net_of(self.architecture, self.weights).eval().to(self.device)
+        net.use_kernels(device_kernels if self.device.type == "cpu" else None)
+        return net
+
+    @cached_property
+    def _tiled(self) -> TiledNetwork:
+        tiled = TiledNetwork(self.architecture, ThreadPool(self._threads), 4 * KERNEL_ROWS)
+        tiled.load(self.weights)
+        return tiled
+
+    def score_boards(self, boards: Array, quantised: bool = False) -> Array:
+        """Centipawns for White. `quantised` gives what the exported net gives in an engine."""
+        if quantised:
+            return self.integer_net.cp(boards)
+        few, on_cpu = len(boards) < KERNEL_ROWS, self.device.type == "cpu"
+        if on_cpu and not few and not self.architecture.config.custom_class:
+            return self._tiled.predict(boards)
+        network, x = self.plain if few else self.accelerated, torch.from_numpy(boards).to("cpu" if few else self.device)
+        with torch.no_grad():
+            parts = [
+                network(part)[:, 0].float().cpu()
+                for part in x.split(BATCH if few or on_cpu else KERNEL_ROWS)
+                if len(part)
+            ]
+        return torch.cat(parts).numpy() if parts else np.zeros(0, np.float32)
+
+    def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
+        """How well the net fits these rows' labels."""
+        card = Scorecard(loss)
+        for rows in blocks:
+            card.add(self.score_boards(rows.boards, quantised), rows)
+        return card.report()

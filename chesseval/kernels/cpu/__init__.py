@@ -1,1 +1,0 @@
-"""Numba kernels for a training step. `layout` describes the memory that they share."""

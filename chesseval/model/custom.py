@@ -1,0 +1,84 @@
+"""Nets whose head, or whose whole, is a user's class."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from chesseval.config.targets import Replaceable
+from chesseval.data.batch import Batch
+from chesseval.errors import ConfigError, NetError
+from chesseval.model.architecture import Architecture
+from chesseval.model.network import Net, Network, Outputs, Stacked
+from chesseval.model.tensors import Weights
+
+
+def module_of(config: Replaceable, **fixed: Any) -> nn.Module:
+    module = config.instantiate(**fixed)
+    if not isinstance(module, nn.Module):
+        raise ConfigError(f"{config._target_} must be a torch.nn.Module")
+    return module
+
+
+def _as_batch(batch: Batch | Tensor) -> Batch:
+    if isinstance(batch, Batch):
+        return batch
+    unlabelled = torch.full((len(batch), 1), torch.nan, device=batch.device)
+    return Batch(batch, unlabelled, unlabelled)
+
+
+def _checked(returned: Any, rows: int, config: Replaceable) -> Outputs:
+    """A score of another shape would be broadcast against the labels, and train on nonsense without a word."""
+    score, others = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, {})
+    if not isinstance(score, Tensor) or score.shape != (rows, 1) or not isinstance(others, dict):
+        found = list(score.shape) if isinstance(score, Tensor) else type(score).__name__
+        wanted = f"a tensor [B, 1], or that and a dict of other outputs, not {found} for B = {rows}"
+        raise ConfigError(f"{config._target_} must return {wanted}")
+    return score, others
+
+
+class CustomHead(Stacked):
+    def __init__(self, architecture: Architecture, weights: Weights) -> None:
+        """`weights` need only hold the first layer."""
+        super().__init__(architecture, weights)
+        self.head = module_of(self.config.head, hidden=self.config.hidden)
+
+    def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
+        return _checked(self.head(accumulators, _as_batch(batch)), len(batch), self.config.head)
+
+
+class CustomModel(Net):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture, self.config = architecture, architecture.config
+        self.model = module_of(self.config)
+
+    def outputs(self, batch: Batch | Tensor) -> Outputs:
+        return _checked(self.model(_as_batch(batch)), len(batch), self.config)
+
+
+def fresh_net(architecture: Architecture, weights: Weights) -> Net:
+    """With `weights` for what is described. A user's class starts as it likes, from torch's random numbers."""
+    if architecture.config._target_:
+        return CustomModel(architecture)
+    return (CustomHead if architecture.config.head._target_ else Network)(architecture, weights)
+
+
+def net_of(architecture: Architecture, weights: Weights) -> Net:
+    """The module for any architecture, with a copy of `weights`."""
+    if not (custom_class := architecture.config.custom_class):
+        return Network(architecture, weights)
+    with torch.random.fork_rng(devices=[]):
+        net = fresh_net(architecture, weights)
+    try:
+        net.load_state_dict(
+            {
+                f"layers.{name}" if name in architecture.trained_layers else name: values
+                for name, values in weights.items()
+            }
+        )
+    except RuntimeError as error:
+        raise NetError(
+            f"the stored weights do not fit {custom_class} as it is now: {' '.join(str(error).split())}"
+        ) from None
+    return net

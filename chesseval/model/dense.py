@@ -1,0 +1,121 @@
+"""A dense layer, with weights of its own for each output bucket, in the three forms of `model.operations`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from chesseval.model.operations import EXACT_IN_DOUBLE, ExactNet, Interval, Operation, Ratio, RealNet, Risk
+from chesseval.model.tensors import INT16_MAX, Layer
+from chesseval.runtime.jit import Array
+
+SUMMATIONS = ("double", "fused", "single")
+SHORTCUTS = ("product", "fours")
+
+
+class Arithmetic(NamedTuple):
+    """How an engine forms the layer. docs/architectures.md explains each option."""
+
+    # With integer weights
+    sum_ratio: Ratio = Ratio()  # applied to the sum, before the bias is added
+    bias_ratio: Ratio = Ratio()  # brings an integer bias to the scale of the result
+    bits: int = 32  # that the sum must fit
+    in_16_bits: str | None = None
+    # With float weights
+    summation: str = "double"
+    lanes: int = 1
+
+
+class Dense(Operation):
+    """Its tensors are `NAME_weight`, [bucket][output][input], and `NAME_bias`. A lone output may lack its axis."""
+
+    def __init__(self, x: Operation, name: str, weight: Layer, bias: Layer, scale: Fraction, how: Arithmetic) -> None:
+        """`scale` is that of the sum, after `how.sum_ratio`."""
+        super().__init__(x)
+        self.name, self.weight, self.bias, self.how = name, f"{name}_weight", f"{name}_bias", how
+        self.layers = {self.weight: weight, self.bias: bias}
+        self.width, self.views, self.whole = bias.size // bias.shape[0], 1, bool(bias.scale)
+        self.scale = scale if self.whole else Fraction(1)
+        self.unit = float(np.float32(1 / scale))  # the real value of 1 in an integer sum
+
+    @property
+    def whole_weights(self) -> bool:
+        return self.inputs[0].whole
+
+    def engine_arrays(self, arrays: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The weights [bucket][output][input], and the biases [bucket][output] as they are added."""
+        bias = arrays[self.bias].reshape(-1, self.width)
+        weight = arrays[self.weight].reshape(len(bias), self.width, -1)
+        return weight, self.how.bias_ratio.apply(bias.astype(np.int64)) if self.whole else bias
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        """Every bucket's outputs, and then each row's own."""
+        x, weight, bias = inputs[0], net.tensors[self.weight], net.tensors[self.bias]
+        every = functional.linear(x, weight.reshape(-1, x.shape[1]), bias.flatten()).unflatten(1, (len(bias), -1))
+        return every.gather(1, net.bucket[:, None, None].expand(-1, 1, self.width))[:, 0]
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        x, (weight, bias) = inputs[0], self.engine_arrays(net.arrays)
+        out = np.empty((len(x), self.width), np.int64 if self.whole else np.float32)
+        for bucket in np.unique(net.bucket):
+            rows = net.bucket == bucket
+            form = self._from_integers if self.whole_weights else self._from_floats
+            out[rows] = form(x[rows].astype("f8"), weight[bucket].astype("f8"), bias[bucket])
+        return out
+
+    def _from_integers(self, x: Array, weight: Array, bias: Array) -> Array:
+        sums = (torch.from_numpy(x) @ torch.from_numpy(weight).T).numpy()  # exact, within the layer's `risks`
+        sums = self.how.sum_ratio.apply(sums.astype(np.int64))
+        return sums + bias if self.whole else sums.astype("f4").astype("f8") * self.unit + bias
+
+    def _from_floats(self, x: Array, weight: Array, bias: Array) -> Array:
+        """A product of two float32 is exact in float64, so rounding only the sum is a fused multiply-add."""
+
+        def single(values: Array) -> Array:
+            return values.astype("f4").astype("f8")
+
+        summation, lanes = self.how.summation, self.how.lanes
+        sums = np.zeros((lanes, len(x), self.width)) + (bias if lanes == 1 else 0)
+        for i in range(x.shape[1]):
+            products = x[:, i, None] * weight[:, i]
+            total = sums[i % lanes] + (single(products) if summation == "single" else products)
+            sums[i % lanes] = total if summation == "double" else single(total)
+        while len(sums) > 1:
+            sums = single(np.add(*np.split(sums, 2)))
+        return sums[0] if lanes == 1 else sums[0] + bias
+
+    def _sums(self, arrays: Mapping[str, Array], x: Interval) -> Interval:
+        return _sum_bounds(self.engine_arrays(arrays)[0], x)
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        sums, bias = self._sums(arrays, inputs[0]), self.engine_arrays(arrays)[1]
+        if self.whole_weights:
+            sums = self.how.sum_ratio.bounds(sums)
+        unit = self.unit if self.whole_weights and not self.whole else 1
+        return Interval(sums.low * unit + bias.min().item(), sums.high * unit + bias.max().item())
+
+    def risks(self, arrays: Mapping[str, Array], *inputs: Interval) -> Iterator[Risk]:
+        if not self.whole_weights:
+            return
+        x, weight, how = inputs[0], self.engine_arrays(arrays)[0], self.how
+        if how.in_16_bits == "product":  # one factor of the activation times the weight
+            reach = math.ceil(math.sqrt(x.reach)) * int(np.abs(weight.astype(np.int64)).max())
+            yield Risk(self.weight, "16-bit product", reach, INT16_MAX)
+        if how.in_16_bits == "fours":  # inputs 0, 1, 4 and 5 of every 8, and 2, 3, 6 and 7
+            padded = np.pad(weight, [(0, 0), (0, 0), (0, -weight.shape[-1] % 8)])
+            fours = padded.reshape(-1, 2, 2, 2).swapaxes(1, 2).reshape(-1, 4)
+            yield Risk(self.weight, "16-bit sum of four products", int(_sum_bounds(fours, x).reach), INT16_MAX)
+        limit = min(2 ** (how.bits - 1) - 1, EXACT_IN_DOUBLE // how.sum_ratio.times)
+        yield Risk(self.weight, "sum", int(self._sums(arrays, x).reach), limit)
+
+
+def _sum_bounds(weight: Array, x: Interval) -> Interval:
+    """Of the sums along the last axis."""
+    ups, downs = (part.sum(axis=-1, dtype="f8") for part in (weight.clip(min=0), weight.clip(max=0)))
+    low, high = float(x.low), float(x.high)
+    return Interval(float((ups * low + downs * high).min()), float((ups * high + downs * low).max()))

@@ -1,0 +1,135 @@
+"""The sparse first layer in plain PyTorch, on any device."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from chesseval.board.positions import KING
+from chesseval.data.batch import Batch
+from chesseval.data.boards import black_to_move, dense_piece_squares, piece_squares
+from chesseval.errors import DataError
+from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.tensors import Layer, Weights, rounded
+
+# A backend's stand-in for the plain code: from packed boards to the accumulators and, if it has them, the features.
+Kernels = Callable[["FirstLayer", Tensor], tuple[Tensor, Tensor | None]]
+
+
+def view_features(pieces: Tensor, first_view_black: Tensor, table: Tensor, views: int) -> Tensor:
+    """[B, views, 32] feature indices, padded with -1, from `piece_squares` and a table [king, piece, square]."""
+    black = torch.stack([first_view_black, ~first_view_black][:views], dim=1)[..., None]
+    real = pieces[:, None] >= 0
+    seen = torch.where(black, (pieces[:, None] + 384) % 768 ^ 56, pieces[:, None]) * real
+    king = (seen % 64 * (seen // 64 == KING)).amax(dim=2, keepdim=True)
+    return torch.where(real, table.flatten()[768 * king + seen], -1)
+
+
+def sum_rows(weight: Tensor, features: Tensor) -> Tensor:
+    """[..., N]: the sum of the rows of `weight` that `features` [..., some] lists, padding aside."""
+    real = features >= 0
+    counts = real.sum(dim=-1).flatten()
+    sums = functional.embedding_bag(features[real].long(), weight, counts.cumsum(0) - counts, mode="sum")
+    return sums.unflatten(0, features.shape[:-1])
+
+
+def boards_of(batch: Batch | Tensor, architecture: Architecture) -> Tensor:
+    """`Batch.x`, once it is known to be that, and to hold all that the net needs."""
+    x = batch.x if isinstance(batch, Batch) else batch
+    dense = x.is_floating_point()
+    if x.ndim != 2 or x.shape[1] != (768 if dense else 4) or not (dense or x.dtype == torch.int64):
+        found = f"{str(x.dtype).removeprefix('torch.')} {list(x.shape)}"
+        raise DataError(f"a net takes a Batch or its x, not {found}; batch.indices() lacks the side to move")
+    if dense and architecture.config.perspectives:
+        raise DataError("dense rows do not say whose move it is; use model=single, or sparse batches (batch_size=)")
+    if dense and architecture.inputs.blocks:
+        raise DataError("model.inputs are computed from packed boards; use sparse batches (batch_size=)")
+    return x
+
+
+def first_view_is_black(x: Tensor, views: int) -> Tensor:
+    return black_to_move(x) if views == 2 else torch.zeros_like(x[:, 0], dtype=torch.bool)
+
+
+def read_inputs(x: Tensor, table: Tensor, architecture: Architecture) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows [B, views, some], padded with -1; output buckets [B]; and whether the first view is Black's [B]."""
+    views, pieces = architecture.config.views, dense_piece_squares(x) if x.is_floating_point() else piece_squares(x)
+    black = first_view_is_black(x, views)
+    features = view_features(pieces, black, table, views)
+    if architecture.inputs.blocks:
+        others = torch.from_numpy(architecture.inputs.block_rows(x.cpu().numpy()))
+        features = torch.cat([features, others.to(x.device)], dim=2)
+    return features, torch.from_numpy(architecture.bucket_by_pieces).to(x.device)[(pieces >= 0).sum(dim=1)], black
+
+
+def folded(architecture: Architecture, weights: Mapping[str, Tensor]) -> Weights:
+    """The weights of `architecture.layers`: with the factorisers added in."""
+    layers = {name: weights[name] for name in architecture.layers}
+    for table in architecture.tables:
+        if table.factor is not None and layers:
+            shared = weights[table.factor_weight]
+            factor = torch.from_numpy(table.factor).to(shared.device)
+            layers[table.weight] = layers[table.weight] + shared.index_select(0, factor)
+    return layers
+
+
+class FirstLayer(nn.Module):
+    """Maps a batch to its accumulators, [B, views, hidden], rounded as the engine will round them."""
+
+    table: Tensor
+    kernels: Kernels | None = None
+
+    def __init__(self, architecture: Architecture, weights: Weights, layers: dict[str, Layer] | None = None) -> None:
+        """`layers` are the tensors to hold, if there are more than the first layer's."""
+        super().__init__()
+        self.architecture, self.config = architecture, architecture.config
+        self.specs = layers or architecture.first_layers | architecture.factorisers
+        self.layers = nn.ParameterDict({name: weights[name].clone() for name in self.specs})
+        self.register_buffer("table", torch.from_numpy(architecture.features.index), persistent=False)
+        for table in architecture.tables:
+            factor = None if table.factor is None else torch.from_numpy(table.factor)
+            self.register_buffer(table.factor_weight.removesuffix("_weight"), factor, persistent=False)
+
+    @torch.no_grad()
+    def clip(self) -> None:
+        """Hold each weight within the engine's limits."""
+        for name, layer in self.specs.items():
+            self.layers[name].clamp_(-layer.limit, layer.limit)
+
+    def inputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return read_inputs(boards_of(x, self.architecture), self.table, self.architecture)
+
+    def feature_weight(self, rows: Tensor | None = None) -> Tensor:
+        """The first layer's weights times `qa`, not yet rounded: of all blocks, or only these rows, in rising order."""
+        parts = []
+        for table in self.architecture.tables:
+            weight, factor = self.layers[table.weight], getattr(self, table.factor_weight.removesuffix("_weight"))
+            if rows is not None:
+                chosen = rows[(rows >= table.rows.start) & (rows < table.rows.stop)] - table.rows.start
+                weight, factor = weight.index_select(0, chosen), None if factor is None else factor[chosen]
+            parts.append(
+                weight if factor is None else weight + self.layers[table.factor_weight].index_select(0, factor)
+            )
+        return (torch.cat(parts) if parts[1:] else parts[0]) * self.config.qa
+
+    def feature_bias(self) -> Tensor:
+        return self.layers[BIAS] * self.config.qa
+
+    def accumulators(self, features: Tensor) -> Tensor:
+        """Whole numbers add up exactly, so any clipping falls just where the engine's does."""
+        return (sum_rows(rounded(self.feature_weight()), features) + rounded(self.feature_bias())) / self.config.qa
+
+    def accumulate(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The accumulators, on the kernels if there are some, and the features if they came by the way."""
+        if self.kernels and not x.is_floating_point():
+            return self.kernels(self, x)
+        features = self.inputs(x)[0]
+        return self.accumulators(features), features
+
+    def forward(self, batch: Batch | Tensor) -> Any:
+        return self.accumulate(boards_of(batch, self.architecture))[0]
+
+    def extra_repr(self) -> str:
+        return str(self.architecture)

@@ -1,0 +1,317 @@
+"""The few operations that every head is composed of. `model.dense` has the one with weights.
+
+Each stands for a value, [position][unit], and keeps three forms side by side:
+
+    real     in PyTorch, on the numbers that training sees
+    exact    in NumPy, on the numbers that an engine holds: int64 if the value is `whole`, else float32
+    bounds   the least and the most that the engine's numbers can be
+
+The engine's number is the real one times `scale`, but for rounding. A value that has not passed a dense layer yet
+still has its `views`, side by side, and is split and joined view by view.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from chesseval.errors import ConfigError
+from chesseval.model.tensors import Layer
+from chesseval.runtime.jit import Array
+
+ROUNDINGS = ("floor", "trunc", "nearest")
+MAX_WIDTH = 1 << 17
+MAX_FACTOR = 1 << 40
+EXACT_IN_DOUBLE = 1 << 52  # all of a head's integers stay within this, so that float64 can hold and divide them
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def reach(self) -> float:
+        return max(-self.low, self.high)
+
+
+class Risk(NamedTuple):
+    """A number that an engine forms on the way, and that might not fit."""
+
+    layer: str
+    of: str
+    at_most: int
+    limit: int
+
+
+class RealNet(NamedTuple):
+    tensors: Mapping[str, Tensor]  # as the float net uses them
+    bucket: Tensor  # [position]
+
+
+class ExactNet(NamedTuple):
+    arrays: Mapping[str, Array]
+    bucket: Array  # [position]
+
+
+class Ratio(NamedTuple):
+    """A whole number times `times`, divided by `over`, and rounded. `trunc` is towards zero, as in C."""
+
+    times: int = 1
+    over: int = 1
+    rounding: str = "floor"
+
+    @classmethod
+    def of(cls, fraction: Fraction, rounding: str) -> "Ratio":
+        if max(abs(fraction.numerator), fraction.denominator) > MAX_FACTOR:
+            raise ConfigError(f"the factor {fraction} is too large or too fine for an engine's integers")
+        return cls(fraction.numerator, fraction.denominator, rounding)
+
+    def apply(self, x: Array) -> Array:
+        x = x * self.times
+        if self.rounding == "trunc":
+            return np.sign(x) * (np.abs(x) // self.over)
+        return (x + self.over // 2 if self.rounding == "nearest" else x) // self.over
+
+    def bounds(self, x: Interval) -> Interval:
+        return Interval(*sorted(self.apply(np.array([int(x.low), int(x.high)], object))))
+
+
+class Operation:
+    """The base of an operation that keeps its first input's width, views, scale and kind of number."""
+
+    width: int
+    views: int
+    scale: Fraction
+    whole: bool
+
+    def __init__(self, *inputs: "Operation") -> None:
+        self.inputs = inputs
+        self.layers: dict[str, Layer] = {}  # the tensors that it brings
+        if inputs:
+            self.width, self.views, self.scale, self.whole = (
+                getattr(inputs[0], name) for name in ("width", "views", "scale", "whole")
+            )
+        if len({x.whole for x in inputs}) > 1:
+            raise ConfigError("integers and floats do not mix; first use {op: rescale, rounding: float}")
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        raise NotImplementedError
+
+    def risks(self, arrays: Mapping[str, Array], *inputs: Interval) -> Iterator[Risk]:
+        """What an engine forms in 16 or 32 bits."""
+        return iter(())
+
+
+class Accumulators(Operation):
+    """The first layer's sums. Whoever runs a head supplies them."""
+
+    def __init__(self, views: int, hidden: int, scale: int) -> None:
+        super().__init__()
+        self.width, self.views, self.scale, self.whole = views * hidden, views, Fraction(scale), True
+
+
+class Psqt(Operation):
+    """A weight for each active row and output bucket: half the first view's sum less the second's, or a lone view's.
+
+    Whoever runs a head supplies the value, from those sums [position][view].
+    """
+
+    def __init__(self, scale: Fraction) -> None:
+        super().__init__()
+        self.width, self.views, self.scale, self.whole = 1, 1, scale, True
+
+    @staticmethod
+    def real_from(sums: Tensor) -> Tensor:
+        return (sums[:, :1] - sums[:, 1:]) / 2 if sums.shape[1] == 2 else sums
+
+    @staticmethod
+    def exact_from(sums: Array) -> Array:
+        return Ratio(1, 2, "trunc").apply(sums[:, :1] - sums[:, 1:]) if sums.shape[1] == 2 else sums
+
+
+class Clip(Operation):
+    """`x + offset`, held between `low` and `high`. All three are in real terms."""
+
+    def __init__(self, x: Operation, low: float = -math.inf, high: float = math.inf, offset: float = 0.0) -> None:
+        super().__init__(x)
+        if not low < high or not math.isfinite(offset):
+            raise ConfigError(f"low must be below high, not {low} and {high}, and the offset must be finite")
+        self.low, self.high, self.offset = float(low), float(high), float(offset)
+        self.exact_low, self.exact_high, self.exact_offset = map(self._held, (low, high, offset))
+
+    def _held(self, number: float) -> float:
+        """As the engine holds it; for no limit, a number that no value reaches."""
+        if not self.whole:
+            return float(np.float32(min(max(number * self.scale, -3e38), 3e38)))
+        return round(min(max(number * self.scale, -(1 << 62)), 1 << 62))
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        """Unlike `clamp`, this has no gradient at the limits themselves, which whole-number sums often hit."""
+        return functional.hardtanh(inputs[0] + self.offset if self.offset else inputs[0], self.low, self.high)
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        x = inputs[0] + self.exact_offset if self.offset else inputs[0]
+        return x.clip(self.exact_low, self.exact_high)
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        return Interval(*(min(max(end + self.exact_offset, self.exact_low), self.exact_high) for end in inputs[0]))
+
+
+class Product(Operation):
+    def __init__(self, a: Operation, b: Operation) -> None:
+        super().__init__(a, b)
+        _require_alike(self.inputs, "width")
+        self.scale = a.scale * b.scale
+        if not 1 / Fraction(1 << 62) < self.scale < 1 << 62:
+            raise ConfigError("the product's scale does not fit 64 bits; rescale its factors first")
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        return inputs[0] * inputs[1]
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        return inputs[0] * inputs[1]
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        corners = [a * b for a in inputs[0] for b in inputs[1]]
+        return Interval(max(min(corners), 0) if self.inputs[0] is self.inputs[1] else min(corners), max(corners))
+
+
+class Sum(Operation):
+    def __init__(self, a: Operation, b: Operation) -> None:
+        super().__init__(a, b)
+        _require_alike(self.inputs, "width", "scale")
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        return inputs[0] + inputs[1]
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        return inputs[0] + inputs[1]
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        return Interval(inputs[0].low + inputs[1].low, inputs[0].high + inputs[1].high)
+
+
+class Rescale(Operation):
+    """The engine's number times `fraction`, from then on taken to be at `scale`.
+
+    Where that is not the old scale times the fraction, the real number changes too, by `factor`: an engine that
+    divides by 128 where 127 would be exact has shrunk its activations. The rounding `float` gives a float32.
+    """
+
+    def __init__(self, x: Operation, fraction: Fraction, scale: Fraction, rounding: str) -> None:
+        super().__init__(x)
+        self.ratio, self.scale, self.whole = Ratio.of(fraction, rounding), scale, rounding != "float"
+        self.factor = float(x.scale * fraction / scale)
+        self.multiplier = float(fraction) if self.whole else float(np.float32(fraction))
+        if not x.whole and rounding not in ("float", "trunc"):
+            raise ConfigError("a float becomes an integer only with `rounding: trunc`")
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        return inputs[0] if self.factor == 1 else inputs[0] * self.factor
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        if not self.whole:
+            return inputs[0].astype("f4") * np.float32(self.multiplier)
+        if self.inputs[0].whole:
+            return self.ratio.apply(inputs[0])
+        return (inputs[0].astype("f8") * self.multiplier).astype(np.int64)
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        if self.whole and self.inputs[0].whole:
+            return self.ratio.bounds(inputs[0])
+        return Interval(*sorted(end * self.multiplier for end in inputs[0]))
+
+
+class Run(NamedTuple):
+    """Units `start` to `start + length` of an input, which become those from `to`."""
+
+    input: int
+    start: int
+    length: int
+    to: int
+
+
+class Arrange(Operation):
+    """Runs of the inputs' units, end to end: a part of a split, or a concatenation."""
+
+    def __init__(self, inputs: Sequence[Operation], runs: Sequence[tuple[int, int, int]], views: int) -> None:
+        super().__init__(*inputs)
+        _require_alike(inputs, "scale")
+        *places, self.width = np.cumsum([0, *(length for _, _, length in runs)]).tolist()
+        self.runs, self.views = [Run(*run, to) for run, to in zip(runs, places, strict=True)], views
+        if self.width > MAX_WIDTH:
+            raise ConfigError(f"a value may have up to {MAX_WIDTH:,} units, not {self.width:,}")
+
+    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+        return torch.cat([inputs[run.input].narrow(1, run.start, run.length) for run in self.runs], dim=1)
+
+    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+        return np.hstack([inputs[run.input][:, run.start : run.start + run.length] for run in self.runs])
+
+    def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
+        return Interval(min(x.low for x in inputs), max(x.high for x in inputs))
+
+
+def _require_alike(inputs: Sequence[Operation], *attributes: str) -> None:
+    for attribute in attributes:
+        if len({getattr(x, attribute) for x in inputs}) > 1:
+            found = " and ".join(str(getattr(x, attribute)) for x in inputs)
+            raise ConfigError(f"its inputs must have one {attribute}, not {found}")
+
+
+def _aligned(values: Sequence[Operation]) -> list[Operation]:
+    """At the finest of their scales, where that needs no rounding."""
+    finest = max(x.scale for x in values)
+    return [
+        Rescale(x, finest / x.scale, finest, "floor" if x.whole else "float")
+        if x.scale != finest and (finest % x.scale == 0 or not x.whole)
+        else x
+        for x in values
+    ]
+
+
+def add(*values: Operation) -> Operation:
+    total, *others = _aligned(values)
+    for x in others:
+        total = Sum(total, x)
+    return total
+
+
+def times(x: Operation, factor: Fraction) -> Operation:
+    """A constant multiple. An integer is never divided for it: its scale grows instead."""
+    if x.whole:
+        return Rescale(x, Fraction(factor.numerator), x.scale * factor.denominator, "floor")
+    return Rescale(x, factor, x.scale, "float")
+
+
+def split(x: Operation, widths: Sequence[int]) -> list[Operation]:
+    """`widths` are those of one view."""
+    width = x.width // x.views
+    if sum(widths) != width:
+        raise ConfigError(f"the widths {list(widths)} do not add up to {width}")
+    starts = np.cumsum([0, *widths]).tolist()
+    return [
+        Arrange([x], [(0, view * width + start, length) for view in range(x.views)], x.views)
+        for start, length in zip(starts, widths, strict=False)
+    ]
+
+
+def concat(*values: Operation) -> Operation:
+    views = min(x.views for x in values)
+    runs = [(i, view * x.width // views, x.width // views) for view in range(views) for i, x in enumerate(values)]
+    return Arrange(_aligned(values), runs, views)

@@ -1,0 +1,41 @@
+"""What is known of each of a net's tensors: its shape, how an engine stores it, and how it is trained."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
+DTYPES = {"int8": "i1", "int16": "<i2", "int32": "<i4", "float32": "<f4"}
+
+Weights = dict[str, Tensor]
+
+
+class Layer(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str = "<f4"  # as an engine stores it
+    scale: float = 0.0  # stored = round(weight * scale); 0 for floats
+    limit: float = math.inf  # training holds the weights within this
+    rounded: bool = False  # a head's tensor that the float net rounds before using it, and that settles
+    sparse: bool = False  # a row for each feature: see `optim.adamw`
+    lr: float = 1.0  # a multiple of optim.lr
+    weight_decay: float | None = None  # None: optim.weight_decay
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def largest(dtype: str) -> int:
+    return int(np.iinfo(dtype).max)
+
+
+def rounded(value: Tensor) -> Tensor:
+    """To whole numbers, with the gradient passed straight through."""
+    return value.detach().round() + (value - value.detach()) if value.requires_grad else value.round()
+
+
+def as_used(weight: Tensor, layer: Layer) -> Tensor:
+    """A head's tensor as the float net uses it."""
+    return rounded(weight * layer.scale) / layer.scale if layer.rounded else weight

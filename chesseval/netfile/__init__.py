@@ -1,0 +1,1 @@
+"""Nets on disk: checkpoints, engines' files with their sidecars, and generated source."""

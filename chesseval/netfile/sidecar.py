@@ -1,0 +1,64 @@
+"""The JSON file beside an exported net: what the net is, and positions to test an engine with."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chesseval.errors import NetError
+from chesseval.features.inputs import has_custom_features
+from chesseval.features.table import FeatureTable
+from chesseval.model.architecture import Architecture
+from chesseval.netfile.checkpoint import check_version, damage_in, stored_architecture
+from chesseval.netfile.parts import Segment
+
+FORMAT_VERSION = 2
+
+
+def sidecar_path(net: Path) -> Path:
+    return net.with_name(net.name + ".json")
+
+
+def describe_net(architecture: Architecture) -> dict[str, Any]:
+    """Enough to open the net again. A custom feature set is written out as its table."""
+    described = {"format_version": architecture.config.format_version, "architecture": architecture.config.stored()}
+    if has_custom_features(architecture.config):
+        features = architecture.features
+        described["feature_table"] = {"size": features.size, "index": " ".join(map(str, features.index.ravel()))}
+    return described
+
+
+def describe_layout(architecture: Architecture, segments: list[Segment]) -> list[dict[str, Any]]:
+    return [
+        segment._asdict()
+        | {"dtype": np.dtype(segment.dtype).name, "scale": architecture.layers[segment.layer].scale or 1}
+        for segment in segments
+    ]
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def architecture_in(path: Path, described: dict[str, Any], trust_code: bool) -> Architecture:
+    check_version(path, described["format_version"], FORMAT_VERSION)
+    features = None
+    if not isinstance(described["architecture"].get("features"), str | None):
+        table = described["feature_table"]
+        features = FeatureTable(np.array(table["index"].split(), np.int32).reshape(64, 12, 64), table["size"])
+    return stored_architecture(path, described["architecture"], features, trust_code)
+
+
+def read_sidecar(net: Path, content: bytes, trust_code: bool) -> tuple[Architecture, dict[str, Any]] | None:
+    """The net's architecture and provenance, if it has a sidecar."""
+    path = sidecar_path(net)
+    if not path.exists():
+        return None
+    with damage_in(path, "sidecar"):
+        described = json.loads(path.read_bytes())
+        architecture = architecture_in(path, described, trust_code)
+        if described["sha256"] != checksum(content):
+            raise NetError(f"{net} does not have the checksum in {path.name}: it is damaged, or another net")
+        return architecture, dict(described["provenance"])

@@ -1,0 +1,106 @@
+"""Export: prove the bounds, write the file, read it back, and write the sidecar."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+
+from chesseval import __version__
+from chesseval.board.fen import from_fens
+from chesseval.config.presets import families
+from chesseval.errors import NetError
+from chesseval.inference.bounds import prove_bounds
+from chesseval.inference.quantised import Quantised
+from chesseval.inference.scorer import Scorer
+from chesseval.inference.vectors import vector_fens
+from chesseval.model.architecture import Architecture
+from chesseval.model.first_layer import folded
+from chesseval.netfile.checkpoint import Checkpoint
+from chesseval.netfile.layout import FileConfig, Layout
+from chesseval.netfile.reading import SAFETENSORS_KEY, open_net
+from chesseval.netfile.sidecar import checksum, describe_layout, describe_net, sidecar_path
+from chesseval.storage.writing import write_bytes, write_json
+
+
+def default_name(architecture: Architecture) -> str:
+    """This also checks the layout."""
+    return "net" + Layout(architecture).config.ending
+
+
+def _check_ending(path: Path, architecture: Architecture) -> None:
+    if path.suffix == ".pt":
+        raise NetError(f"{path}: .pt is for checkpoints; export to .bin, .nnue or .safetensors")
+    layouts = {preset["file"]["ending"]: f"the file of model={name}" for name, preset in families().items()}
+    ending, meanings = FileConfig.of(architecture.config.file).ending, layouts | {".bin": "bullet's layout"}
+    if path.suffix in meanings and path.suffix != ending:
+        raise NetError(f"{path}: {path.suffix} stands for {meanings[path.suffix]}; export to {ending}, and rename that")
+
+
+def _at_scales(architecture: Architecture, scales: dict[str, Any]) -> Architecture:
+    config = replace(architecture.config, **scales)
+    if config != architecture.config and config.head.ops:
+        raise NetError("model.head.ops hold shifts and scales of their own, so this net cannot change its scales")
+    return Architecture(config, architecture.inputs)
+
+
+def _float_file(source: Checkpoint, architecture: Architecture) -> bytes:
+    metadata = json.dumps(describe_net(architecture) | {"provenance": source.provenance})
+    others = {
+        name: values.clone() for name, values in source.weights.items() if name not in architecture.trained_layers
+    }
+    tensors = folded(architecture, source.weights) | (others if architecture.config.custom_class else {})
+    return safetensors.torch.save({name: x.contiguous() for name, x in tensors.items()}, {SAFETENSORS_KEY: metadata})
+
+
+def _integer_facts(source: Checkpoint, net: Quantised) -> dict[str, Any]:
+    boards = from_fens(vector_fens()).boards
+    difference = np.abs(net.cp(boards) - Scorer(source.architecture, source.weights).score_boards(boards))
+    scores = zip(vector_fens(), net.scores(boards).tolist(), strict=True)
+    return {
+        "float_difference_cp": {"mean": float(difference.mean()), "max": float(difference.max())},
+        "test_vectors_are_for": "side to move" if net.architecture.config.perspectives else "White",
+        "test_vectors": [{"fen": fen, "score": score} for fen, score in scores],
+    }
+
+
+def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scales: int) -> dict[str, Any]:
+    """Write the net in its engine's layout, or its floats to a .safetensors. Returns the sidecar's content.
+
+    `scales` may set `qa` and `qb`. Nothing is written for a net that could overflow.
+    """
+    architecture, floats = _at_scales(source.architecture, scales), path.suffix == ".safetensors"
+    config = architecture.config
+    _check_ending(path, architecture)
+    net = None if floats and config.custom_class else Quantised.of(architecture, source.weights)
+    bounds = prove_bounds(net, allow_overflow or floats) if net else []
+    if net and not floats:
+        layout = Layout(architecture)
+        segments = layout.segments(content := layout.encode(net, source.provenance))
+    else:
+        segments, content = [], _float_file(source, architecture)
+    sidecar = describe_net(architecture) | {
+        "written_by": f"chesseval {__version__}",
+        "format": "safetensors" if floats else config.family,
+        "summary": str(architecture),
+        "scales": {"qa": config.qa, "qb": config.qb, "eval_scale": config.eval_scale},
+        "bytes": len(content),
+        "sha256": checksum(content),
+        "layout": describe_layout(architecture, segments),
+        "bounds": bounds,
+        "provenance": source.provenance,
+        **(_integer_facts(source, net) if net else {}),
+    }
+    sidecar_path(path).unlink(missing_ok=True)
+    write_bytes(path, content)
+    write_json(sidecar_path(path), sidecar)
+
+    stored = open_net(path, trust_code=True)  # it names what the source does
+    again = Quantised.of(stored.architecture, stored.weights).arrays if net else {}
+    if net and any(not np.array_equal(again[layer], values) for layer, values in net.arrays.items()):
+        for written in (path, sidecar_path(path)):
+            written.unlink()
+        raise NetError(f"{path} did not read back as it was written, and has been removed")
+    return sidecar

@@ -1,0 +1,58 @@
+"""Taking a bonus for the mover off a finished net.
+
+The mover often has a capture that the net cannot see, so the fit with the least squared error gives every mover a few
+centipawns, and integer arithmetic may add some. A search scores quiet positions only, and is misled by that bonus.
+"""
+
+import numpy as np
+
+from chesseval.board.positions import Positions
+from chesseval.config.run import Config
+from chesseval.inference.scorer import Scorer
+from chesseval.model.architecture import Architecture
+from chesseval.model.dense import Dense
+from chesseval.model.operations import Operation, Rescale, Sum
+from chesseval.model.tensors import Weights
+
+LEAST_SETTLING_STEPS = 100  # in a shorter run, the error is the net's own
+LEAST_ROWS = 2000
+QUANTISED_ROWS = 2048
+
+
+def _slope(architecture: Architecture, dense: Dense) -> float | None:
+    """Of the output by a layer's bias, if only sums and rescalings lie between them."""
+    head, value, slope = architecture.head, dense, 1.0
+    while value is not head.output:
+        users: list[Operation] = head.users(value)
+        if len(users) > 1 or not isinstance(users[0], Rescale | Sum) or users[0].inputs.count(value) > 1:
+            return None
+        value, slope = users[0], slope * getattr(users[0], "factor", 1)  # type: ignore[assignment]
+    return slope
+
+
+def wants_centring(config: Config, architecture: Architecture, steps: int) -> bool:
+    """For a described net that knows the mover, and that has settled on scores alone."""
+    model, loss = config.model, config.loss
+    settled = config.optim.lr > 0 and config.schedule.settle * steps >= LEAST_SETTLING_STEPS
+    on_scores = not (loss._target_ or loss.result_weight_at(1))
+    if not (config.train.centre and settled and on_scores and model.perspectives) or model.custom_class:
+        return False
+    return bool(_slope(architecture, architecture.head.dense[-1]))
+
+
+def mover_bonus(net: Scorer, rows: Positions) -> float:
+    """The quantised net's mean error for the mover, in centipawns; 0 if there are too few rows to tell."""
+    if len(rows) < LEAST_ROWS:
+        return 0.0
+    sign, floats = np.where(rows.black_to_move, -1, 1), net.score_boards(rows.boards)
+    some = np.arange(0, len(rows), -(-len(rows) // QUANTISED_ROWS))  # the integer pass is slow, and differs little
+    rounding = (net.score_boards(rows.boards[some], quantised=True) - floats[some]) * sign[some]
+    return float(((floats - rows.cp) * sign).mean() + rounding.mean())
+
+
+def without_bonus(architecture: Architecture, weights: Weights, bonus: float) -> Weights:
+    dense = architecture.head.dense[-1]
+    limit, shift = dense.layers[dense.bias].limit, bonus / architecture.config.cp_per_output
+    return weights | {
+        dense.bias: (weights[dense.bias] - shift / (_slope(architecture, dense) or 1)).clamp(-limit, limit)
+    }

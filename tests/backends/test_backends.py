@@ -1,0 +1,185 @@
+"""Every fast path against the plain PyTorch model."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import chesseval
+from chesseval.backends.autograd import ReferenceBackend
+from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.choice import disagreement
+from chesseval.backends.cpu.backend import CpuBackend
+from chesseval.backends.cpu.network import TiledNetwork
+from chesseval.config.run import LossConfig, OptimConfig
+from chesseval.data.batch import Batch
+from chesseval.model.network import Network
+from chesseval.runtime.threads import ThreadPool
+from chesseval.training.world import World
+from tests.support import MODELS, OwnHalf, finished, game_rows, positions_of, python, random_net
+
+
+def mixed_batch(step=1):
+    """Some rows lack a score, some a result, some both."""
+    positions = positions_of(game_rows()[::step])
+    positions.cp[::3] = positions.result[::5] = np.nan
+    return Batch.of(positions)
+
+
+def setting(net, batch, threads=1, device="cpu", **loss):
+    return Setup(
+        net.architecture,
+        LossConfig(**loss),
+        OptimConfig(),
+        len(batch),
+        World(device=torch.device(device), threads=threads),
+    ), State(net.weights)
+
+
+def assert_close(found, wanted, tolerance):
+    assert found.keys() == wanted.keys()
+    for name, values in wanted.items():
+        assert values.norm() > 0, name
+        assert (found[name] - values).norm() <= tolerance * values.norm(), name
+
+
+@pytest.mark.parametrize("name", [*MODELS, "custom"])
+def test_cpu_outputs_and_gradients(name):
+    net, batch = random_net("simple", OwnHalf()) if name == "custom" else random_net(name), mixed_batch()
+    tiled = TiledNetwork(net.architecture, ThreadPool(2), capacity=500)
+    tiled.load(net.weights)
+    wanted = Network(net.architecture, net.weights)(batch.x).detach()[:, 0]
+    np.testing.assert_allclose(tiled.predict(batch.x.numpy()), wanted, atol=0.01)
+    fast, plain = (kind(*setting(net, batch, threads=3)) for kind in (CpuBackend, ReferenceBackend))
+    assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.005)  # the deltas have 16 bits
+
+
+@pytest.mark.parametrize("loss", [{}, {"kind": "power", "power": 2.6}, {"kind": "cross_entropy", "scale": 250}])
+@pytest.mark.parametrize(
+    ("name", "threads"), [("simple", 1), ("buckets", 5), ("multilayer", 2), (MODELS["threats"] | {"dense": [8]}, 2)]
+)
+def test_cpu_steps_follow_the_references(name, threads, loss):
+    net, batch = random_net(name), mixed_batch()
+    fast, plain = (kind(*setting(net, batch, threads, **loss)) for kind in (CpuBackend, ReferenceBackend))
+    used = {layer: gradient.abs() > 1e-6 for layer, gradient in plain.gradients(batch, 0.3).items()}
+    for backend in (fast, plain):
+        for _ in range(3):
+            backend.step(batch, Step(0.001, 0.3))
+    assert fast.take_totals() == pytest.approx(plain.take_totals(), rel=2e-3)
+    moved = (
+        {layer: (values - net.weights[layer]) * used[layer] for layer, values in backend.weights().items()}
+        for backend in (fast, plain)
+    )
+    assert_close(*moved, 0.05)
+
+
+def triton_backend(*arguments):
+    pytest.importorskip("triton")
+    from chesseval.backends.cuda.backend import TritonBackend
+
+    return TritonBackend(*arguments)
+
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BACKENDS = [(CpuBackend, "cpu"), (ReferenceBackend, "cpu"), (triton_backend, DEVICE)]
+
+
+@pytest.mark.parametrize(("kind", "device"), BACKENDS)
+def test_steps_are_torchs_adamw_but_for_rows_that_the_batch_lacks(kind, device):
+    net, rows = random_net("dense_crelu", hidden=8, piece_square={"lr": 2, "weight_decay": 3}), mixed_batch()
+    first, second = (rows[torch.tensor(chosen)] for chosen in ([1, 2, 4, 7], [101, 103, 104, 106]))
+    setup, state = setting(net, first, device=device)
+    backend, plain = kind(setup, state), Network(net.architecture, net.weights)
+    groups = [
+        {"params": [values], **({"lr": 0.02, "weight_decay": 3} if name.startswith("feature") else {})}
+        for name, values in plain.layers.items()
+    ]
+    optimiser = torch.optim.AdamW(groups, lr=0.01, weight_decay=setup.optim.weight_decay)
+    for batch in (first, second):
+        before = backend.weights()["feature_weight"]
+        backend.step(batch, Step(0.01))
+        optimiser.zero_grad()
+        chesseval.loss(plain(batch), batch).backward()
+        optimiser.step()
+        present = torch.isin(torch.arange(768), plain.inputs(batch.x)[0])
+        with torch.no_grad():
+            plain.layers["feature_weight"][~present] = before[~present]
+        assert torch.equal(backend.weights()["feature_weight"][~present], before[~present]) and 10 < present.sum() < 99
+    moved = ({name: x - net.weights[name] for name, x in side.weights().items()} for side in (backend, plain))
+    assert_close(*moved, 0.03)
+
+
+@pytest.mark.parametrize(("kind", "device"), BACKENDS)
+def test_while_settling_the_heads_integers_stand_still_and_all_else_learns(kind, device):
+    net, batch = random_net("dense_crelu", hidden=8), mixed_batch(step=200)
+    backend = kind(*setting(net, batch, device=device))
+    for _ in range(2):
+        backend.step(batch, Step(0.02, settling=True))
+    weights = backend.weights()
+    assert torch.equal(weights.pop("l1_weight"), (net.weights["l1_weight"] * 64).round() / 64)
+    assert not any(torch.equal(values, net.weights[name]) for name, values in weights.items())
+
+
+@pytest.mark.parametrize("kind", [CpuBackend, ReferenceBackend])
+def test_rows_without_labels_change_nothing_and_weights_are_clipped(kind):
+    net, batch = random_net("simple"), mixed_batch()
+    labelled = (batch.cp_mask | batch.result_mask)[:, 0]
+    backend = kind(*setting(net, batch))
+    assert_close(
+        backend.gradients(batch, 0.3),
+        backend.gradients(Batch(batch.x[labelled], batch.cp[labelled], batch.result[labelled]), 0.3),
+        1e-4,
+    )
+    backend.step(batch, Step(50, 0.3))
+    for name, values in backend.weights().items():
+        assert values.abs().max() == pytest.approx(net.architecture.layers[name].limit)
+
+
+@pytest.mark.parametrize(
+    "change", [{"kind": "power"}, {"kind": "cross_entropy"}, {"scale": 200}, {"result_weight": 0.5}]
+)
+def test_every_loss_option_changes_the_gradient(change):
+    net, batch = random_net("simple"), mixed_batch()
+    a, b = (
+        CpuBackend(*setting(net, batch, **loss)).gradients(batch, loss.get("result_weight", 0)) for loss in ({}, change)
+    )
+    assert (a["out_weight"] - b["out_weight"]).norm() > 0.05 * a["out_weight"].norm()
+
+
+@pytest.mark.parametrize("name", ["simple", "single", "buckets", "pairwise", "stockfish15", "threats"])
+def test_triton_outputs_and_gradients(name):
+    net, batch = random_net(name), mixed_batch(step=70)
+    fast, plain = (kind(*setting(net, batch, device=DEVICE)) for kind in (triton_backend, ReferenceBackend))
+    boards = batch.x.to(DEVICE)
+    torch.testing.assert_close(fast.network(boards), plain.network(boards), atol=0.01, rtol=0)
+    assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.01 if DEVICE == "cuda" else 1e-4)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_captured_steps_follow_the_reference():
+    net, batch = random_net("buckets"), mixed_batch()
+    fast, plain = (kind(*setting(net, batch, device=DEVICE)) for kind in (triton_backend, ReferenceBackend))
+    for backend in (fast, plain):
+        for step in range(16):
+            backend.step(batch, Step(0.0002 * step, step / 16, settling=step > 7))
+    assert fast.take_totals() == pytest.approx(plain.take_totals(), rel=0.01)
+
+
+def test_a_backend_that_is_wrong_or_fails_is_found_out():
+    class Wrong(ReferenceBackend):
+        def gradients(self, batch, result_weight):
+            return super().gradients(replace(batch, cp=-batch.cp), result_weight)
+
+    net, batch = random_net("simple"), mixed_batch(step=9)
+    assert disagreement(ReferenceBackend, *setting(net, batch), batch) is None
+    assert "differs" in disagreement(Wrong, *setting(net, batch), batch)
+    assert "ZeroDivisionError" in disagreement(lambda *_: 1 / 0, *setting(net, batch), batch)
+
+
+def test_triton_kernels_compile_for_sm80_and_sm90(tmp_path):
+    pytest.importorskip("triton")
+    settings = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    out, _ = finished(python("-m", "tests.backends.compile_triton", env=settings))
+    assert len(out.splitlines()) == 16

@@ -1,0 +1,122 @@
+import errno
+import json
+import math
+import os
+import shutil
+from pathlib import Path
+
+import chess
+import numpy as np
+import pytest
+import torch
+
+from chesseval import load
+from chesseval.errors import NetError
+from tests.support import ROOT, architecture_of, random_net, write
+
+VERSION_1 = ROOT / "tests" / "fixtures" / "run-v1"
+
+
+class Touches:
+    def __reduce__(self):
+        return Path.touch, (Path("ran").absolute(),)
+
+
+def altered(path, change):
+    random_net("simple").save(path)
+    content = torch.load(path, weights_only=True)
+    change(content)
+    torch.save(content, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda content: content.update(provenance=Touches()), "more than tensors"),
+        (lambda content: content.update(format_version=3), "newer.*upgrade"),
+        (lambda content: content.update(provenance={"steps": torch.zeros(1)}), "damaged"),
+        (lambda content: content["weights"].pop("out_bias"), "damaged"),
+        (lambda content: content["weights"]["out_bias"].fill_(torch.nan), "not finite"),
+        (lambda content: content["features"]["index"].fill_(10**6), "index must be"),
+        (lambda content: content["model"].update(hidden=10**9), "model.hidden"),
+    ],
+)
+def test_a_strangers_checkpoint_is_refused_with_a_reason(tmp_path, change, message):
+    with pytest.raises(NetError, match=message):
+        load(altered(tmp_path / "a.pt", change))
+    assert not Path("ran").exists()
+
+
+def test_a_stored_target_is_never_built(tmp_path):
+    target = {"_target_": "os.mkdir", "_args_": [str(tmp_path / "ran")]}
+    assert load(altered(tmp_path / "a.pt", lambda content: content["model"].update(features=target))).evaluate(
+        chess.Board()
+    )
+    assert not Path("ran").exists()
+
+
+def test_damage_is_noticed(tmp_path):
+    random_net("simple").save(tmp_path / "a.pt")
+    content = (tmp_path / "a.pt").read_bytes()
+    for damaged in (content[:-100], content[:300_000] + b"\x01" + content[300_001:], b""):
+        with pytest.raises(NetError, match=r"b\.pt: damaged"):
+            load(write(tmp_path / "b.pt", damaged))
+
+
+def test_a_full_disk_leaves_the_old_checkpoint(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    random_net("simple").save(tmp_path / "a.pt")
+    before = (tmp_path / "a.pt").read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*a\.pt"):
+        random_net("single").save(tmp_path / "a.pt")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("name", [".", "checkpoints/best.pt", "net.bin"])
+def test_format_version_1_still_opens(name):
+    vectors = json.loads((VERSION_1 / "net.bin.json").read_text())["test_vectors"]
+    scores = load(VERSION_1 / name).evaluate([vector["fen"] for vector in vectors], quantised=True)
+    assert scores == [vector["score"] * (1 if " w " in vector["fen"] else -1) for vector in vectors]
+
+
+def test_a_run_of_format_version_1_still_resumes(cli):
+    shutil.copytree(VERSION_1, "run")
+    notices = cli("train", "resume=run", "train.steps=25").err
+    assert "changed since" not in notices and "forgotten" not in notices and "without a state" not in notices
+    assert json.loads(Path("run/summary.json").read_text())["steps"] == 25
+
+
+RELEASED = json.loads((ROOT / "tests" / "fixtures" / "nets-v1.json").read_text())
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_checkpoint_of_format_version_1_scores_and_exports_as_it_did(cli, name):
+    """The fixture holds what that version gave for these weights, which are too many to store."""
+    released = RELEASED[name]
+    features = architecture_of(released["model"]).features
+    factor = None if features.factor is None else torch.from_numpy(features.factor)
+    weights = {
+        layer: torch.from_numpy((np.arange(math.prod(shape)) ** 2 % 1009 - 480).astype("f4") / 4096).view(shape)
+        for layer, shape in released["shapes"].items()
+    }
+    table = {"index": torch.from_numpy(features.index), "size": features.size, "factor": factor}
+    stored = {"model": released["model"], "features": table, "weights": weights, "provenance": {}, "training": None}
+    torch.save({"format_version": 1, **stored}, "a.pt")
+    assert load("a.pt").evaluate(released["fens"], quantised=True) == released["quantised"]
+    assert load("a.pt").evaluate(released["fens"]) == pytest.approx(released["floats"], abs=0.001)
+    for file, checksum in released["sha256"].items():
+        assert cli("export", "a.pt", file, "--json").json["sha256"] == checksum
+
+
+def test_a_run_of_format_version_2_still_scores_and_resumes(cli):
+    shutil.copytree(VERSION_1.with_name("run-v2"), "run")
+    vectors = json.loads(Path("run/net.bin.json").read_text())["test_vectors"]
+    for name in ("run", "run/net.bin"):
+        scores = load(name).evaluate([vector["fen"] for vector in vectors], quantised=True)
+        assert scores == [vector["score"] * (1 if " w " in vector["fen"] else -1) for vector in vectors]
+    notices = cli("train", "resume=run", "train.steps=25", "trust_code=true").err
+    assert "changed since" not in notices and "forgotten" not in notices and "without a state" not in notices
