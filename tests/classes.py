@@ -86,3 +86,21 @@ class Signum(torch.optim.Optimizer):
             for values in (values for values in group["params"] if values.grad is not None):
                 mean = self.state[values].setdefault("mean", torch.zeros_like(values))
                 values -= group["lr"] * mean.lerp_(values.grad, 1 - group["momentum"]).sign()
+
+
+class FailsWithoutQueens:
+    size, most = 1, 1
+
+    @staticmethod
+    def active(pieces, out):
+        out[0] = 0 if pieces[4] else 7
+        return 1
+
+
+class Wide:
+    """More rows than 16 bits can count."""
+
+    size = 64 * 2000
+
+    def index(self, king, piece, square):
+        return 2000 * king + 64 * piece + square

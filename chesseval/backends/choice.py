@@ -36,6 +36,8 @@ def choose_backend(name: str, setup: Setup, state: State, sample: Callable[[], B
         if not setup.has_custom_class:
             return CpuBackend(setup, state)
         general = AutogradBackend(setup, state)
+        if not general.network.first_layers():
+            return ReferenceBackend(setup, state)
         return general if setup.world.anyone(not general.can_mix(sample())) else MixedBackend(setup, state)
     if name == "auto" and setup.world.device.type == "cuda" and has_triton():
         from chesseval.backends.cuda.backend import TritonBackend

@@ -85,13 +85,13 @@ class ModelConfig(Replaceable):
         within("model.units_per_pawn", self.units_per_pawn, 1, 100_000)
         for width in self.dense:
             whole("each of model.dense", width, 1, MAX_DENSE)
-        if self.features is not None and (self.mirror or self.king_buckets is not None):
-            raise ConfigError("model.features replaces model.mirror and model.king_buckets; give one or the other")
         if self._target_ and self.head._target_:
             raise ConfigError("model._target_ replaces the whole net, so it leaves no room for model.head._target_")
         if self.family != NO_FAMILY:
             one_of("model.family", self.family, [NO_FAMILY, *families()])
             self._conform(families()[self.family])
+        if self.features is not None and (self.mirror or self.king_buckets is not None):
+            raise ConfigError("model.features replaces model.mirror and model.king_buckets; give one or the other")
         if self.bucket_table is not None:
             if len(self.bucket_table) != len(PIECE_COUNTS):
                 raise ConfigError("model.bucket_table must have 31 entries, for 2 to 32 pieces")

@@ -11,9 +11,11 @@ from chesseval.backends.cpu.network import TiledNetwork
 from chesseval.backends.tuned import device_kernels
 from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
+from chesseval.data.batch import Batch
 from chesseval.inference.quantised import BATCH, Quantised
 from chesseval.model.architecture import Architecture
 from chesseval.model.custom import net_of
+from chesseval.model.loss import CustomLoss
 from chesseval.model.network import Net
 from chesseval.model.scorecard import Scorecard
 from chesseval.model.tensors import Weights
@@ -72,6 +74,17 @@ class Scorer:
                 if len(part)
             ]
         return torch.cat(parts).numpy() if parts else np.zeros(0, np.float32)
+
+    @torch.no_grad()
+    def mean_loss(self, loss: CustomLoss, rows: Positions, batch_size: int) -> float:
+        """Of a user's loss, which is put back into training mode afterwards."""
+        whole, total = Batch.of(rows).to(self.device), 0.0
+        loss.eval()
+        for batch in (whole[start : start + batch_size] for start in range(0, len(whole), batch_size)):
+            predicted, outputs = self.accelerated.outputs(batch)
+            total += float(loss(predicted, batch, outputs)) * len(batch)
+        loss.train()
+        return total / len(rows)
 
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
         """How well the net fits these rows' labels."""

@@ -9,6 +9,7 @@ from chesseval.config.targets import Replaceable
 from chesseval.data.batch import Batch
 from chesseval.errors import ConfigError, NetError
 from chesseval.model.architecture import Architecture
+from chesseval.model.first_layer import x_of
 from chesseval.model.network import Net, Network, Outputs, Stacked
 from chesseval.model.tensors import Weights
 
@@ -24,7 +25,7 @@ def _as_batch(batch: Batch | Tensor) -> Batch:
     if isinstance(batch, Batch):
         return batch
     unlabelled = torch.full((len(batch), 1), torch.nan, device=batch.device)
-    return Batch(batch, unlabelled, unlabelled)
+    return Batch(x_of(batch), unlabelled, unlabelled)
 
 
 def _checked(returned: Any, rows: int, config: Replaceable) -> Outputs:

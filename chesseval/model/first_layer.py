@@ -35,13 +35,19 @@ def sum_rows(weight: Tensor, features: Tensor) -> Tensor:
     return sums.unflatten(0, features.shape[:-1])
 
 
-def boards_of(batch: Batch | Tensor, architecture: Architecture) -> Tensor:
-    """`Batch.x`, once it is known to be that, and to hold all that the net needs."""
+def x_of(batch: Batch | Tensor) -> Tensor:
+    """`Batch.x`, once it is known to be that."""
     x = batch.x if isinstance(batch, Batch) else batch
     dense = x.is_floating_point()
     if x.ndim != 2 or x.shape[1] != (768 if dense else 4) or not (dense or x.dtype == torch.int64):
         found = f"{str(x.dtype).removeprefix('torch.')} {list(x.shape)}"
         raise DataError(f"a net takes a Batch or its x, not {found}; batch.indices() lacks the side to move")
+    return x
+
+
+def boards_of(batch: Batch | Tensor, architecture: Architecture) -> Tensor:
+    """The same, if it holds all that this net needs."""
+    dense = (x := x_of(batch)).is_floating_point()
     if dense and architecture.config.perspectives:
         raise DataError("dense rows do not say whose move it is; use model=single, or sparse batches (batch_size=)")
     if dense and architecture.inputs.blocks:

@@ -124,6 +124,7 @@ class Session:
     def _on_eval(self, _words: list[str]) -> None:
         if self._board:
             self._ready().set_position(self._board)
+            self._ready().check()
             self._say(f"info string static score {self._ready().static_score} for the side to move")
 
     def _on_go(self, words: list[str]) -> None:
@@ -154,7 +155,12 @@ class Session:
     def _search(
         self, board: chess.Board, nodes: int | None, depth: int | None, seconds: tuple[float, float] | None
     ) -> None:
-        report = self._ready().search(board, nodes, depth, seconds, self._inform, self._stopping.is_set)
+        try:
+            report = self._ready().search(board, nodes, depth, seconds, self._inform, self._stopping.is_set)
+        except ChessevalError as error:  # of a user's input block; the GUI is still waiting
+            self._say(f"info string error: {error}")
+            self._say("bestmove 0000")
+            return
         if self._infinite:
             self._stopping.wait()
         self._inform(report)

@@ -4,10 +4,13 @@ The mover often has a capture that the net cannot see, so the fit with the least
 centipawns, and integer arithmetic may add some. A search scores quiet positions only, and is misled by that bonus.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from chesseval.board.positions import Positions
 from chesseval.config.run import Config
+from chesseval.errors import NetError
 from chesseval.inference.scorer import Scorer
 from chesseval.model.architecture import Architecture
 from chesseval.model.dense import Dense
@@ -46,8 +49,10 @@ def mover_bonus(net: Scorer, rows: Positions) -> float:
         return 0.0
     sign, floats = np.where(rows.black_to_move, -1, 1), net.score_boards(rows.boards)
     some = np.arange(0, len(rows), -(-len(rows) // QUANTISED_ROWS))  # the integer pass is slow, and differs little
-    rounding = (net.score_boards(rows.boards[some], quantised=True) - floats[some]) * sign[some]
-    return float(((floats - rows.cp) * sign).mean() + rounding.mean())
+    bonus = ((floats - rows.cp) * sign).mean()
+    with suppress(NetError):  # the export says why there is no integer net, once the checkpoint is safe
+        bonus += ((net.score_boards(rows.boards[some], quantised=True) - floats[some]) * sign[some]).mean()
+    return float(bonus)
 
 
 def without_bonus(architecture: Architecture, weights: Weights, bonus: float) -> Weights:

@@ -68,7 +68,7 @@ class _Loop:
                 step = self._next_step()
                 run.backend.step(batch, step)
                 self._clock("step")
-                self._count_step()
+                self._count_step(step)
                 bar.update()
                 ending = self._report(step, bar)
                 self._clock("reporting")
@@ -85,14 +85,15 @@ class _Loop:
             number=number,
         )
 
-    def _count_step(self) -> None:
+    def _count_step(self, step: Step) -> None:
         config, progress = self._run.config, self._run.progress
         progress.step += 1
         progress.positions += config.train.batch_size
+        progress.mover_bonus = None  # of an earlier end
         if config.optim.average and progress.step % AVERAGE_EVERY == 0:
-            progress.average = averaged(
-                progress.average, self._run.backend.weights(), config.optim.average, progress.step
-            )
+            weights, layers = self._run.backend.weights(), self._run.architecture.trained_layers
+            settled = {name: weights[name] for name, layer in layers.items() if step.settling and layer.rounded}
+            progress.average = averaged(progress.average, weights, config.optim.average, progress.step) | settled
 
     def _report(self, step: Step, bar: tqdm) -> str | None:
         """Log, validate and save, as each falls due. Returns how the run ends, if it does."""

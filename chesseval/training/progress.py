@@ -27,6 +27,7 @@ class Progress:
     validation: dict[str, Any] = field(default_factory=dict)  # what the record depends on
     counted: bool = False  # whether the stream is planned from exact block sizes
     average: Weights | None = None
+    mover_bonus: float | None = None  # found at the last step, and taken off all weights that the run gives out
 
     def pack(self, state: State) -> dict[str, Any]:
         """For `Checkpoint.training`."""

@@ -7,13 +7,9 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
-import torch
-
 from chesseval import __version__
 from chesseval.backends.base import Setup, State
-from chesseval.board.positions import Positions
 from chesseval.config.run import Config
-from chesseval.data.batch import Batch
 from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.inference.scorer import Scorer
@@ -61,8 +57,7 @@ class Reporter:
         self._config, self._setup, self._data, self._progress = config, setup, data, progress
         self._sets = data.validation_sets()
         self._val: dict[str, Any] = {}
-        self._val_step, self._steps = -1, steps
-        self._bonus: float | None = None
+        self._val_step, self._centres = -1, wants_centring(config, setup.architecture, steps)
         self._net_name = None if config.model.custom_class else default_name(setup.architecture)
         if config.elo.opponent:
             setup.architecture.require_description()
@@ -108,26 +103,14 @@ class Reporter:
         architecture, step = self._setup.architecture, self._progress.step
         if first_not_finite(architecture, weights):
             raise TrainingError(f"the weights are not finite at step {step}; the last checkpoint is kept")
-        if step < self._steps or not wants_centring(self._config, architecture, self._steps):
-            return weights
-        if self._bonus is None:
-            self._bonus = mover_bonus(self._scorer(weights), self._data.balanced_sample())
-        return without_bonus(architecture, weights, self._bonus)
-
-    @torch.no_grad()
-    def _custom_loss(self, net: Scorer, loss: CustomLoss, rows: Positions) -> float:
-        """The mean of a user's loss, over batches of the training's size."""
-        whole, size, total = Batch.of(rows).to(net.device), self._config.train.batch_size, 0.0
-        loss.eval()
-        for batch in (whole[start : start + size] for start in range(0, len(whole), size)):
-            predicted, outputs = net.accelerated.outputs(batch)
-            total += float(loss(predicted, batch, outputs)) * len(batch)
-        loss.train()
-        return total / len(rows)
+        bonus = self._progress.mover_bonus
+        return weights if bonus is None else without_bonus(architecture, weights, bonus)
 
     def validate(self, weights: Weights, custom_loss: CustomLoss | None, last: bool, counts: bool) -> None:
         """Only a validation that `counts` moves the plateau and early-stopping record."""
         progress, loss = self._progress, self._config.loss
+        if last and counts and self._centres:
+            progress.mover_bonus = mover_bonus(self._scorer(self._published(weights)), self._data.balanced_sample())
         net = self._scorer(weights := self._published(weights))
         if not self._sets:
             return
@@ -136,7 +119,7 @@ class Reporter:
         for name, rows in self._sets.items():
             card = Scorecard(loss).add(predicted[name], rows)
             if custom_loss:
-                card.set_loss(self._custom_loss(net, custom_loss, rows))
+                card.set_loss(net.mean_loss(custom_loss, rows, self._config.train.batch_size))
             reports[name] = card.report()
             pooled.merge(card)
             if len(self._sets) > 1:
@@ -201,7 +184,7 @@ class Reporter:
             "val": dict.fromkeys(LOSSES),
             **self._val,
             "best_val_loss": progress.record.best if math.isfinite(progress.record.best) else None,
-            "mover_bonus_removed_cp": self._bonus,
+            "mover_bonus_removed_cp": progress.mover_bonus,
             "dropped": dict(data.train.dropped),
             "dashboard_seconds": self.dashboard.panel_seconds,
         }

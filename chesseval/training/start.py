@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class Run:
     config: Config
+    architecture: Architecture
     world: World
     steps: int
     dataset: PositionVectorIterableDataset
@@ -131,4 +132,4 @@ def start(config: Config, cleanup: ExitStack) -> Run:
         log.info("%s: %s", reporter.folder.path, architecture)
         plan = f"steps {progress.step:,} to {steps:,}, of {config.train.batch_size:,} positions each"
         log.info("%s; %s backend on %s", plan, backend.name, world.device)
-    return Run(config, world, steps, dataset, backend, progress, reporter)
+    return Run(config, architecture, world, steps, dataset, backend, progress, reporter)

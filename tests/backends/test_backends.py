@@ -45,7 +45,7 @@ def assert_close(found, wanted, tolerance):
         assert (found[name] - values).norm() <= tolerance * values.norm(), name
 
 
-@pytest.mark.parametrize("name", [*MODELS, "custom"])
+@pytest.mark.parametrize("name", [*MODELS, "custom", {"hidden": 4, "features": {"_target_": "tests.classes.Wide"}}])
 def test_cpu_outputs_and_gradients(name):
     net, batch = random_net("simple", OwnHalf()) if name == "custom" else random_net(name), mixed_batch()
     tiled = TiledNetwork(net.architecture, ThreadPool(2), capacity=500)

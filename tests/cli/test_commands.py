@@ -7,7 +7,8 @@ from pathlib import Path
 import chess
 import pytest
 
-from chesseval import load
+from chesseval import ChessevalError, load
+from chesseval.cli.hydra_config import compose_config
 from chesseval.cli.main import COMMANDS
 from tests.support import finished, python, write
 
@@ -120,3 +121,13 @@ def test_bench_reports_formats_training_and_where_the_time_goes(cli):
         sum(report["training"][0]["time_shares"].values()) == pytest.approx(1)
         and report["training"][0]["times_reference"] > 0
     )
+
+
+def test_a_family_can_be_spelt_out_key_by_key_and_fixes_them():
+    keys = (
+        "family=stockfish15 hidden=1024 activation=pairwise features=halfkav2_hm output_buckets=8 dense=[16,32] qa=127"
+    )
+    overrides = [f"model.{key}" for key in keys.split()]
+    assert compose_config([*overrides, "model.eval_scale=600"]).model == compose_config(["model=stockfish15"]).model
+    with pytest.raises(ChessevalError, match=r"Stockfish 15\.1 fixes model\.eval_scale at 600"):
+        compose_config(overrides)

@@ -121,3 +121,13 @@ def test_uci_loads_another_net_and_survives_bad_commands(trained, tmp_path):
     assert f"static score {load(tmp_path / 'a net.pt').evaluate(chess.Board(), quantised=True)[0]:.0f} " in out
     out = talk(trained, "nonsense", "position startpos moves e2e5", "go depth 1", "position startpos", "go depth 1")
     assert out.count("bestmove") == 2 and out.count("bestmove 0000") == 1
+
+
+def test_a_fault_of_a_users_block_in_a_search_is_reported(cli, tmp_path):
+    random_net("simple", inputs=[{"_target_": "tests.classes.FailsWithoutQueens"}]).save(tmp_path / "a.pt")
+    Session("a.pt", output := io.StringIO(), trust_code=True).run(
+        ["position fen 4k3/8/8/8/8/8/1P6/2K5 w - - 0 1", "go depth 2"]
+    )
+    assert "gave the row 7" in output.getvalue() and output.getvalue().endswith("bestmove 0000\n")
+    games = "--games", 20, "--nodes", 500, "--no-adjudication", "--trust-code"
+    assert "gave the row 7" in cli("match", "a.pt", "a.pt", *games, status=2).err

@@ -122,7 +122,8 @@ def test_init_from_and_averaging(train, trained, rows):
     train("averaged", "train.steps=24", "optim.average=0.99")
     plain, averaged = (load(name).checkpoint for name in ("plain", "averaged"))
     assert torch.equal(averaged.training["state"]["weights"]["out_weight"], plain.weights["out_weight"])
-    assert not torch.equal(averaged.weights["out_weight"], plain.weights["out_weight"])
+    assert not torch.equal(averaged.weights["feature_weight"], plain.weights["feature_weight"])
+    assert torch.equal(averaged.weights["out_weight"], plain.weights["out_weight"])  # which has settled
 
 
 def test_init_from_supplies_the_model_keys_that_are_not_given(cli, csv, tmp_path):
@@ -213,6 +214,9 @@ def test_a_finished_net_gives_the_mover_no_bonus(train, cli, tmp_path, model):
     assert bonus("False") > 50 and abs(bonus(Path("True", summaries[1]["net"]))) < 3
     assert summaries[1]["mover_bonus_removed_cp"] == pytest.approx(bonus("False"), abs=3)
     before = Path("True", summaries[1]["net"]).read_bytes()
+    uncentred = Path("False", summaries[0]["net"]).read_bytes()
+    cli("train", "resume=False", "train.centre=true")  # like a finished run of an earlier version
+    assert Path("False", summaries[0]["net"]).read_bytes() == uncentred
     cli("train", "resume=True")
     assert Path("True", summaries[1]["net"]).read_bytes() == before
 

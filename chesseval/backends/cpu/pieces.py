@@ -73,8 +73,11 @@ def treats_rows_apart(network: CustomHead, sample: Batch) -> bool:
     """Whether the head scores a position alike whatever others come with it, and keeps and draws nothing."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        probe, sample = _twin(network), sample[torch.arange(PROBE_ROWS) % len(sample)]
-        probe.head = copy.deepcopy(network.head)
+        try:
+            probe, sample = _twin(network), sample[torch.arange(PROBE_ROWS) % len(sample)]
+            probe.head = copy.deepcopy(network.head)
+        except (RuntimeError, TypeError):  # it holds what cannot be copied for each thread
+            return False
         for values in probe.head.parameters():  # an output layer that starts at 0 would hide all before it
             values.add_(torch.randn_like(values), alpha=0.05)
         accumulators, before = torch.randn(PROBE_ROWS, probe.config.views, probe.config.hidden) / 2, _traces(probe)
@@ -104,14 +107,10 @@ class PiecewiseNetwork(LearningNetwork):
             piece = part._replace(positions=part.positions[taken], slots=part.slots[taken], first_entry=entry)
             sums = torch.empty(len(piece.positions), network.config.views, padded, dtype=torch.float32)
             entry = _sum_piece(self.net, rows, piece, scratch, sums.numpy().ravel())
-            with torch.set_grad_enabled(learning):
-                accumulators = (
-                    sums.requires_grad_()[..., :hidden].contiguous()
-                    if padded > hidden
-                    else _Fresh.apply(sums.requires_grad_())
-                )
-                with Shortcuts():
-                    out = network.from_accumulators(accumulators, batch[taken])[0]
+            with torch.set_grad_enabled(learning), Shortcuts():
+                accumulators = _Fresh.apply(sums.requires_grad_())
+                accumulators = accumulators[..., :hidden].contiguous() if padded > hidden else accumulators
+                out = network.from_accumulators(accumulators, batch[taken])[0]
             slopes = np.empty(len(out), np.float32)
             _score_piece(self.net, rows, piece, out.detach().float().numpy().ravel(), slopes)
             if learning:
