@@ -61,6 +61,8 @@ def swap_wings(bits: int) -> int:
 
 @inline
 def nth_bit(bits: int, n: int) -> int:
-    for _ in range(n):
-        bits = without_lowest(bits)
-    return lowest(bits)
+    """The number of the set bit that has `n` others below it, or 64 for none, by a search without branches."""
+    found = 0
+    for width in (32, 16, 8, 4, 2, 1):
+        found += width * (popcount(bits & ~(-1 << found + width)) <= n)
+    return found + (popcount(bits) <= n)

@@ -92,9 +92,9 @@ def test_a_compiled_game_is_the_one_that_is_played_move_by_move(trained, limit, 
     white = NetPlayer("white", load(trained).integer_net, {})
     black = white if alone else NetPlayer("black", Evaluator(random_net("buckets")).integer_net, {})
     opening = Openings(None, None, seed=1).pick(alone)
-    compiled = play_game(white, black, opening, limit, Adjudication())
+    compiled = play_game(white, black, opening, limit, Adjudication(win_cp=2500))
     hidden = type("Hidden", (), {"searcher": None, "new_game": white.new_game, "choose": white.choose})()
-    stepped = play_game(hidden, hidden if alone else black, opening, limit, Adjudication())
+    stepped = play_game(hidden, hidden if alone else black, opening, limit, Adjudication(win_cp=2500))
     assert len(compiled.positions) > 20 and compiled[2:] == stepped[2:]
     for own, other in zip(compiled.positions.columns(), stepped.positions.columns(), strict=True):
         np.testing.assert_array_equal(own, other)

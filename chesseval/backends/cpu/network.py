@@ -1,5 +1,7 @@
 """A described net on the CPU kernels: the arrays that they work in, and the threads that run them."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from chesseval.backends.cpu import layout
@@ -20,12 +22,18 @@ from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
 
-PARTS_PER_THREAD = 2  # so that a thread that was held up does not hold up the step
+SHARES: tuple[int, ...] = (
+    4,
+    2,
+    1,
+)  # of the parts that each thread takes in turn: small ones come last, so that all end together
 _LOSSES = {"squared": layout.SQUARED_ERROR, "power": layout.POWER_ERROR, "cross_entropy": layout.CROSS_ENTROPY}
 
 
 class TiledNetwork:
     """Scores batches of up to `capacity` positions."""
+
+    shares: tuple[int, ...] = SHARES
 
     def __init__(self, architecture: Architecture, pool: ThreadPool, capacity: int) -> None:
         self.architecture, self.pool, self.capacity = architecture, pool, capacity
@@ -55,7 +63,8 @@ class TiledNetwork:
             )
             for _ in range(pool.size)
         ]
-        self.parts = 1 if pool.size == 1 else PARTS_PER_THREAD * pool.size
+        self._shares = list(accumulate(np.repeat(self.shares, pool.size).tolist() if pool.size > 1 else [1], initial=0))
+        self.parts = len(self._shares) - 1
         self.deltas, self.head_grads = aligned((tiles, 1, TILE), np.int16), aligned((self.parts, 0), np.float32)
 
     def _shape(self, program: Program) -> np.void:
@@ -94,6 +103,10 @@ class TiledNetwork:
             slots[groups.take(order, axis=0).ravel().argsort(kind="stable")] = slots.copy()
         return kings, order, slots.reshape(kings.shape)
 
+    def _bounds(self, count: int) -> list[int]:
+        """Where each part of so many items begins, and the last ends."""
+        return [count * share // self._shares[-1] for share in self._shares]
+
     def _forward(self, rows: Rows, part: Part, _number: int, thread: int) -> None:
         (forward_lone_output if self.lone_output else forward_program)(self.net, rows, part, self._scratch[thread])
 
@@ -106,11 +119,11 @@ class TiledNetwork:
         kings, order, slots = self._arrange(boards)
         rows = Rows(boards, kings, labels, np.empty(len(boards), np.float32), self._lists, self._spans, self.deltas)
         totals = np.zeros((self.parts, 16))  # a cache line each
-        # Later positions have more pieces, so the parts are taken from the back: the short ones come last.
-        bounds = np.linspace(0, len(boards), self.parts + 1).astype(int).tolist()
+        bounds = self._bounds(len(boards))
 
         def task(number: int, thread: int) -> None:
-            start, end = bounds[-number - 2], bounds[-number - 1]
+            # Later positions have more pieces, so the parts are taken from the back: the quick ones come last.
+            start, end = len(boards) - bounds[number + 1], len(boards) - bounds[number]
             part = Part(order[start:end], slots[start:end], start * self._room, self.head_grads[number], totals[number])
             self._forward(rows, part, number, thread)
 
@@ -172,7 +185,7 @@ class LearningNetwork(TiledNetwork):
         totals = self._run(boards, labels)[1]
         self.slots = len(boards) * self.architecture.config.views
         self.uses.touched[: self.architecture.inputs.size] = 0
-        bounds = np.linspace(0, -(-self.slots // SPAN), self.parts + 1).astype(int).tolist()
+        bounds = self._bounds(-(-self.slots // SPAN))
 
         def task(number: int, thread: int) -> None:
             invert(

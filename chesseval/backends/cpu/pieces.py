@@ -26,7 +26,7 @@ from chesseval.runtime.jit import Array, f32, kernel
 from chesseval.runtime.simd import fence
 from chesseval.runtime.threads import ThreadPool
 
-PIECE_FLOATS = 1 << 19
+PIECE_FLOATS = 1 << 20
 PROBE_ROWS = 64
 
 
@@ -90,6 +90,7 @@ class PiecewiseNetwork(LearningNetwork):
     """`batch` must be set to the one whose boards are passed, and PyTorch to one thread: each of ours runs pieces."""
 
     batch: Batch
+    shares = (1, 1)  # a small part would cost a whole piece's calls
 
     def __init__(self, network: CustomHead, pool: ThreadPool, capacity: int, loss: LossConfig) -> None:
         super().__init__(network.architecture, pool, capacity, loss)

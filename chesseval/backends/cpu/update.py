@@ -28,7 +28,7 @@ from chesseval.runtime.simd import (
 )
 
 STATE = 3 * TILE
-CACHED_ROWS = 2048  # a tile with more rows does not stay in a core's cache, so each is fetched `AHEAD` of its turn
+CACHED_ROWS = 1 << 15  # a tile with more rows stays in no cache, so each is fetched `AHEAD` of its turn
 AHEAD = 8
 # Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.
 _FLOOR = np.float32(1e-16)
@@ -75,7 +75,7 @@ def gather_kernel(whole: bool) -> Callable[..., None]:
                     _prefetch_row(grad, item(groups, 2 * min(group + AHEAD, groups[0, 0])) * TILE, TILE)
                 if item(owner, row) != part:
                     continue
-                low, high = load(grad, row * TILE, LANES), load(grad, row * TILE + LANES, LANES)
+                low, high = zeros(LANES), zeros(LANES)
                 at = item(groups, 2 * group - 1)
                 while at < end:
                     start = item(users, at) * TILE
@@ -84,11 +84,13 @@ def gather_kernel(whole: bool) -> Callable[..., None]:
                     for other in range(at + 1, stop):
                         first += load(block, item(users, other) * TILE, LANES)
                         second += load(block, item(users, other) * TILE + LANES, LANES)
-                    low += (from_whole(first) if whole else from_bfloat16(first)) * load(steps, 0, LANES)
-                    high += (from_whole(second) if whole else from_bfloat16(second)) * load(steps, LANES, LANES)
+                    low += from_whole(first) if whole else from_bfloat16(first)
+                    high += from_whole(second) if whole else from_bfloat16(second)
                     at = stop
-                store(grad, row * TILE, low)
-                store(grad, row * TILE + LANES, high)
+                store(grad, row * TILE, load(grad, row * TILE, LANES) + low * load(steps, 0, LANES))
+                store(
+                    grad, row * TILE + LANES, load(grad, row * TILE + LANES, LANES) + high * load(steps, LANES, LANES)
+                )
 
     return gather
 
