@@ -1,5 +1,6 @@
 import copy
 import json
+import sys
 from pathlib import Path
 
 import chess
@@ -40,6 +41,7 @@ def test_a_loop_of_ones_own_can_take_the_steps_of_a_run(csv):
     assert_close(net.weights(), chesseval.load("run").checkpoint.weights, 0.01)
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="hydra.main itself fails there")
 def test_train_and_build_work_inside_another_hydra_application(csv, tmp_path):
     source = f"""
 import hydra, chesseval

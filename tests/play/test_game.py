@@ -91,10 +91,10 @@ def test_adjudication_needs_both_sides_to_agree(scores, plies, result):
 def test_a_compiled_game_is_the_one_that_is_played_move_by_move(trained, limit, alone):
     white = NetPlayer("white", load(trained).integer_net, {})
     black = white if alone else NetPlayer("black", Evaluator(random_net("buckets")).integer_net, {})
-    opening = Openings(None, None, seed=1).pick(alone)
-    compiled = play_game(white, black, opening, limit, Adjudication(win_cp=2500))
+    opening = Openings(None, None, seed=2).pick(alone)
+    compiled = play_game(white, black, opening, limit, Adjudication())
     hidden = type("Hidden", (), {"searcher": None, "new_game": white.new_game, "choose": white.choose})()
-    stepped = play_game(hidden, hidden if alone else black, opening, limit, Adjudication(win_cp=2500))
+    stepped = play_game(hidden, hidden if alone else black, opening, limit, Adjudication())
     assert len(compiled.positions) > 20 and compiled[2:] == stepped[2:]
     for own, other in zip(compiled.positions.columns(), stepped.positions.columns(), strict=True):
         np.testing.assert_array_equal(own, other)
