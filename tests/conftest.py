@@ -8,9 +8,10 @@ import torch
 from hypothesis import settings
 
 from chesseval.cli.main import main
-from tests.support import VAL, as_csv, game_rows, write
+from chesseval.training import world
+from tests.support import DEVICE, VAL, as_csv, game_rows, write
 
-if not torch.cuda.is_available():
+if DEVICE == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # for child processes: tests run side by side
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -32,6 +33,18 @@ def _own_folder(tmp_path, monkeypatch):
     torch.set_num_threads(1)
     logger = logging.getLogger("chesseval")
     logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _auto_means_the_cpu():
+    """Tests expect a CPU's results unless they ask for `device=cuda`, and so do their child processes."""
+    with pytest.MonkeyPatch.context() as patch:
+        choose = world.choose_device
+        patch.setattr(world, "choose_device", lambda name, *rest: choose("cpu" if name == "auto" else name, *rest))
+        if DEVICE == "cuda":
+            torch.cuda.init()
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
 
 
 @pytest.fixture

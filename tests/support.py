@@ -32,6 +32,9 @@ from chesseval.play.program import find_program
 ROOT = Path(__file__).parent.parent
 VAL = ROOT / "data" / "val" / "part-00000.csv.zst"
 KING_BUCKETS = [0, 1, 2, 3] * 2 + [4] * 8 + [5] * 16
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # without a GPU, Triton's kernels run in its interpreter
+WITH_GPU = dict(os.environ)  # for a child process that is to see it
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 MODELS = {
     "simple": {"hidden": 100},
     "single": {"hidden": 40, "activation": "crelu", "perspectives": False},

@@ -4,7 +4,7 @@ With the first layer in plain PyTorch, this is the reference. With it on a backe
 all that has no faster form.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import compress
 
 import numpy as np
@@ -128,16 +128,22 @@ class ReferenceBackend:
     def _copied_gradients(self) -> Weights:
         return {name: x.grad.to("cpu", copy=True) for name, x in self._parameters.items() if x.grad is not None}
 
-    def take_totals(self) -> Totals:
-        totals = Totals.of(self._totals.tolist())
+    def take_totals(self) -> Callable[[], Totals]:
+        cuda = self._totals.is_cuda
+        totals = self._totals.to("cpu", non_blocking=cuda, copy=True)
+        copied = torch.cuda.current_stream().record_event() if cuda else None
         self._totals.zero_()
-        return totals
+
+        def arrived() -> Totals:
+            if copied:
+                copied.synchronize()
+            return Totals.of(totals.tolist())
+
+        return arrived
 
     def weights(self) -> Weights:
-        return self.network.weights()
+        return {name: x.detach().clone() for name, x in self.network.tensors().items()}
 
     def state(self) -> State:
         loss = self.custom_loss.state_dict() if self.custom_loss else {}
-        return State(
-            self.weights(), self._optimiser.state(), {name: x.to("cpu", copy=True) for name, x in loss.items()}
-        )
+        return State(self.weights(), self._optimiser.state(), {name: x.clone() for name, x in loss.items()})

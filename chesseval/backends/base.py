@@ -1,5 +1,6 @@
 """What the training loop needs from a backend, and what it gives one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -76,9 +77,11 @@ class Backend(Protocol):
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
         """The gradient that `step` would use."""
 
-    def take_totals(self) -> Totals:
-        """The losses of all ranks since the last call."""
+    def take_totals(self) -> Callable[[], Totals]:
+        """The losses of all ranks since the last call. Only asking for them waits for the device."""
 
-    def weights(self) -> Weights: ...
+    def weights(self) -> Weights:
+        """A copy, on the backend's device."""
 
-    def state(self) -> State: ...
+    def state(self) -> State:
+        """Likewise."""

@@ -4,29 +4,46 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
+
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Backend, Setup, State
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.mixed import AutogradBackend, MixedBackend
-from chesseval.backends.tuned import has_triton
+from chesseval.backends.devices import triton_problem
 from chesseval.data.batch import Batch
+from chesseval.model.tensors import Weights
 
 log = logging.getLogger(__name__)
 
 TOLERANCE = 0.03  # of a layer's gradient, by norm
 
 
-def disagreement(kind: type[ReferenceBackend], setup: Setup, state: State, sample: Batch) -> str | None:
+def triton_backend(setup: Setup, state: State) -> ReferenceBackend:
+    from chesseval.backends.cuda.backend import GraphBackend, TritonBackend
+
+    return (TritonBackend if setup.has_custom_class else GraphBackend)(setup, state)
+
+
+def gradient_errors(found: Weights, wanted: Weights) -> dict[str, float]:
+    """As shares of each tensor's norm."""
+    errors = {name: (found[name] - x).norm() / (x.norm() + 1e-9 / TOLERANCE) for name, x in wanted.items()}
+    return {name: float(error.nan_to_num(torch.inf)) for name, error in errors.items()}
+
+
+def disagreement(kind: Callable[[Setup, State], Backend], setup: Setup, state: State, sample: Batch) -> str | None:
     """Why a backend is not to be trusted: it fails on the sample, or its gradients are not the reference's."""
     alone = replace(setup, world=setup.world.alone(), batch_size=len(sample))
     wanted = ReferenceBackend(alone, state).gradients(sample, 0.5)
     try:
         found = kind(alone, state).gradients(sample, 0.5)
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:  # a compiler can fail in many ways, and there is another path to take
-        return f"{type(error).__name__}: {error}"
-    for name, gradient in wanted.items():
-        if not (found[name] - gradient).norm() <= TOLERANCE * gradient.norm() + 1e-9:
-            return f"the gradient of {name} differs from the reference's"
+        return f"the kernels failed with {type(error).__name__}: {error}"
+    for name, share in gradient_errors(found, wanted).items():
+        if share > TOLERANCE:
+            return f"the kernels' gradient of {name} differs from the reference's"
     return None
 
 
@@ -39,11 +56,9 @@ def choose_backend(name: str, setup: Setup, state: State, sample: Callable[[], B
         if not general.network.first_layers():
             return ReferenceBackend(setup, state)
         return general if setup.world.anyone(not general.can_mix(sample())) else MixedBackend(setup, state)
-    if name == "auto" and setup.world.device.type == "cuda" and has_triton():
-        from chesseval.backends.cuda.backend import TritonBackend
-
-        problem = disagreement(TritonBackend, setup, state, sample())
+    if name == "auto" and setup.world.device.type == "cuda":
+        problem = triton_problem() or disagreement(triton_backend, setup, state, sample())
         if not setup.world.anyone(problem is not None):
-            return TritonBackend(setup, state)
-        log.warning("the Triton kernels failed their check, so plain PyTorch is used: %s", problem or "on another rank")
+            return triton_backend(setup, state)
+        log.warning("plain PyTorch is used, which is far slower: %s", problem or "Triton failed on another rank")
     return ReferenceBackend(setup, state)

@@ -1,12 +1,12 @@
 """The first layer on the kernels of whichever device it is on, as an ordinary module."""
 
-import importlib.util
-from functools import cache
+import warnings
 from typing import Any
 
 from torch import Tensor
 
 from chesseval.backends.cpu.sums import cpu_kernels
+from chesseval.backends.devices import triton_problem
 from chesseval.config.checks import build
 from chesseval.config.model import ModelConfig
 from chesseval.errors import ConfigError
@@ -17,18 +17,15 @@ from chesseval.model.initial import initial_first_layer
 _KEYS = ("perspectives", "mirror", "king_buckets", "factoriser", "features", "piece_square", "qa")
 
 
-@cache
-def has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
-
-
 def device_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, Tensor | None]:
     if boards.device.type == "cpu":
         return cpu_kernels(layer, boards)
-    if boards.is_cuda and has_triton():
+    if boards.is_cuda and not triton_problem():
         from chesseval.backends.cuda.modules import triton_kernels
 
         return triton_kernels(layer, boards)
+    if boards.is_cuda:
+        warnings.warn(f"the first layer runs in plain PyTorch, and slowly: {triton_problem()}", stacklevel=1)
     features = layer.inputs(boards)[0]
     return layer.accumulators(features), features
 

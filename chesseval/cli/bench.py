@@ -3,6 +3,7 @@
 import json
 import platform
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -25,8 +26,12 @@ PARTS = ("formats", "training", "engine")
 def arguments(parser: ArgumentParser) -> None:
     text = "measure this config instead of the usual ones, such as model.hidden=512 device=cuda"
     parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)
-    parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated")
-    parser.add_argument("--seconds", type=float, default=15, help="the length of each training run (default: 15)")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--only", choices=PARTS, action="append", help="may be repeated")
+    text = "compare each backend here with the reference, and measure them and the loader alone; a report to send in"
+    what.add_argument("--check", action="store_true", help=text)
+    text = "the length of each training run (default: 15); with --check, each measurement takes a tenth of it"
+    parser.add_argument("--seconds", type=float, default=15, help=text)
     parser.add_argument("--rows", type=int, default=1_400_000, help="in each sample file (default: 1400000)")
     parser.add_argument("--json", action="store_true")
 
@@ -38,7 +43,8 @@ def _show(args: Namespace, line: str) -> None:
 
 def _train(args: Namespace, data: Path, folder: str) -> list[dict[str, Any]]:
     from chesseval.cli.hydra_config import compose_config
-    from chesseval.training.bench import BATCH_SIZE, training_speed
+    from chesseval.training.bench import training_speed
+    from chesseval.training.check import BATCH_SIZE
 
     _show(args, f"\ntraining from CSV, batch {BATCH_SIZE:,}: positions a second, and where the time goes")
     results = []
@@ -62,16 +68,19 @@ def _train(args: Namespace, data: Path, folder: str) -> list[dict[str, Any]]:
     return results
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> int:
+    from chesseval.cli.bench_check import check
     from chesseval.training.bench import engine_speed, reading_speed, write_samples
 
     positive("--seconds", args.seconds)
     within("--rows", args.rows, 1)
-    parts = args.only or (["training"] if args.overrides else PARTS)
+    parts = [] if args.check else args.only or (["training"] if args.overrides else PARTS)
     report: dict[str, Any] = {"machine": f"{platform.machine()}, {usable_cores()} cores"}
     _show(args, report["machine"])
     with TemporaryDirectory() as folder:
-        paths = write_samples(Path(folder), args.rows, "formats" in parts) if parts != ["engine"] else {}
+        paths = write_samples(Path(folder), args.rows, args.check or "formats" in parts) if parts != ["engine"] else {}
+        if args.check:
+            report |= check(args, paths, args.seconds / 10, partial(_show, args))
         if "formats" in parts:
             _show(args, "\nfrom file to shuffled batch: positions a second per core")
             report["formats"] = {}
@@ -87,3 +96,4 @@ def run(args: Namespace) -> None:
             )
     if args.json:
         print(json.dumps(report))
+    return 0 if report.get("passed", True) else 1

@@ -86,12 +86,14 @@ class DataConfig(Reading):
     shuffle_rows: int = 2_000_000
     mirror: float = 0.5
     check: bool = True
+    device_share: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         within("data.workers", self.workers, 0, 1024)
         within("data.holdout", self.holdout, 0, 0.5)
         within("data.mirror", self.mirror, 0, 1)
+        within("data.device_share", self.device_share, 0, 0.9)
         within("data.val_rows", self.val_rows, 1)
         within("data.shuffle_rows", self.shuffle_rows, 1, 2**31 - 1)
         for spec in (self.train, self.val, self.test, self.predict):

@@ -17,9 +17,11 @@ from chesseval.config.data import DataConfig, Filter, Reading, as_filter, as_sou
 from chesseval.data.batch import Batch
 from chesseval.data.contradictions import check_sample
 from chesseval.data.corpus import Corpus
+from chesseval.data.device_windows import DeviceShuffler
 from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
+from chesseval.data.windows import HostShuffler, Shuffler
 from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
 
@@ -54,6 +56,9 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
 
     `holdout` and `mirror` are as in training; with `held_out`, the rows are those that `holdout` leaves out.
     An `endless` data set goes on from epoch to epoch in full batches, and never has to count its rows.
+
+    With a `device`, batches are shuffled there, into the same order. An endless data set stays on a GPU once it has
+    been read, if it fits in `device_share` of the free memory and the filter skips no rows at random.
     """
 
     def __init__(
@@ -71,6 +76,8 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         held_out: bool = False,
         mirror: float = 0.0,
         endless: bool = False,
+        device: torch.device | str = "cpu",
+        device_share: float = DataConfig.device_share,
         **reading: Any,
     ) -> None:
         within("batch_size", batch_size, 1)
@@ -78,6 +85,10 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         within("shuffle_rows", shuffle_rows, 1)
         within("holdout", holdout, 0, 0.5)
         within("mirror", mirror, 0, 1)
+        within("device_share", device_share, 0, 0.9)
+        self._device, self._device_share = torch.device(device), device_share
+        if self._device.type != "cpu" and not batch_size:
+            raise ConfigError("a device takes whole batches, so it needs a batch_size")
         if held_out and not holdout:
             raise ConfigError("held_out gives the rows that holdout leaves out, so it needs a holdout above 0")
         self.batch_size, (self.rank, self.world_size) = batch_size, _ranks(rank, world_size)
@@ -166,20 +177,29 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         self._in_workers.fill_(get_worker_info() is not None)
         return self._items()
 
+    def _shuffler(self, sizes: Array) -> Shuffler:
+        if self._device.type != "cuda":
+            return HostShuffler()
+        if get_worker_info():
+            raise ConfigError("a data set with a device has threads of its own; use it without a DataLoader's workers")
+        repeats = self._endless and not self._corpus.selection.rules.random_skip
+        room = repeats * self._device_share * torch.cuda.mem_get_info(self._device)[0]
+        return DeviceShuffler(self._device, int(sizes.sum()), room, self._mirror > 0)
+
     def _items(self) -> Generator[Any]:
         corpus, size = self._corpus, self.batch_size or _ROWS_AT_ONCE
         if get_worker_info():
             corpus.threads = 0
-        stream = Stream(
-            corpus, self._block_sizes(), size, self._shuffle_rows, self._seed, *self._replica(), self._mirror
-        )
+        sizes = self._block_sizes()
+        order = self._shuffle_rows, self._seed, *self._replica(), self._mirror
+        stream = Stream(corpus, sizes, size, *order, self._shuffler(sizes))
         with closing(
             stream.endless(self._place) if self._endless else stream.epoch(self._place, self.batch_size or 1)
         ) as blocks:
             for rows, after in blocks:
                 if self.batch_size:
                     self._place = after
-                    yield Batch.of(rows)
+                    yield rows if isinstance(rows, Batch) else Batch.of(rows).to(self._device)
                     continue
                 rows = rows[self._skipped :]
                 for row in zip(

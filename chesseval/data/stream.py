@@ -4,22 +4,22 @@ import itertools
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesseval.board.positions import Positions
-from chesseval.board.reflect import mirror_files
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.plan import plan_epoch
 from chesseval.data.shuffling import permutation
+from chesseval.data.windows import HostShuffler, Piece, Shuffler
 from chesseval.errors import DataError
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import prefetched
 
 MAX_EMPTY_EPOCHS = 20
+READERS_PER_WINDOW, MAX_WINDOWS_AT_ONCE = 4, 4  # shuffling a row takes less than a quarter as long as reading it
 
 
 class Place(NamedTuple):
@@ -32,12 +32,13 @@ class Place(NamedTuple):
 
 class _Window(NamedTuple):
     start: Place
-    rows: Positions
-    order: Array
+    rows: Any  # the shuffler's
 
 
 @dataclass(frozen=True)
 class Stream:
+    """Its batches are `Positions`, or whatever else the `shuffler` makes."""
+
     corpus: Corpus
     sizes: Array  # from `Corpus.sizes`
     batch_size: int
@@ -46,72 +47,80 @@ class Stream:
     replica: int = 0
     replicas: int = 1
     mirror: float = 0.0  # the share of rows to swap left and right in, once the first epoch is over
+    shuffler: Shuffler = field(default_factory=HostShuffler)
 
-    def _windows(self, epoch: int, first: int, unit: int, closed: threading.Event) -> Iterator[_Window]:
-        pieces = plan_epoch(self.corpus, self.sizes, self.seed, epoch, self.replica, self.replicas, unit)
-        total = int(pieces.rows.sum())
+    def _read(self, start: Place, unit: int, closed: threading.Event) -> Iterator[tuple[Place, list[Piece]]]:
+        """The pieces of each window that is left of an epoch."""
+        plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
+        total, kept = int(plan.rows.sum()), self.shuffler.kept()
         count = -(-total // self.window_rows)  # of equal size, so that the last is as well mixed as the others
-        window_of = (np.cumsum(pieces.rows) - pieces.rows) * count // max(total, 1)
-        with closing(self.corpus.read(pieces.block[window_of >= first], epoch)) as blocks:
-            for number in np.unique(window_of[window_of >= first]).tolist():
-                in_window, parts = pieces[window_of == number], []
-                for size, low, high, rows in zip(
-                    self.sizes[in_window.block], in_window.low, in_window.high, blocks, strict=False
-                ):
+        window_of = (np.cumsum(plan.rows) - plan.rows) * count // max(total, 1)
+        unread = [block for block in plan.block[window_of >= start.window].tolist() if block not in kept]
+        with closing(self.corpus.read(unread, start.epoch)) as blocks:
+            for number in np.unique(window_of[window_of >= start.window]).tolist():
+                in_window, pieces = plan[window_of == number], []
+                columns = in_window.block, self.sizes[in_window.block], in_window.low, in_window.high
+                for block, size, low, high in np.stack(columns, axis=1).tolist():
                     if closed.is_set():
                         return
-                    parts.append(rows[len(rows) * low // size : len(rows) * high // size])
-                rows = Positions.concat(parts)
-                del parts
-                if self.seed is None:
-                    order = np.arange(len(rows))
-                else:
-                    order = permutation(len(rows), [self.seed, epoch, self.replica, number])
-                if self.mirror and epoch:
-                    rng = np.random.default_rng([self.seed or 0, epoch, self.replica, number, 1])
-                    mirror_files(rows, rng.random(len(rows), np.float32) < self.mirror)
-                yield _Window(Place(epoch, number), rows, order)
+                    rows = kept[block] if block in kept else next(blocks)
+                    pieces.append(Piece(block, rows, len(rows) * low // size, len(rows) * high // size))
+                yield Place(start.epoch, number), pieces
 
-    def _cut(self, windows: Iterable[_Window], start: Place) -> Generator[tuple[Positions, Place]]:
+    def _shuffled(self, start: Place, pieces: list[Piece]) -> _Window:
+        """This empties `pieces`, so that the blocks' memory is free at once."""
+        count, seed = sum(piece.stop - piece.start for piece in pieces), [start.epoch, self.replica, start.window]
+        order = np.arange(count, dtype=np.int32) if self.seed is None else permutation(count, [self.seed, *seed])
+        mirrored = None
+        if self.mirror and start.epoch:
+            mirrored = np.random.default_rng([self.seed or 0, *seed, 1]).random(count, np.float32) < self.mirror
+        rows = self.shuffler.window(pieces, order, mirrored)
+        pieces.clear()
+        return _Window(start, rows)
+
+    def _cut(self, windows: Iterable[_Window], start: Place) -> Generator[tuple[Any, Place]]:
         parts, missing, place = [], self.batch_size, start
         for window in windows:
-            row = start.row if window.start[:2] == start[:2] else 0
-            while row < len(window.order):
-                parts.append(window.rows[window.order[row : row + missing]])
-                row, missing = row + len(parts[-1]), missing - len(parts[-1])
-                place = window.start._replace(row=row)
+            row, end = start.row if window.start[:2] == start[:2] else 0, len(window.rows)
+            while row < end:
+                taken = min(missing, end - row)
+                parts.append(window.rows[row : row + taken])
+                row, missing = row + taken, missing - taken
+                place = Place(*window.start[:2], row)
                 if not missing:
-                    yield Positions.concat(parts), place
+                    yield self.shuffler.join(parts), place
                     parts, missing = [], self.batch_size
             del window
         if parts:
-            yield Positions.concat(parts), place
+            yield self.shuffler.join(parts), place
 
-    def epoch(self, start: Place, unit: int) -> Generator[tuple[Positions, Place]]:
+    def epoch(self, start: Place, unit: int) -> Generator[tuple[Any, Place]]:
         """The rest of an epoch's batches, each with the place after it.
 
         Replicas get multiples of `unit` rows, except the one with the last rows.
         """
-        return self._cut(self._windows(start.epoch, start.window, unit, threading.Event()), start)
+        return self._cut(itertools.starmap(self._shuffled, self._read(start, unit, threading.Event())), start)
 
-    def endless(self, start: Place) -> Generator[tuple[Positions, Place]]:
+    def _read_on(self, start: Place, closed: threading.Event) -> Generator[tuple[Place, list[Piece]]]:
+        empty_epochs = 0
+        while not closed.is_set():
+            if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
+                raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.corpus.dropped)}")
+            empty_epochs += 1
+            for place, pieces in self._read(start, 1, closed):
+                empty_epochs *= all(piece.start == piece.stop for piece in pieces)
+                yield place, pieces
+            start = Place(start.epoch + 1)
+
+    def endless(self, start: Place) -> Generator[tuple[Any, Place]]:
         """Full batches from `start` on, across epochs, each with the place after it."""
-        closed = threading.Event()
-
-        def windows() -> Iterator[_Window]:
-            empty_epochs = 0
-            for epoch in itertools.count(start.epoch):
-                empty_epochs += 1
-                for window in self._windows(epoch, start.window if epoch == start.epoch else 0, 1, closed):
-                    empty_epochs *= not len(window.order)
-                    yield window
-                if closed.is_set():
-                    return
-                if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
-                    raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.corpus.dropped)}")
-
-        with closing(prefetched(windows()) if self.corpus.threads else (window for window in windows())) as coming:
+        closed, threads = threading.Event(), self.corpus.threads
+        at_once = min(-(-threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
+        with (
+            closing(self._read_on(start, closed)) as read,
+            closing(prefetched(lambda window: self._shuffled(*window), read, at_once)) as windows,
+        ):
             try:
-                yield from self._cut(coming, start)
+                yield from self._cut(windows, start)
             finally:
                 closed.set()

@@ -33,10 +33,12 @@ class Scorer:
         weights: Weights,
         threads: int | None = None,
         device: torch.device | None = None,
+        tuned: bool = False,
     ) -> None:
-        """Large blocks are scored on `device`, if that is an accelerator."""
+        """Large blocks are scored on `device`. An accelerator's kernels are used if `tuned` vouches for them."""
         self.architecture, self.weights = architecture, weights
         self._threads, self.device = threads or usable_cores(), device or torch.device("cpu")
+        self._tuned = tuned or self.device.type == "cpu"
 
     @cached_property
     def integer_net(self) -> Quantised:
@@ -48,9 +50,9 @@ class Scorer:
 
     @cached_property
     def accelerated(self) -> Net:
-        """On `device`. The Triton kernels are left to training, which checks them first."""
+        """On `device`."""
         net = net_of(self.architecture, self.weights).eval().to(self.device)
-        net.use_kernels(device_kernels if self.device.type == "cpu" else None)
+        net.use_kernels(device_kernels if self._tuned else None)
         return net
 
     @cached_property
@@ -68,12 +70,9 @@ class Scorer:
             return self._tiled.predict(boards)
         network, x = self.plain if few else self.accelerated, torch.from_numpy(boards).to("cpu" if few else self.device)
         with torch.no_grad():
-            parts = [
-                network(part)[:, 0].float().cpu()
-                for part in x.split(BATCH if few or on_cpu else KERNEL_ROWS)
-                if len(part)
-            ]
-        return torch.cat(parts).numpy() if parts else np.zeros(0, np.float32)
+            size = BATCH if few or on_cpu else KERNEL_ROWS * (4 if self._tuned else 1)
+            parts = [network(part)[:, 0].float() for part in x.split(size) if len(part)]
+        return torch.cat(parts).cpu().numpy() if parts else np.zeros(0, np.float32)
 
     @torch.no_grad()
     def mean_loss(self, loss: CustomLoss, rows: Positions, batch_size: int) -> float:

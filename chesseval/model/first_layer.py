@@ -11,7 +11,7 @@ from chesseval.board.positions import KING
 from chesseval.data.batch import Batch
 from chesseval.data.boards import black_to_move, dense_piece_squares, piece_squares
 from chesseval.errors import DataError
-from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.architecture import BIAS, Architecture, Table
 from chesseval.model.tensors import Layer, Weights, rounded
 
 # A backend's stand-in for the plain code: from packed boards to the accumulators and, if it has them, the features.
@@ -107,11 +107,15 @@ class FirstLayer(nn.Module):
     def inputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return read_inputs(boards_of(x, self.architecture), self.table, self.architecture)
 
+    def factor_of(self, table: Table) -> Tensor | None:
+        """`table.factor`, on the layer's device."""
+        return getattr(self, table.factor_weight.removesuffix("_weight"))
+
     def feature_weight(self, rows: Tensor | None = None) -> Tensor:
         """The first layer's weights times `qa`, not yet rounded: of all blocks, or only these rows, in rising order."""
         parts = []
         for table in self.architecture.tables:
-            weight, factor = self.layers[table.weight], getattr(self, table.factor_weight.removesuffix("_weight"))
+            weight, factor = self.layers[table.weight], self.factor_of(table)
             if rows is not None:
                 chosen = rows[(rows >= table.rows.start) & (rows < table.rows.stop)] - table.rows.start
                 weight, factor = weight.index_select(0, chosen), None if factor is None else factor[chosen]

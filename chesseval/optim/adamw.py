@@ -75,5 +75,5 @@ class AdamW:
             target.index_copy_(0, rows, part)
 
     def state(self) -> OptimiserState:
-        mean, square = ({name: x.to("cpu", copy=True) for name, x in part.items()} for part in (self.mean, self.square))
+        mean, square = ({name: x.clone() for name, x in part.items()} for part in (self.mean, self.square))
         return packed(mean, square, self._steps)

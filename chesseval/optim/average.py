@@ -9,6 +9,6 @@ def averaged(before: Weights | None, weights: Weights, decay: float, step: int) 
     """An exponential average, whose memory is short at first so that it forgets the random start."""
     kept = min(decay**AVERAGE_EVERY, step / (step + 10 * AVERAGE_EVERY))
     return {
-        name: values.lerp(before[name], kept) if before and values.is_floating_point() else values
+        name: values.lerp(before[name].to(values.device), kept) if before and values.is_floating_point() else values
         for name, values in weights.items()
     }

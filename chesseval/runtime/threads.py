@@ -27,13 +27,21 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], threads: int, ah
         pool.shutdown(cancel_futures=True)
 
 
-def prefetched(items: Iterator[A]) -> Generator[A]:
-    """`items`, none of them None, each made on a thread while the one before is in use."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
+def prefetched(function: Callable[[A], B], items: Iterator[A], threads: int) -> Generator[B]:
+    """`map`, with so many results in the making while the last is in use. With 0 threads, plain `map`.
+
+    Unlike in `ordered_map`, the items are drawn on a thread too, and no result waits for a later item.
+    """
+    if threads < 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(1) as drawer:
+        started = (pool.submit(function, item) for item in items)
+        coming = deque(drawer.submit(next, started, None) for _ in range(threads))
+        while future := coming.popleft().result():
+            result = future.result()
+            coming.append(drawer.submit(next, started, None))
+            yield result
 
 
 class ThreadPool:

@@ -11,35 +11,27 @@ from typing import Any
 import chess
 import numpy as np
 
-from chesseval.backends.base import Setup, State, Step
-from chesseval.backends.choice import choose_backend
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.playouts import random_games
-from chesseval.board.reflect import mirror_files
 from chesseval.config.data import as_sources
 from chesseval.config.model import ModelConfig
 from chesseval.config.run import Config, TrainConfig
-from chesseval.data.batch import Batch
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
-from chesseval.data.shuffling import permutation
 from chesseval.data.stream import Place, Stream
 from chesseval.formats.binpack_writer import encode_games
-from chesseval.model.architecture import Architecture
-from chesseval.model.initial import initial_weights
 from chesseval.netfile.evaluator import load
 from chesseval.play.engine.searcher import Searcher
 from chesseval.runtime.machine import bundled
+from chesseval.training.check import BATCH_SIZE, first_batches, step_speed, trained_backend
 from chesseval.training.loop import train
-from chesseval.training.world import World
 
-BATCH_SIZE = 16_384
 WRITTEN = {"csv": ".csv", "parquet": ".parquet", "bulletformat": ".bf"}
 _REPORTED = ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     logging.disable(logging.WARNING)
     try:
         yield
@@ -73,28 +65,15 @@ def reading_speed(path: Path) -> float:
     return max(speeds)
 
 
-def _steps_in(config: Config, data: Path, seconds: float) -> int:
-    """How many steps take about that long. Trying a few also compiles the kernels."""
-    architecture, world = Architecture.of(config.model), World.join(config)
-    rows = next(Corpus(as_sources(str(data))).read([0]))
-    mirror_files(rows, permutation(len(rows), [0]) % 2 == 0)
-    batch = Batch.of(rows[np.arange(BATCH_SIZE) % len(rows)])
-    setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
-    backend = choose_backend(config.train.backend, setup, State(initial_weights(architecture, 0)), lambda: batch)
-    backend.step(batch, Step(lr=0))
-    started, steps = time.perf_counter(), 0
-    while not steps or time.perf_counter() - started < seconds / 20:
-        backend.step(batch, Step(lr=0))
-        backend.take_totals()  # waits for an accelerator
-        steps += 1
-    return max(round(seconds * steps / (time.perf_counter() - started)), 2)
-
-
 def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> dict[str, Any]:
     """Of a run with `seconds` of steps, counted from reading its first rows to saving its checkpoint."""
-    steps = _steps_in(config, data, seconds)
+    with quiet():
+        batches = first_batches(data)
+    setup, backend = trained_backend(config, batches)  # which also compiles the kernels
+    steps = max(round(seconds * step_speed(backend, batches, setup.world.device, seconds / 20) / BATCH_SIZE), 2)
+    del backend
     brief = replace(config.train, steps=steps, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False)
-    with _quiet():
+    with quiet():
         summary = train(replace(config, data=replace(config.data, train=str(data)), train=brief, run_dir=str(folder)))
     assert summary
     return {key: summary[key] for key in _REPORTED}
@@ -103,7 +82,7 @@ def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> 
 def engine_speed(folder: Path) -> float:
     """Nodes a second with a briefly trained net, over positions from the embedded games."""
     brief = TrainConfig(steps=300, progress_bar=False, dashboard=False)
-    with _quiet():
+    with quiet():
         train(Config(model=ModelConfig(hidden=256), train=brief, run_dir=str(folder / "engine")))
     searcher = Searcher(load(folder / "engine").integer_net)
     searcher.warm_up()

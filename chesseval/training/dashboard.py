@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -59,7 +60,7 @@ class Dashboard:
     """Writes events as they come. SummaryWriter's own thread would die on a full disk, and leave the run waiting."""
 
     def __init__(self, folder: Path, config: Config, first_step: int, steps: int) -> None:
-        self._config, self._started = config, time.monotonic()
+        self._config, self._started, self._lock = config, time.monotonic(), threading.Lock()
         self.panel_seconds, self._last_cost = 0.0, _FIRST_GUESS
         self._drawn_at, self._spacing = first_step, steps / MAX_PANEL_SETS
         # TensorBoard reads a folder's files in the order of their names.
@@ -76,8 +77,9 @@ class Dashboard:
 
     def _write(self, event: Any) -> None:
         event.wall_time = time.time()
-        self._file.write(event.SerializeToString())
-        self._file.flush()
+        with self._lock:  # the loop logs while a validation goes on
+            self._file.write(event.SerializeToString())
+            self._file.flush()
 
     def scalars(self, step: int, values: Mapping[str, float | None], prefix: str = "") -> None:
         known = [

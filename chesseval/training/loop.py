@@ -4,33 +4,50 @@ import logging
 import math
 import threading
 import time
-from collections import defaultdict
-from contextlib import ExitStack, closing
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from chesseval.backends.base import Step
+from chesseval.backends.base import State, Step
 from chesseval.config.run import Config
 from chesseval.data.stream import Place
 from chesseval.errors import TrainingError
+from chesseval.model.loss import Totals
 from chesseval.model.tensors import Weights
 from chesseval.optim.average import AVERAGE_EVERY, averaged
-from chesseval.optim.schedule import is_settling, lr_factor
+from chesseval.optim.schedule import Record, is_settling, lr_factor
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
+from chesseval.training.background import Background
+from chesseval.training.reporter import Moment
 from chesseval.training.start import Run, start
 
 log = logging.getLogger(__name__)
 
 
+@contextmanager
+def _device_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        keys = "train.batch_size, data.device_share, data.shuffle_rows or model.hidden"
+        cause = ". ".join(str(error).split(". ")[1:3])
+        raise TrainingError(f"the GPU is out of memory ({cause}); lower {keys}. Any checkpoint is kept") from None
+
+
 def train(config: Config) -> dict[str, Any] | None:
     """Run to the end, or until Ctrl-C or SIGTERM. Returns the summary on rank 0."""
-    with ExitStack() as cleanup:
+    with _device_memory(), ExitStack() as cleanup:
         cleanup.enter_context(torch.random.fork_rng(devices=[]))  # steps seed it, and the caller may be using it
         run = start(config, cleanup)
-        world, loop = run.world, _Loop(run, cleanup.enter_context(stop_requests()))
+        world, stop = run.world, cleanup.enter_context(stop_requests())
+        loop = _Loop(run, stop, cleanup.enter_context(closing(Background(world.device))))
         try:
             ending = loop.run()
             if not run.reporter:
@@ -39,15 +56,20 @@ def train(config: Config) -> dict[str, Any] | None:
                 log.warning("interrupted at step %s; continue with resume=%s", run.progress.step, config.run_dir)
             facts = {"backend": run.backend.name, "device": world.device.type, "threads": world.threads}
             facts |= {"ranks": world.size, "ending": ending, "run_dir": config.run_dir}
-            return run.reporter.finish(loop.weights(), facts | {"time_shares": loop.time_shares()})
+            return run.reporter.finish(run.progress, loop.weights(), facts | {"time_shares": loop.time_shares()})
         except OSError as error:
             advice = f"the last checkpoint is kept; continue with resume={config.run_dir}"
             raise TrainingError(f"{error.filename or config.run_dir}: {error.strerror or error}; {advice}") from None
 
 
 class _Loop:
-    def __init__(self, run: Run, stop: threading.Event) -> None:
-        self._run, self._stop, self._world = run, stop, run.world
+    def __init__(self, run: Run, stop: threading.Event, background: Background) -> None:
+        self._run, self._stop, self._world, self._background = run, stop, run.world, background
+        self._unwritten: deque[tuple[int, Callable[[], Totals], dict[str, float]]] = deque()
+        # The steps wait for a validation that steers them, for a match, and for users' classes, which they share.
+        config = run.config
+        steered = config.train.early_stopping or config.schedule.kind == "plateau"
+        self._in_step = bool(steered or config.elo.opponent or config.model.custom_class or config.loss._target_)
         self._logged = run.progress.positions, time.monotonic()
         self._tick, self._seconds = time.perf_counter(), defaultdict[str, float](float)
 
@@ -55,8 +77,7 @@ class _Loop:
         """Returns how the run ended: finished, stopped early or interrupted."""
         run, config, progress = self._run, self._run.config, self._run.progress
         if ending := self._ending():
-            self._validate(last=True, counts=False)
-            self._save(numbered=False)
+            self._hand_over(wait=True, validate=True, save=True, counts=False)
             return ending
 
         hidden = not (self._world.leads and config.train.progress_bar)
@@ -101,13 +122,19 @@ class _Loop:
         due = self._run.config.train.due(self._run.progress.step, last)
         # Ranks must agree to stop, and ask each other only when they talk anyway.
         interrupted = ("log" in due or self._world.size == 1) and self._world.anyone(self._stop.is_set())
-        if interrupted or due:
-            self._log(bar, step)
-        if "val" in due:
-            self._validate(last, counts=True)
+        if not (interrupted or due):
+            return None
+        validate, numbered = "val" in due, "checkpoint" in due
+        self._log(bar, step, at_once=interrupted or validate or numbered or self._world.device.type != "cuda")
+        if self._world.size == 1 and not self._background.busy:
+            self._background.wait()  # for its error
+        if validate and self._in_step:  # it may end the run, and then there is more to save
+            self._hand_over(wait=True, validate=True, save=False, last=last)
+            validate = False
         ending = self._ending() or ("interrupted" if interrupted else None)
-        if ending or "checkpoint" in due:
-            self._save(numbered="checkpoint" in due)
+        if validate or numbered or ending:
+            tasks = {"validate": validate, "save": numbered or bool(ending), "numbered": numbered, "last": last}
+            self._hand_over(wait=self._in_step or bool(ending), **tasks)
         return ending
 
     def _ending(self) -> str | None:
@@ -135,35 +162,36 @@ class _Loop:
         seconds = {**self._seconds, "step": self._seconds["step"] * (not parts), **parts}
         return {phase: spent / sum(seconds.values()) for phase, spent in seconds.items() if spent}
 
-    def _log(self, bar: tqdm, step: Step) -> None:
+    def _log(self, bar: tqdm, step: Step, at_once: bool) -> None:
+        """Unless `at_once`, the losses are written at the next call, so that a GPU is not left idle for them."""
         run, progress, now = self._run, self._run.progress, time.monotonic()
-        totals = run.backend.take_totals()
-        if not math.isfinite(totals.loss):
-            raise TrainingError(f"the loss is not finite at step {progress.step}; the last checkpoint is kept")
         (positions, then), self._logged = self._logged, (progress.positions, now)
         speed = (progress.positions - positions) / max(now - then, 1e-9)
-        if run.reporter:
-            values = totals.means() | {
-                "lr": step.lr,
-                "positions_per_second": speed,
-                "result_weight": step.result_weight,
-            }
-            run.reporter.dashboard.scalars(progress.step, values | {"epoch": self._place().epoch}, "train/")
-            best = f", best val {progress.record.best:.6f}" if math.isfinite(progress.record.best) else ""
-            bar.set_postfix_str(f"{speed:,.0f} pos/s, loss {values['loss'] or 0:.6f}{best}", refresh=False)
+        values = {"lr": step.lr, "positions_per_second": speed, "result_weight": step.result_weight}
+        self._unwritten.append((progress.step, run.backend.take_totals(), values | {"epoch": self._place().epoch}))
+        while len(self._unwritten) > (not at_once):
+            number, arrived, values = self._unwritten.popleft()
+            if not math.isfinite((totals := arrived()).loss):
+                raise TrainingError(f"the loss is not finite at step {number}; the last checkpoint is kept")
+            if run.reporter:
+                run.reporter.dashboard.scalars(number, totals.means() | values, "train/")
+                best = f", best val {progress.record.best:.6f}" if math.isfinite(progress.record.best) else ""
+                bar.set_postfix_str(f"{speed:,.0f} pos/s, loss {totals.means()['loss'] or 0:.6f}{best}", refresh=False)
 
-    def _validate(self, last: bool, counts: bool) -> None:
+    def _hand_over(self, wait: bool, **tasks: bool) -> None:
+        """Have rank 0 validate and save, as `Moment` has it. Unless it must `wait`, the steps go on meanwhile."""
         run, progress = self._run, self._run.progress
+        progress.places = self._world.gather(self._place())
 
-        def validate() -> Any:
-            assert run.reporter
-            run.reporter.validate(self.weights(), run.backend.custom_loss, last, counts)
+        def report() -> Record:
+            reporter = run.reporter
+            assert reporter
+            self._background.wait()
+            state = run.backend.state() if tasks["save"] else State(run.backend.weights())
+            if wait:
+                reporter.report(Moment(progress, state, **tasks), self._stop)
+            else:  # the copy shares the record, which only the reporter changes
+                self._background.start(partial(reporter.report, Moment(replace(progress), state, **tasks), self._stop))
             return progress.record
 
-        progress.record = self._world.from_leader(validate)
-
-    def _save(self, numbered: bool) -> None:
-        run = self._run
-        run.progress.places = self._world.gather(self._place())
-        reporter = run.reporter
-        self._world.from_leader(lambda: reporter.save(run.backend.state(), numbered, self._stop) if reporter else None)
+        progress.record = self._world.from_leader(report)

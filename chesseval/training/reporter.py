@@ -1,19 +1,18 @@
-"""What rank 0 does between steps: validate, save, play matches, and at the end export and sum up."""
+"""What rank 0 does beside the steps: validate, save, play matches, and at the end export and sum up."""
 
 import logging
 import math
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from chesseval import __version__
-from chesseval.backends.base import Setup, State
+from chesseval.backends.base import Backend, Setup, State
 from chesseval.config.run import Config
 from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.inference.scorer import Scorer
-from chesseval.model.loss import CustomLoss
 from chesseval.model.scorecard import Scorecard
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
@@ -23,6 +22,7 @@ from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool
 from chesseval.storage.writing import claimed, write_json
+from chesseval.training.background import on_host
 from chesseval.training.centring import mover_bonus, wants_centring, without_bonus
 from chesseval.training.dashboard import Dashboard, safe_tag
 from chesseval.training.progress import Progress
@@ -42,11 +42,24 @@ def _in_words(report: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:.6f}" for name, value in _losses(report).items() if value is not None)
 
 
+class Moment(NamedTuple):
+    """A run as it stood after a step, and what is to be done with it."""
+
+    progress: Progress
+    state: State  # only the weights, unless it is saved
+    validate: bool
+    save: bool
+    numbered: bool = False
+    last: bool = True
+    counts: bool = True  # only such a validation moves the plateau and early-stopping record
+
+
 class Reporter:
     def __init__(
         self,
         config: Config,
         setup: Setup,
+        backend: Backend,
         data: RunData,
         progress: Progress,
         steps: int,
@@ -55,6 +68,7 @@ class Reporter:
     ) -> None:
         """The folder is made last, so that a run that cannot start leaves none."""
         self._config, self._setup, self._data, self._progress = config, setup, data, progress
+        self._custom_loss, self._tuned = backend.custom_loss, backend.name != "reference"
         self._sets = data.validation_sets()
         self._val: dict[str, Any] = {}
         self._val_step, self._centres = -1, wants_centring(config, setup.architecture, steps)
@@ -96,7 +110,8 @@ class Reporter:
         return Checkpoint(self._setup.architecture, weights, provenance, training)
 
     def _scorer(self, weights: Weights) -> Scorer:
-        return Scorer(self._setup.architecture, weights, self._setup.world.threads, self._setup.world.device)
+        world = self._setup.world
+        return Scorer(self._setup.architecture, weights, world.threads, world.device, self._tuned)
 
     def _published(self, weights: Weights) -> Weights:
         """The weights to validate, save and export: those of training, and at its end without a bonus for the mover."""
@@ -106,8 +121,16 @@ class Reporter:
         bonus = self._progress.mover_bonus
         return weights if bonus is None else without_bonus(architecture, weights, bonus)
 
-    def validate(self, weights: Weights, custom_loss: CustomLoss | None, last: bool, counts: bool) -> None:
-        """Only a validation that `counts` moves the plateau and early-stopping record."""
+    def report(self, moment: Moment, stop: threading.Event) -> None:
+        """Validate and save. The run may have gone on meanwhile, so this looks only at the moment."""
+        self._progress = progress = moment.progress
+        state, progress.average = on_host(moment.state), on_host(progress.average)
+        if moment.validate:
+            self._validate(progress.average or state.weights, moment.last, moment.counts)
+        if moment.save:
+            self._save(state, moment.numbered, stop)
+
+    def _validate(self, weights: Weights, last: bool, counts: bool) -> None:
         progress, loss = self._progress, self._config.loss
         if last and counts and self._centres:
             progress.mover_bonus = mover_bonus(self._scorer(self._published(weights)), self._data.balanced_sample())
@@ -118,8 +141,8 @@ class Reporter:
         reports, pooled = {}, Scorecard(loss)
         for name, rows in self._sets.items():
             card = Scorecard(loss).add(predicted[name], rows)
-            if custom_loss:
-                card.set_loss(net.mean_loss(custom_loss, rows, self._config.train.batch_size))
+            if self._custom_loss:
+                card.set_loss(net.mean_loss(self._custom_loss, rows, self._config.train.batch_size))
             reports[name] = card.report()
             pooled.merge(card)
             if len(self._sets) > 1:
@@ -135,7 +158,7 @@ class Reporter:
         if counts or value < progress.record.best:
             progress.record.note(value, self._config.schedule.patience)
 
-    def save(self, state: State, numbered: bool, stop: threading.Event) -> None:
+    def _save(self, state: State, numbered: bool, stop: threading.Event) -> None:
         progress, train = self._progress, self._config.train
         weights = self._published(progress.average or state.weights)
         if numbered and (train.keep_checkpoints or train.keep_every):
@@ -170,9 +193,9 @@ class Reporter:
         log.info("wrote %s, %s", self.folder.path / self._net_name, after)
         return {"net": self._net_name, "float_difference_cp": sidecar["float_difference_cp"]}
 
-    def finish(self, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
-        data, progress, folder = self._data, self._progress, self.folder
-        net = self._scorer(self._published(weights))
+    def finish(self, progress: Progress, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:
+        data, folder, self._progress = self._data, self.folder, progress
+        net = self._scorer(self._published(on_host(weights)))
         complete = facts["ending"] != "interrupted"
         summary = {
             "steps": progress.step,

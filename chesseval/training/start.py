@@ -116,7 +116,7 @@ def start(config: Config, cleanup: ExitStack) -> Run:
     progress.carry_over(settings, machine, world.size)
     progress.measure_by(data.validation_settings())
 
-    reporter = world.on_leader(lambda: Reporter(config, setup, data, progress, steps, folder, cleanup))
+    reporter = world.on_leader(lambda: Reporter(config, setup, backend, data, progress, steps, folder, cleanup))
     dataset = PositionVectorIterableDataset(
         Opened(data.train, sizes),
         batch_size,
@@ -126,6 +126,8 @@ def start(config: Config, cleanup: ExitStack) -> Run:
         world_size=world.size,
         mirror=0 if architecture.features.is_mirrored and not config.model.custom_class else config.data.mirror,
         endless=True,
+        device=world.device,
+        device_share=config.data.device_share,
     )
     dataset.load_state_dict({"place": progress.places[world.rank]})
     if reporter:

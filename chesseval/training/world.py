@@ -1,5 +1,6 @@
 """The processes of a torchrun job, and what each runs on. A plain run is a world of one."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +12,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from chesseval.backends.devices import card_problem
 from chesseval.config.run import Config
 from chesseval.errors import ChessevalError, ConfigError, TrainingError
 from chesseval.runtime.machine import usable_cores
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -27,15 +31,19 @@ def _together() -> Iterator[None]:
         raise TrainingError(f"lost contact with another rank; resume from the last checkpoint ({cause})") from None
 
 
-def _choose_device(name: str, local_rank: int) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+def choose_device(name: str, local_rank: int, size: int) -> torch.device:
     if (name == "cuda" and not torch.cuda.is_available()) or (name == "mps" and not torch.backends.mps.is_available()):
         raise ConfigError(f"device={name}, but this PyTorch finds no such device")
-    if name != "cuda":
-        return torch.device(name)
-    torch.cuda.set_device(local_rank % torch.cuda.device_count())
-    return torch.device("cuda", torch.cuda.current_device())
+    if name in ("cpu", "mps") or not torch.cuda.is_available():
+        return torch.device("cpu" if name == "auto" else name)
+    card = torch.device("cuda", local_rank % torch.cuda.device_count())
+    if problem := card_problem(card):
+        if name == "cuda" or size > 1:
+            raise ConfigError(f"{problem}, or use device=cpu")
+        log.warning("the CPU is used, since %s", problem)
+        return torch.device("cpu")
+    torch.cuda.set_device(card)
+    return card
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,11 @@ class World:
         given = os.environ if {"RANK", "WORLD_SIZE"} <= os.environ.keys() else {}
         rank, local_rank = (int(given.get(name, 0)) for name in ("RANK", "LOCAL_RANK"))
         size, local_size = (int(given.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
-        device = _choose_device(config.device, local_rank)
+        device = choose_device(config.device, local_rank, size)
         if size > 1 and not dist.is_initialized():
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+            # NCCL refuses two ranks on one card.
+            nccl = device.type == "cuda" and dist.is_nccl_available() and local_size <= torch.cuda.device_count()
+            backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
             with _together():
                 dist.init_process_group(backend, timeout=timedelta(seconds=config.train.timeout))
         threads = config.threads or max(usable_cores() // local_size, 1)

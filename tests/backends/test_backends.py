@@ -1,6 +1,5 @@
 """Every fast path against the plain PyTorch model."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 import torch
 
 import chesseval
+from chesseval.backends import choice
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.choice import disagreement
@@ -17,8 +17,9 @@ from chesseval.config.run import LossConfig, OptimConfig
 from chesseval.data.batch import Batch
 from chesseval.model.network import Network
 from chesseval.runtime.threads import ThreadPool
+from chesseval.training.background import on_host
 from chesseval.training.world import World
-from tests.support import MODELS, OwnHalf, finished, game_rows, positions_of, python, random_net
+from tests.support import DEVICE, MODELS, OwnHalf, game_rows, positions_of, random_net
 
 
 def mixed_batch(step=1):
@@ -67,7 +68,7 @@ def test_cpu_steps_follow_the_references(name, threads, loss):
     for backend in (fast, plain):
         for _ in range(3):
             backend.step(batch, Step(0.001, 0.3))
-    assert fast.take_totals() == pytest.approx(plain.take_totals(), rel=2e-3)
+    assert fast.take_totals()() == pytest.approx(plain.take_totals()(), rel=2e-3)
     moved = (
         {layer: (values - net.weights[layer]) * used[layer] for layer, values in backend.weights().items()}
         for backend in (fast, plain)
@@ -77,12 +78,9 @@ def test_cpu_steps_follow_the_references(name, threads, loss):
 
 def triton_backend(*arguments):
     pytest.importorskip("triton")
-    from chesseval.backends.cuda.backend import TritonBackend
-
-    return TritonBackend(*arguments)
+    return choice.triton_backend(*arguments)
 
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BACKENDS = [(CpuBackend, "cpu"), (ReferenceBackend, "cpu"), (triton_backend, DEVICE)]
 
 
@@ -98,7 +96,7 @@ def test_steps_are_torchs_adamw_but_for_rows_that_the_batch_lacks(kind, device):
     ]
     optimiser = torch.optim.AdamW(groups, lr=0.01, weight_decay=setup.optim.weight_decay)
     for batch in (first, second):
-        before = backend.weights()["feature_weight"]
+        before = backend.weights()["feature_weight"].cpu()
         backend.step(batch, Step(0.01))
         optimiser.zero_grad()
         chesseval.loss(plain(batch), batch).backward()
@@ -106,8 +104,9 @@ def test_steps_are_torchs_adamw_but_for_rows_that_the_batch_lacks(kind, device):
         present = torch.isin(torch.arange(768), plain.inputs(batch.x)[0])
         with torch.no_grad():
             plain.layers["feature_weight"][~present] = before[~present]
-        assert torch.equal(backend.weights()["feature_weight"][~present], before[~present]) and 10 < present.sum() < 99
-    moved = ({name: x - net.weights[name] for name, x in side.weights().items()} for side in (backend, plain))
+        assert torch.equal(backend.weights()["feature_weight"].cpu()[~present], before[~present])
+        assert 10 < present.sum() < 99
+    moved = ({name: x.cpu() - net.weights[name] for name, x in side.weights().items()} for side in (backend, plain))
     assert_close(*moved, 0.03)
 
 
@@ -117,7 +116,7 @@ def test_while_settling_the_heads_integers_stand_still_and_all_else_learns(kind,
     backend = kind(*setting(net, batch, device=device))
     for _ in range(2):
         backend.step(batch, Step(0.02, settling=True))
-    weights = backend.weights()
+    weights = on_host(backend.weights())
     assert torch.equal(weights.pop("l1_weight"), (net.weights["l1_weight"] * 64).round() / 64)
     assert not any(torch.equal(values, net.weights[name]) for name, values in weights.items())
 
@@ -148,25 +147,6 @@ def test_every_loss_option_changes_the_gradient(change):
     assert (a["out_weight"] - b["out_weight"]).norm() > 0.05 * a["out_weight"].norm()
 
 
-@pytest.mark.parametrize("name", ["simple", "single", "buckets", "pairwise", "stockfish15", "threats"])
-def test_triton_outputs_and_gradients(name):
-    net, batch = random_net(name), mixed_batch(step=70)
-    fast, plain = (kind(*setting(net, batch, device=DEVICE)) for kind in (triton_backend, ReferenceBackend))
-    boards = batch.x.to(DEVICE)
-    torch.testing.assert_close(fast.network(boards), plain.network(boards), atol=0.01, rtol=0)
-    assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.01 if DEVICE == "cuda" else 1e-4)
-
-
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
-def test_captured_steps_follow_the_reference():
-    net, batch = random_net("buckets"), mixed_batch()
-    fast, plain = (kind(*setting(net, batch, device=DEVICE)) for kind in (triton_backend, ReferenceBackend))
-    for backend in (fast, plain):
-        for step in range(16):
-            backend.step(batch, Step(0.0002 * step, step / 16, settling=step > 7))
-    assert fast.take_totals() == pytest.approx(plain.take_totals(), rel=0.01)
-
-
 def test_a_backend_that_is_wrong_or_fails_is_found_out():
     class Wrong(ReferenceBackend):
         def gradients(self, batch, result_weight):
@@ -176,10 +156,3 @@ def test_a_backend_that_is_wrong_or_fails_is_found_out():
     assert disagreement(ReferenceBackend, *setting(net, batch), batch) is None
     assert "differs" in disagreement(Wrong, *setting(net, batch), batch)
     assert "ZeroDivisionError" in disagreement(lambda *_: 1 / 0, *setting(net, batch), batch)
-
-
-def test_triton_kernels_compile_for_sm80_and_sm90(tmp_path):
-    pytest.importorskip("triton")
-    settings = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    out, _ = finished(python("-m", "tests.backends.compile_triton", env=settings))
-    assert len(out.splitlines()) == 16

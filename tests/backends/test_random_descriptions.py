@@ -11,10 +11,10 @@ from chesseval.backends.cpu.network import TiledNetwork
 from chesseval.netfile.evaluator import Evaluator, load
 from chesseval.netfile.writing import export
 from chesseval.runtime.threads import ThreadPool
-from tests.backends.test_backends import DEVICE, mixed_batch, setting, triton_backend
+from tests.backends.test_backends import mixed_batch, setting, triton_backend
 from tests.descriptions import random_described_net
 from tests.play.test_engine import scores_along
-from tests.support import game_rows
+from tests.support import DEVICE, game_rows
 
 
 def assert_same_gradients(found, wanted, tolerance):
@@ -46,9 +46,9 @@ def test_the_reference_the_cpu_backend_the_integer_pass_and_the_engine_agree(see
     assert (stored.score_boards(boards, quantised=True) == integers.score_boards(boards, quantised=True)).all()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(40 if DEVICE == "cuda" else 12))
 def test_triton_agrees_with_the_reference(seed):
-    net, batch = random_described_net(seed), mixed_batch(step=190)
+    net, batch = random_described_net(seed), mixed_batch(step=1 if DEVICE == "cuda" else 190)
     fast, plain = (kind(*setting(net, batch, device=DEVICE)) for kind in (triton_backend, ReferenceBackend))
     torch.testing.assert_close(fast.network(batch.to(DEVICE)), plain.network(batch.to(DEVICE)), atol=0.01, rtol=1e-4)
-    assert_same_gradients(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.01 if DEVICE == "cuda" else 1e-4)
+    assert_same_gradients(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.01)

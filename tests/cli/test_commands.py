@@ -8,6 +8,7 @@ import chess
 import pytest
 
 from chesseval import ChessevalError, load
+from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.cli.hydra_config import compose_config
 from chesseval.cli.main import COMMANDS
 from tests.support import finished, python, write
@@ -100,6 +101,18 @@ def test_eval_explains_each_piece(cli, trained):
     shown = f"{record['pieces']['d8']:+.0f}"
     assert shown in [text.text for text in xml.parse("board.svg").iter("{http://www.w3.org/2000/svg}text")]
     assert shown in cli("eval", trained, chess.STARTING_FEN, "--explain").out
+
+
+def test_bench_checks_each_backend_against_the_reference(cli, monkeypatch):
+    command = "bench", "--check", "model.hidden=8", "device=cpu", "--rows", 1000, "--seconds", 0.01
+    report = cli(*command, "--json").json
+    assert [(x["backend"], x["agrees"], x["repeats"]) for x in report["backends"]] == [("numba", True, True)]
+    assert 0 < report["backends"][0]["gradient_error"] < 0.01 and report["loader"][0]["positions_per_second"] > 0
+
+    gradients = CpuBackend.gradients
+    monkeypatch.setattr(CpuBackend, "gradients", lambda backend, batch, _: gradients(backend, batch, 0.0))
+    monkeypatch.setattr("chesseval.cli.bench_check.loader_speed", lambda *_: 1)
+    assert "DIFFERS" in cli(*command, status=1).out
 
 
 def test_bench_reports_formats_training_and_where_the_time_goes(cli):

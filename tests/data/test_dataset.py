@@ -2,6 +2,7 @@ import gzip
 import itertools
 import json
 from collections import Counter
+from dataclasses import replace
 
 import chess
 import numpy as np
@@ -12,12 +13,13 @@ from torch.utils.data import DataLoader
 from chesseval import Batch, ChessevalError, PositionVectorIterableDataset, fen_to_vec
 from chesseval.config.data import Filter, as_sources
 from chesseval.data.corpus import Corpus
+from chesseval.data.device_windows import DeviceShuffler
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
 from chesseval.formats import records
 from chesseval.formats.writers import as_table, encode
 from chesseval.storage import streams
-from tests.support import as_csv, positions_of, write
+from tests.support import DEVICE, as_csv, positions_of, write
 
 
 @pytest.fixture
@@ -135,7 +137,29 @@ def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, nu
     assert len(reads) <= 9 < len(corpus.blocks) / 2
 
 
-@pytest.mark.parametrize("options", [{"batch_size": 0}, {"score_pov": "black"}, {"scor_pov": "stm"}, {"rank": 1}])
+@pytest.mark.parametrize(("room", "mirror", "threads"), [(0, 0.5, 0), (1e9, 0.5, 0), (1e9, 0, 0), (1e9, 0.5, 9)])
+def test_a_device_gives_the_hosts_batches_and_reads_once_what_it_has_room_for(
+    tmp_path, numbered, monkeypatch, room, mirror, threads
+):
+    monkeypatch.setattr(records, "BLOCK_RECORDS", 50)
+    files = [write(tmp_path / f"{i}.bf", encode(positions_of(numbered[i::2]), ".bf")) for i in range(2)]
+    corpus = Corpus(as_sources([{"path": files[0], "weight": 3}, {"path": files[1], "weight": 1}]), threads)
+    corpus = corpus.select(Selection(Filter(drop_in_check=True)))
+    stream = Stream(corpus, sizes := corpus.sizes(exact=False), 96, 200, seed=3, mirror=mirror)
+    wanted = list(itertools.islice(stream.endless(Place()), 130))
+
+    reads, read = [], streams.Cursors.read
+    monkeypatch.setattr(streams.Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    stream = replace(stream, shuffler=DeviceShuffler(torch.device(DEVICE), sizes.sum(), room, mirror > 0))
+    for (rows, place), (batch, after) in zip(wanted, stream.endless(Place()), strict=False):
+        torch.testing.assert_close(vars(batch.to("cpu")), vars(Batch.of(rows)), rtol=0, atol=0)
+        assert place == after
+    assert len(reads) < 3 * len(corpus.blocks) if room else len(reads) > 8 * len(corpus.blocks)
+
+
+@pytest.mark.parametrize(
+    "options", [{"batch_size": 0}, {"device": "cuda"}, {"score_pov": "black"}, {"scor_pov": "stm"}, {"rank": 1}]
+)
 def test_bad_arguments_are_refused(csv, options):
     with pytest.raises(ChessevalError):
         PositionVectorIterableDataset(csv, **options)

@@ -57,7 +57,7 @@ def test_the_tuned_path_has_the_references_gradients(monkeypatch, model, loss, k
     for backend in (fast, plain):
         for _ in range(2):
             backend.step(batch, Step(0.0005, 0.3))
-    assert fast.take_totals() == pytest.approx(plain.take_totals(), rel=2e-3)
+    assert fast.take_totals()() == pytest.approx(plain.take_totals()(), rel=2e-3)
 
 
 @pytest.mark.parametrize("model", ["buckets", head("Head")])

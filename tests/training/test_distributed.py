@@ -6,21 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import as_csv, finished, free_port, python, write
+from tests.support import WITH_GPU, as_csv, finished, free_port, needs_gpu, python, write
 from tests.training.test_custom_classes import HEAD, LOSS, OPTIM
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are bound to Linux's loopback interface")
 
 
-def ranks(*arguments):
+def ranks(*arguments, env=os.environ):
     """Two processes with the variables that torchrun sets."""
-    shared = os.environ | {
+    shared = env | {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
         "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    return [python(*arguments, env=shared | {"RANK": str(rank)}) for rank in range(2)]
+    return [python(*arguments, env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)}) for rank in range(2)]
 
 
 def nodes(*arguments):
@@ -34,6 +35,13 @@ def nodes(*arguments):
 def test_two_ranks_get_the_gradient_of_one():
     for process in ranks("-m", "tests.training.rank_gradients"):
         assert finished(process)[0] == "CpuBackend agrees\nReferenceBackend agrees\nMixedBackend agrees\n"
+
+
+@needs_gpu
+def test_two_ranks_on_gpus_take_the_steps_of_one():
+    """With one card they share it, and talk through Gloo."""
+    for process in ranks("-m", "tests.training.rank_gradients", "cuda", env=WITH_GPU):
+        assert finished(process)[0] == "GraphBackend agrees\nTritonBackend agrees\n"
 
 
 def test_two_nodes_finish_on_unequal_shards_and_a_dead_rank_ends_a_job_that_then_resumes(tmp_path, rows):

@@ -4,12 +4,15 @@ import errno
 import json
 import os
 import signal
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from chesseval import load
 from chesseval.backends.cpu.backend import CpuBackend
+from chesseval.netfile.checkpoint import Checkpoint
 from chesseval.storage import writing
 from tests.support import as_csv, file_size_limit, write
 from tests.training.test_runs import events
@@ -20,6 +23,29 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train,
     before = Path("run/checkpoints/last.pt").read_bytes()
     assert "not finite" in cli("train", "resume=run", "train.steps=20", "optim.lr=1e300", status=1).err
     assert Path("run/checkpoints/last.pt").read_bytes() == before
+
+
+def test_steps_go_on_during_a_save_which_holds_the_step_that_it_was_due_at(train, monkeypatch):
+    settings = "train.checkpoint_every=4", "train.val_every=4", "optim.average=0.9"
+    train("waiting", *settings, "train.early_stopping=99")
+    step, save, ahead = CpuBackend.step, Checkpoint.save, threading.Event()
+
+    def counted(backend, batch, given):
+        step(backend, batch, given)
+        if given.number == 6:
+            ahead.set()
+
+    def held_back(*arguments):
+        assert ahead.wait(60)
+        save(*arguments)
+
+    monkeypatch.setattr(CpuBackend, "step", counted)
+    monkeypatch.setattr(Checkpoint, "save", held_back)
+    train("beside", *settings)
+    for path in sorted(Path("waiting/checkpoints").iterdir()):
+        wanted, found = (Checkpoint.load(x, False) for x in (path, Path("beside/checkpoints", path.name)))
+        assert found.provenance == wanted.provenance
+        assert all(values.equal(found.weights[name]) for name, values in wanted.weights.items())
 
 
 def test_a_failed_export_does_not_cost_the_run(train, monkeypatch):
@@ -36,6 +62,8 @@ def test_a_write_that_the_system_refuses_stops_the_run_which_then_resumes(train,
     def filling(*arguments):
         steps.append(step(*arguments))
         if len(steps) == 6:
+            while not Path("full/checkpoints/last.pt").exists():  # it is written beside the steps
+                time.sleep(0.01)
             limit(room)
 
     monkeypatch.setattr(CpuBackend, "step", filling)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -143,9 +144,9 @@ class CpuBackend:
         by_row.index_add_(1, torch.from_numpy(factor[shared]), by_row[:, torch.from_numpy(shared)])
         return self._placement.take(tiles, head / rows)
 
-    def take_totals(self) -> Totals:
+    def take_totals(self) -> Callable[[], Totals]:
         totals, self._totals = self._totals, np.zeros_like(self._totals)
-        return Totals.of(totals)
+        return lambda: Totals.of(totals)
 
     def weights(self) -> Weights:
         return self._placement.take(self._tiles[:, :, 0], self._head.state[0])

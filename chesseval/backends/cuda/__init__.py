@@ -1,1 +1,1 @@
-"""Triton kernels. They are checked in Triton's interpreter, and have not run on a GPU."""
+"""Triton kernels. No sum in them depends on the order in which programs run, so a run repeats bit for bit."""

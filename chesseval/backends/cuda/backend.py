@@ -1,108 +1,134 @@
-"""Training on the Triton kernels, with overlapped copies and a CUDA graph. It has not been run on a GPU."""
+"""Training on the Triton kernels."""
 
 import logging
-from typing import Any
+from collections.abc import Callable
 
 import torch
-import triton
-from torch import Tensor
 
-from chesseval.backends.autograd import ReferenceBackend
+from chesseval.backends.autograd import LOSS, ROWS, ReferenceBackend
 from chesseval.backends.base import Setup, State, Step
-from chesseval.backends.cuda import kernels
-from chesseval.backends.cuda.modules import FusedNetwork, lists_on_device, triton_kernels
-from chesseval.backends.fusion import lone_output
+from chesseval.backends.cuda.adamw import TritonAdamW
+from chesseval.backends.cuda.fused import Fused
+from chesseval.backends.cuda.listing import lists_on_device
+from chesseval.backends.cuda.modules import triton_kernels
 from chesseval.data.batch import Batch
-from chesseval.model.network import Net
-from chesseval.model.tensors import Layer, Weights
-from chesseval.optim.adamw import AdamW
+from chesseval.model.loss import Totals
+from chesseval.model.network import Network
+from chesseval.model.tensors import Weights
 
 log = logging.getLogger(__name__)
 
-WARM_STEPS = 3  # ordinary steps before the capture, so that all is compiled and allocated
-_FLAT_ROW = 1024
-
-
-class TritonAdamW(AdamW):
-    """One pass over each tensor. The factors stay at one place on the device, where a captured step reads them."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._on_device = self.factors.to(next(iter(self.parameters.values())).device, copy=True)
-
-    def prepare(self, lr: float) -> None:
-        super().prepare(lr)
-        self._on_device.copy_(self.factors, non_blocking=True)
-
-    def update(self, number: int, layer: Layer, weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> None:
-        if weight.dtype != torch.float32 or not weight.is_contiguous():
-            return super().update(number, layer, weight, grad, mean, square)
-        width, size = weight.shape[1] if layer.sparse else _FLAT_ROW, weight.numel()
-        tensors = weight.detach(), grad.contiguous(), mean, square, self._on_device[number]
-        numbers = size, self.config.beta1, self.config.beta2, min(layer.limit, 3e38)
-        kernels.adamw[(triton.cdiv(size, width),)](
-            *tensors, *numbers, width, triton.next_power_of_2(width), layer.sparse
-        )
+WARM_STEPS = 2  # ordinary steps before the capture, so that all is compiled
 
 
 class TritonBackend(ReferenceBackend):
+    """For a run with a user's class: autograd, with each first layer and AdamW on the kernels."""
+
     name = "triton"
     kernels = staticmethod(triton_kernels)
     adamw = TritonAdamW
 
+
+class GraphBackend(TritonBackend):
+    """For all others. The step is recorded as a CUDA graph, so that it costs the host one call.
+
+    Several ranks have two graphs, and add up their gradients between them. Those are sums until AdamW divides them.
+    """
+
+    _optimiser: TritonAdamW
+
     def __init__(self, setup: Setup, state: State) -> None:
         super().__init__(setup, state)
-        self._result_weight = torch.zeros((), device=setup.world.device)
-        self._capturable = (
-            setup.world.size == 1 and not setup.has_custom_class and lists_on_device(setup.architecture.inputs)
-        )
-        self._graph: torch.cuda.CUDAGraph | None = None
+        assert isinstance(self.network, Network)
+        self._fused, device = Fused.of(self.network, setup.loss), setup.world.device
+        self._result_weight, self._weight_given = torch.zeros((), device=device), 0.0
+        self._step_totals = torch.zeros(len(Totals._fields), device=device)
+        self._optimiser.divisor = self._step_totals[ROWS]
+        self._capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
+        self._stream = torch.cuda.Stream(device) if self._capturable else None
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        self._batch: Batch | None = None  # the one place where the graphs read their rows
         self._taken = 0
-        if setup.world.device.type == "cuda":
-            self._copies, self._warming = torch.cuda.Stream(), torch.cuda.Stream()
 
-    def _new_network(self, weights: Weights) -> Net:
-        architecture = self._setup.architecture
-        fused = not (architecture.config.custom_class or self._setup.loss._target_) and lone_output(architecture.head)
-        return FusedNetwork(architecture, weights) if fused else super()._new_network(weights)
+    def _take_in(self, batch: Batch, result_weight: float) -> None:
+        if self._batch is None or len(self._batch) != len(batch):
+            self._start_anew()
+            tensors = (x.new_empty(x.shape, device=self._setup.world.device) for x in (batch.x, batch.cp, batch.result))
+            self._batch = Batch(*tensors)
+        for name in ("x", "cp", "result"):
+            getattr(self._batch, name).copy_(getattr(batch, name), non_blocking=True)
+        if result_weight != self._weight_given:
+            self._result_weight.fill_(result_weight)
+            self._weight_given = result_weight
 
-    def _upload(self, batch: Batch) -> Batch:
-        """On a stream of its own, so that the copy runs beside the step before."""
-        with torch.cuda.stream(self._copies):
-            batch = batch.pin_memory().to(self._setup.world.device, non_blocking=True)
-        torch.cuda.current_stream().wait_stream(self._copies)
-        for tensor in vars(batch).values():
-            if tensor is not None:
-                tensor.record_stream(torch.cuda.current_stream())
-        return batch
+    def _sum_gradients(self) -> None:
+        assert self._batch is not None
+        self._clear_gradients()
+        if self._fused:
+            totals, grads = self._fused.gradients(self._batch, self._result_weight)
+            for name, values in self._parameters.items():
+                values.grad = grads[name] if values.requires_grad else None
+        else:
+            totals = self._totals_of(self.network(self._batch), self._batch, {}, self._result_weight)
+            totals[LOSS].backward()
+        self._step_totals.copy_(totals.detach())
 
-    def _capture(self, batch: Batch) -> None:
-        self._fixed, graph = batch, torch.cuda.CUDAGraph()
-        try:
-            with torch.cuda.graph(graph):
-                self._update(batch, self._result_weight)
-            self._graph = graph
-        except RuntimeError as error:
-            log.warning("the step could not be captured in a CUDA graph, and runs without one: %s", error)
+    def _add_up(self) -> None:
+        if self._setup.world.size > 1:
+            self._setup.world.add_up(self._step_totals)
+            self._add_up_gradients(self._parameters.values())
+
+    def _apply(self) -> None:
+        self._totals += self._step_totals
+        self._optimiser.step()
+
+    def _whole_step(self) -> None:
+        self._sum_gradients()
+        self._add_up()
+        self._apply()
+
+    def _captured(self, part: Callable[[], None]) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):  # the loader goes on
+            part()
+        return graph
 
     def step(self, batch: Batch, step: Step) -> None:
-        if self._setup.world.device.type != "cuda":  # Triton's interpreter
-            return super().step(batch, step)
         if step.settling and not self._settled:  # fewer tensors are trained from here on
-            self._graph, self._taken = None, 0
+            self._start_anew()
         self._prepare(step)
-        self._result_weight.fill_(step.result_weight)
-        batch, self._taken = self._upload(batch), self._taken + 1
-        if self._taken <= WARM_STEPS:
-            self._warming.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._warming):
-                self._update(batch, self._result_weight)
-            torch.cuda.current_stream().wait_stream(self._warming)
-            return
-        if self._taken == WARM_STEPS + 1 and self._capturable:
-            self._capture(batch)
-        if self._graph is None:
-            return self._update(batch, self._result_weight)
-        for name in ("x", "cp", "result"):
-            getattr(self._fixed, name).copy_(getattr(batch, name))
-        self._graph.replay()
+        self._take_in(batch, step.result_weight)
+        self._taken += 1
+        if not self._stream:
+            return self._whole_step()
+        if self._taken <= WARM_STEPS:  # autograd remembers the stream
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                self._whole_step()
+            return torch.cuda.current_stream().wait_stream(self._stream)
+        if not self._graphs:
+            self._clear_gradients()
+            parts = [self._sum_gradients, self._apply] if self._setup.world.size > 1 else [self._whole_step]
+            try:
+                self._graphs = [self._captured(part) for part in parts]
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                log.warning("the step could not be captured in a CUDA graph, and runs without one: %s", error)
+                self._stream = None
+                return self._whole_step()
+        self._graphs[0].replay()
+        for graph in self._graphs[1:]:
+            self._add_up()
+            graph.replay()
+
+    def gradients(self, batch: Batch, result_weight: float) -> Weights:
+        self._start_anew()
+        self._take_in(batch, result_weight)
+        self._sum_gradients()
+        self._add_up()
+        rows = max(float(self._step_totals[ROWS]), 1)
+        return {name: grad / rows for name, grad in self._copied_gradients().items()}

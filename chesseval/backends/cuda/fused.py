@@ -1,0 +1,46 @@
+"""A described net's gradients, from its boards and back, without autograd."""
+
+import torch
+from torch import Tensor
+
+from chesseval.backends.cuda import tail
+from chesseval.backends.cuda.invert import tally
+from chesseval.backends.cuda.listing import list_rows
+from chesseval.backends.cuda.psqt import psqt_gradients, psqt_sums
+from chesseval.backends.cuda.sums import accumulate, table_gradients
+from chesseval.backends.cuda.wide import Wide, WidePass
+from chesseval.config.run import LossConfig
+from chesseval.data.batch import Batch
+from chesseval.model.architecture import BIAS
+from chesseval.model.network import Network
+from chesseval.model.operations import Psqt
+from chesseval.model.tensors import Weights
+
+
+class Fused:
+    def __init__(self, network: Network, wide: Wide, loss: LossConfig) -> None:
+        self._network, self._wide, self._tail = network, wide, tail.Tail(network.architecture, wide.dense, loss)
+
+    @classmethod
+    def of(cls, network: Network, loss: LossConfig) -> "Fused | None":
+        """None for a head of another build, or with very wide layers."""
+        head = network.architecture.head
+        wide = Wide.of(head)
+        return cls(network, wide, loss) if wide and tail.fits(head, wide.dense) else None
+
+    @torch.no_grad()
+    def gradients(self, batch: Batch, result_weight: Tensor) -> tuple[Tensor, Weights]:
+        """The `Totals`, and the gradient of the summed loss."""
+        net, architecture, dense = self._network, self._network.architecture, self._wide.dense
+        lists, buckets = list_rows(net, batch.x), net.buckets(batch.x)
+        tallied = tally(lists, architecture.inputs.size)
+        sums = accumulate(net, lists, tallied.uses, torch.int16)
+        wide = WidePass(self._wide, sums, net.head_weight(dense.weight), buckets)
+        psqt = Psqt.real_from(psqt_sums(net, lists, buckets)) if architecture.head.psqt else None
+
+        slopes = self._tail.slopes(dict(net.layers), batch, buckets, wide.outputs, psqt, result_weight)
+        deltas, bias_grad, weight_grad = wide.backward(slopes.first, slopes.steepest)
+        grads = slopes.tensors | {BIAS: bias_grad, dense.weight: weight_grad}
+        if architecture.head.psqt:
+            grads |= psqt_gradients(net, lists, buckets, slopes.psqt)
+        return slopes.totals, grads | table_gradients(architecture, lists, tallied, deltas)

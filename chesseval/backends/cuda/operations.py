@@ -1,0 +1,120 @@
+"""What `cuda.tail` composes its kernel of: the forms of `model.operations` and `model.loss` on a tile of positions.
+
+A value is float32 [position][unit], padded to a power of two. The padding may hold anything finite, and its gradient
+is zero. `bucket` and `row` are columns.
+"""
+
+import triton
+import triton.language as tl
+
+from chesseval.backends.cuda.sums import nearest
+
+
+@triton.jit
+def lanes(x: tl.tensor) -> tl.tensor:
+    return tl.arange(0, x.shape[1])[None, :]
+
+
+@triton.jit
+def read(table: tl.tensor, start: tl.tensor, real: tl.tensor, WIDTH: tl.constexpr, PADDED: tl.constexpr) -> tl.tensor:
+    """`WIDTH` numbers from each position's `start`."""
+    lane = tl.arange(0, PADDED)[None, :]
+    return tl.load(table + start + lane, real & (lane < WIDTH), 0)
+
+
+@triton.jit
+def write(table: tl.tensor, row: tl.tensor, real: tl.tensor, x: tl.tensor, WIDTH: tl.constexpr) -> None:
+    tl.store(table + row * WIDTH + lanes(x), x, real & (lanes(x) < WIDTH))
+
+
+@triton.jit
+def moved(x: tl.tensor, START: tl.constexpr, LENGTH: tl.constexpr, TO: tl.constexpr, PADDED: tl.constexpr) -> tl.tensor:
+    """A run of units in its new place, and zeros beside it."""
+    lane = tl.arange(0, PADDED)[None, :] + tl.zeros((x.shape[0], PADDED), tl.int32)
+    inside = (lane >= TO) & (lane < TO + LENGTH)
+    return tl.where(inside, tl.gather(x, tl.where(inside, lane - TO + START, 0), 1), 0.0)
+
+
+@triton.jit
+def _cells(OUTPUTS: tl.constexpr, INPUTS: tl.constexpr, HIGH: tl.constexpr, WIDE: tl.constexpr) -> tuple:
+    """The places of one bucket's weights, [output][input], and which of them are real."""
+    output, given = tl.arange(0, HIGH)[:, None], tl.arange(0, WIDE)[None, :]
+    return output * INPUTS + given, (output < OUTPUTS) & (given < INPUTS)
+
+
+@triton.jit
+def _as_used(weight: tl.tensor, mask: tl.tensor, SCALE: tl.constexpr) -> tl.tensor:
+    """`SCALE` is 0 for weights that are not rounded."""
+    values = tl.load(weight, mask, 0)
+    if SCALE != 0:
+        values = nearest(values * SCALE) * (1 / SCALE)
+    return values
+
+
+@triton.jit
+def dense(
+    x: tl.tensor, weight: tl.tensor, bucket: tl.tensor, out: tl.tensor,
+    BUCKETS: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr, SCALE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """`out` is the bias, to which the products are added."""
+    cell, mask = _cells(OUTPUTS, INPUTS, out.shape[1], x.shape[1])
+    for each in range(BUCKETS):
+        matrix = _as_used(weight + each * OUTPUTS * INPUTS + cell, mask, SCALE)
+        out += tl.where(bucket == each, tl.dot(x, tl.trans(matrix), input_precision="tf32x3"), 0.0)
+    return out
+
+
+@triton.jit
+def dense_backward(
+    slopes: tl.tensor, x: tl.tensor, weight: tl.tensor, bucket: tl.tensor, grad: tl.tensor,
+    BUCKETS: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr, SCALE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Stores the tile's gradient of the weights, and returns that of `x`."""
+    cell, mask = _cells(OUTPUTS, INPUTS, slopes.shape[1], x.shape[1])
+    below = tl.zeros_like(x)
+    for each in range(BUCKETS):
+        own, at = tl.where(bucket == each, slopes, 0.0), each * OUTPUTS * INPUTS + cell
+        below += tl.dot(own, _as_used(weight + at, mask, SCALE), input_precision="tf32")
+        tl.store(grad + at, tl.dot(tl.trans(own), x, input_precision="tf32"), mask)
+    return below
+
+
+@triton.jit
+def bias_backward(
+    slopes: tl.tensor, bucket: tl.tensor, grad: tl.tensor, BUCKETS: tl.constexpr, OUTPUTS: tl.constexpr
+) -> None:
+    lane = tl.arange(0, slopes.shape[1])
+    for each in range(BUCKETS):
+        tl.store(grad + each * OUTPUTS + lane, tl.sum(tl.where(bucket == each, slopes, 0.0), 0), lane < OUTPUTS)
+
+
+@triton.jit
+def _sigmoid(x: tl.tensor) -> tl.tensor:
+    return 1 / (1 + tl.exp(tl.minimum(-x, 80.0, propagate_nan=tl.PropagateNan.ALL)))
+
+
+@triton.jit
+def loss_slope(
+    logit: tl.tensor, label: tl.tensor, result: tl.tensor, weight: tl.tensor, totals: tl.tensor, POWER: tl.constexpr
+) -> tl.tensor:
+    """Stores the tile's `Totals`. `label` is the score as a logit; a `POWER` of 0 stands for cross-entropy."""
+    has_cp, has_result = label == label, result == result
+    labelled, p, by_score = has_cp | has_result, _sigmoid(logit), _sigmoid(tl.where(has_cp, label, 0.0))
+    result = tl.where(has_result, result, by_score)
+    target = tl.where(has_cp, by_score + weight * (result - by_score), result)
+    error = p - target
+    if POWER == 0:
+        loss, slope = tl.log(1 + tl.exp(-tl.abs(logit))) + tl.where(logit > 0, logit, 0.0) - logit * target, error
+    else:
+        steep = error
+        if POWER != 2:
+            size = tl.exp((POWER - 1) * tl.log(tl.maximum(tl.abs(error), 1e-30)))
+            steep = tl.where(error > 0, size, tl.where(error < 0, -size, 0.0))
+        loss, slope = steep * error, POWER * steep * p * (1 - p)
+    tl.store(totals, tl.sum(tl.where(labelled, loss, 0.0)))
+    tl.store(totals + 1, tl.sum(tl.where(has_cp, (p - by_score) * (p - by_score), 0.0)))
+    tl.store(totals + 2, tl.sum(tl.where(has_result, (p - result) * (p - result), 0.0)))
+    tl.store(totals + 3, tl.sum(labelled.to(tl.float32)))
+    tl.store(totals + 4, tl.sum(has_cp.to(tl.float32)))
+    tl.store(totals + 5, tl.sum(has_result.to(tl.float32)))
+    return tl.where(labelled, slope, 0.0)

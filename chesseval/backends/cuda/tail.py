@@ -1,0 +1,179 @@
+"""All that follows a head's first dense layer, the loss, and the way back, as one kernel written for that head.
+
+In PyTorch these are a hundred small kernels, which take longer than the first layer. The source holds nothing but
+numbers and names of our own. Each tile of positions leaves its totals and its tensors' gradients in a row of `parts`.
+"""
+
+import hashlib
+import linecache
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from chesseval.backends.cuda import operations
+from chesseval.config.run import LossConfig
+from chesseval.data.batch import Batch
+from chesseval.model.architecture import Architecture
+from chesseval.model.dense import Dense
+from chesseval.model.head import Head
+from chesseval.model.loss import Totals
+from chesseval.model.operations import Arrange, Clip, Operation, Product, Psqt, Rescale, Sum
+from chesseval.model.tensors import Weights
+
+MAX_WIDTH, MAX_UNITS = 128, 2048  # of one value, and of all, padding included: they are held in registers
+_TILE, _WARPS = 32, 4  # the positions that one program takes, and with how many warps
+
+_KERNEL = """\
+def tail(boards, cp, result, buckets, first, stride, psqt, result_weight, rows, slopes, psqt_slopes, steepest, parts,
+         {tensors}):
+    row = tl.program_id(0).to(tl.int64) * {tile} + tl.arange(0, {tile})[:, None]
+    real, part = row < rows, parts + tl.program_id(0).to(tl.int64) * {part_size}
+    bucket = tl.load(buckets + row, real, 0)
+    {forward}
+    black = (tl.load(boards + 4 * row + 3, real, 0) >> 7) & {views} - 1
+    steep = tl.where(black == 1, -{to_logit!r}, {to_logit!r})
+    logit = tl.sum(tl.where(lanes({output}) == 0, {output}, 0.0), 1)[:, None] * steep
+    label, outcome = tl.load(cp + row, real, float("nan")) / {scale!r}, tl.load(result + row, real, float("nan"))
+    slope = loss_slope(logit, label, outcome, tl.load(result_weight), part, {power!r}) * steep
+    d_{output} += tl.where(lanes({output}) == 0, slope, 0.0)
+    {backward}
+"""
+
+
+class Slopes(NamedTuple):
+    """Of the summed loss."""
+
+    totals: Tensor
+    first: Tensor  # [position][output] of the first dense layer
+    steepest: Tensor  # the most that a position's add up to, whatever their signs
+    psqt: Tensor  # [position]
+    tensors: Weights  # all of the head's but the first layer's weights
+
+
+def _padded(value: Operation) -> int:
+    return max(triton.next_power_of_2(value.width), 16)
+
+
+def _after(head: Head, first: Dense) -> list[Operation]:
+    reached = head.walk({first: None}, lambda *_: None)
+    return [operation for operation in head.operations if operation in reached]
+
+
+def fits(head: Head, first: Dense) -> bool:
+    widths = [_padded(operation) for operation in _after(head, first)]
+    return max(widths) <= MAX_WIDTH and sum(widths) <= MAX_UNITS
+
+
+@cache
+def _compiled(source: str) -> Any:
+    """Triton reads a function's source, as tracebacks do."""
+    name, scope = f"<tail {hashlib.sha256(source.encode()).hexdigest()[:16]}>", dict(vars(operations))
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), scope)
+    return triton.jit(scope["tail"])
+
+
+class Tail:
+    def __init__(self, architecture: Architecture, first: Dense, loss: LossConfig) -> None:
+        head, self._config, self._first = architecture.head, architecture.config, first
+        self._names = {operation: f"v{number}" for number, operation in enumerate(_after(head, first))}
+        self._layers = {name: layer for name, layer in head.layers.items() if name != first.weight}
+        self._sizes = [len(Totals._fields), *(layer.size for layer in self._layers.values())]
+        forward = (f"{v} = {self._value(x)}\n    d_{v} = tl.zeros_like({v})" for x, v in self._names.items())
+        self.source = _KERNEL.format(
+            tensors=", ".join(map(self._tensor, self._layers)),
+            tile=_TILE,
+            part_size=sum(self._sizes),
+            forward="\n    ".join(forward),
+            backward="\n    ".join(line for x in reversed(self._names) for line in self._way_back(x)),
+            output=self._names[head.output],
+            views=self._config.views,
+            to_logit=float(self._config.cp_per_output / loss.scale),
+            scale=float(loss.scale),
+            power={"cross_entropy": 0, "squared": 2, "power": float(loss.power)}[loss.kind],
+        )
+
+    def _tensor(self, name: str) -> str:
+        return f"t{list(self._layers).index(name)}"
+
+    def _grad(self, name: str) -> str:
+        return f"part + {sum(self._sizes[: list(self._layers).index(name) + 1])}"
+
+    def _shape(self, dense: Dense) -> str:
+        layer = dense.layers[dense.weight]
+        return f"{layer.shape[0]}, {dense.width}, {dense.inputs[0].width}, {layer.scale * layer.rounded!r}"
+
+    def _value(self, x: Operation) -> str:
+        inputs, size = [self._names.get(value) for value in x.inputs], f"{x.width}, {_padded(x)}"
+        match x:
+            case Dense():
+                bias = f"read({self._tensor(x.bias)}, bucket * {x.width}, real, {size})"
+                if x is self._first:
+                    return f"{bias} + read(first, row * stride + bucket * {x.width * (x.width > 1)}, real, {size})"
+                return f"dense({inputs[0]}, {self._tensor(x.weight)}, bucket, {bias}, {self._shape(x)})"
+            case Psqt():
+                return f"read(psqt, row, real, {size})"
+            case Clip():
+                low, high = _limits(x)
+                return f"tl.clamp({inputs[0]} + {x.offset!r}, {low!r}, {high!r}, tl.PropagateNan.ALL)"
+            case Product() | Sum():
+                return f"{inputs[0]} {'*' if isinstance(x, Product) else '+'} {inputs[1]}"
+            case Rescale():
+                return f"{inputs[0]} * {x.factor!r}"
+        assert isinstance(x, Arrange)
+        return " + ".join(
+            f"moved({inputs[i]}, {start}, {length}, {to}, {_padded(x)})" for i, start, length, to in x.runs
+        )
+
+    def _way_back(self, x: Operation) -> Iterator[str]:
+        value, inputs = self._names[x], [self._names.get(value) for value in x.inputs]
+        match x:
+            case Dense():
+                buckets = self._config.output_buckets
+                yield f"bias_backward(d_{value}, bucket, {self._grad(x.bias)}, {buckets}, {x.width})"
+                if x is self._first:
+                    yield f"write(slopes, row, real, d_{value}, {x.width})"
+                    yield f"tl.atomic_max(steepest, tl.max(tl.sum(tl.abs(d_{value}), 1)), sem='relaxed')"
+                    return
+                arrays = f"{inputs[0]}, {self._tensor(x.weight)}, bucket, {self._grad(x.weight)}"
+                yield f"d_{inputs[0]} += dense_backward(d_{value}, {arrays}, {self._shape(x)})"
+            case Psqt():
+                yield f"write(psqt_slopes, row, real, d_{value}, 1)"
+            case Clip():
+                low, high = _limits(x)
+                yield f"d_{inputs[0]} += tl.where(({value} > {low!r}) & ({value} < {high!r}), d_{value}, 0.0)"
+            case Product():
+                yield from (f"d_{a} += d_{value} * {b}" for a, b in (inputs, inputs[::-1]))
+            case Sum():
+                yield from (f"d_{term} += d_{value}" for term in inputs)
+            case Rescale():
+                yield f"d_{inputs[0]} += d_{value} * {x.factor!r}"
+            case Arrange():
+                for i, start, length, to in x.runs:
+                    yield f"d_{inputs[i]} += moved(d_{value}, {to}, {length}, {start}, {_padded(x.inputs[i])})"
+
+    def slopes(
+        self, tensors: Weights, batch: Batch, buckets: Tensor, first: Tensor, psqt: Tensor | None, weight: Tensor
+    ) -> Slopes:
+        """`first` is `WidePass.outputs`, and `weight` the result's."""
+        rows, tiles = len(batch), triton.cdiv(len(batch), _TILE)
+        slopes, psqt_slopes = first.new_empty(rows, self._first.width), first.new_empty(rows)
+        steepest, parts = first.new_full((), 1e-20), first.new_empty(tiles, sum(self._sizes))
+        labels = batch.x.contiguous(), batch.cp.contiguous(), batch.result.contiguous()
+        inputs = *labels, buckets, first, first.stride(0), psqt, weight, rows
+        head = (tensors[name].detach().contiguous() for name in self._layers)
+        _compiled(self.source)[(tiles,)](
+            *inputs, slopes, psqt_slopes, steepest, parts, *head, num_warps=_WARPS, num_stages=1,
+            enable_fp_fusion=False,
+        )  # fmt: skip
+        totals, *grads = torch.sum(parts, dim=0).split(self._sizes)
+        named = {name: grad.view(layer.shape) for (name, layer), grad in zip(self._layers.items(), grads, strict=True)}
+        return Slopes(totals, slopes, steepest, psqt_slopes, named)
+
+
+def _limits(clip: Clip) -> tuple[float, float]:
+    return max(clip.low, -3e38), min(clip.high, 3e38)

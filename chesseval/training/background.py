@@ -1,0 +1,53 @@
+"""Work that goes on beside the training steps."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+def on_host(value: T) -> T:
+    """Tensors, and mappings and named tuples that hold them, on the CPU. Those that are there are not copied."""
+    moved: Any = value
+    if isinstance(value, torch.Tensor):
+        moved = value.cpu()
+    elif isinstance(value, dict):
+        moved = {key: on_host(item) for key, item in value.items()}
+    elif isinstance(value, tuple) and hasattr(value, "_make"):
+        moved = value._make(map(on_host, value))
+    return moved
+
+
+class Background:
+    """One job at a time, on a thread, and on a GPU on a stream of its own. A job sees all steps taken before it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._pool = ThreadPoolExecutor(1)
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._job: Future[None] | None = None
+
+    def start(self, job: Callable[[], None]) -> None:
+        def on_stream() -> None:
+            with torch.cuda.stream(self._stream):
+                job()
+
+        self.wait()
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        self._job = self._pool.submit(on_stream)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._job and not self._job.done())
+
+    def wait(self) -> None:
+        """Until the job is done. Its error is raised here."""
+        job, self._job = self._job, None
+        if job:
+            job.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()

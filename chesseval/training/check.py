@@ -1,0 +1,92 @@
+"""Whether this machine's backends give the reference's results, and how fast they and the loader are, each alone."""
+
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from chesseval.backends.autograd import ReferenceBackend
+from chesseval.backends.base import Backend, Setup, State, Step
+from chesseval.backends.choice import TOLERANCE, choose_backend, gradient_errors
+from chesseval.config.run import Config
+from chesseval.data.batch import Batch
+from chesseval.data.dataset import PositionVectorIterableDataset
+from chesseval.model.architecture import Architecture
+from chesseval.model.initial import initial_weights
+from chesseval.training.background import on_host
+from chesseval.training.world import World
+
+BATCH_SIZE = 16_384
+FIRST_STEPS = 5  # enough for a GPU to be replaying its graph
+_BATCHES = 4
+
+
+def batches_of(data: Path, device: torch.device, share: float = 0.0) -> PositionVectorIterableDataset:
+    """As a run with the default settings would read them."""
+    config = Config()
+    options: dict[str, Any] = {"filter": config.filter, "holdout": config.data.holdout, "mirror": config.data.mirror}
+    return PositionVectorIterableDataset(data, BATCH_SIZE, endless=True, device=device, device_share=share, **options)
+
+
+def first_batches(data: Path) -> list[Batch]:
+    with closing(iter(batches_of(data, torch.device("cpu")))) as batches:
+        return list(itertools.islice(batches, _BATCHES))
+
+
+def _rate(work: Callable[[], object], wait: Callable[[], object], seconds: float) -> float:
+    """Batches' rows a second. `work` may only queue a batch's work, and `wait` waits for all that is queued."""
+    wait()
+    started, done = time.perf_counter(), 0
+    while (spent := time.perf_counter() - started) < seconds or not done:
+        for _ in range(count := max(min(done, int(done * (seconds - spent) / max(spent, 1e-9))), 1)):
+            work()
+        wait()
+        done += count
+    return done * BATCH_SIZE / spent
+
+
+def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backend]:
+    """The one that a run would get, after its first steps."""
+    architecture, world = Architecture.of(config.model), World.join(config)
+    setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
+    backend = choose_backend(config.train.backend, setup, State(initial_weights(architecture, 0)), lambda: batches[0])
+    for number in range(FIRST_STEPS):
+        backend.step(batches[number % len(batches)], Step(config.optim.lr / 10, number=number))
+    return setup, backend
+
+
+def step_speed(backend: Backend, batches: list[Batch], device: torch.device, seconds: float) -> float:
+    coming = itertools.cycle([batch.to(device) for batch in batches])
+    return _rate(lambda: backend.step(next(coming), Step(1e-4)), lambda: backend.take_totals()(), seconds)
+
+
+def check_backend(config: Config, batches: list[Batch], seconds: float) -> dict[str, Any]:
+    """Its gradients on a whole batch, after some steps, against the reference's; and whether those steps repeat."""
+    setup, backend = trained_backend(config, batches)
+    state, again = on_host(backend.state()), on_host(trained_backend(config, batches)[1].weights())
+    reference = ReferenceBackend(setup, state)
+    errors = gradient_errors(backend.gradients(batches[0], 0.5), reference.gradients(batches[0], 0.5))
+    del reference
+    worst = max(errors, key=errors.__getitem__)
+    return {
+        "backend": backend.name,
+        "device": setup.world.device.type,
+        "agrees": errors[worst] <= TOLERANCE and (backend.name != "reference" or setup.world.device.type == "mps"),
+        "worst_tensor": worst,
+        "gradient_error": errors[worst],
+        "repeats": all(torch.equal(values, again[name]) for name, values in state.weights.items()),
+        "positions_per_second": step_speed(backend, batches, setup.world.device, seconds),
+    }
+
+
+def loader_speed(data: Path, device: torch.device, share: float, seconds: float) -> float:
+    """Filtered, mirrored and shuffled rows a second, on all cores, once the first two epochs are over."""
+    dataset = batches_of(data, device, share)
+    with closing(iter(dataset)) as batches:
+        while dataset.state_dict()["place"][0] < 2:
+            next(batches)
+        return _rate(lambda: next(batches), lambda: None, seconds)
