@@ -87,10 +87,10 @@ def _steps(rng, hidden):
         yield {"op": "add", "of": ["positional", "material"]}
 
 
-def random_description(seed, blocks=BLOCKS):
+def random_description(seed, blocks=BLOCKS, hidden=None):
     rng = random.Random(seed)
     values = {
-        "hidden": rng.choice([2, 7, 24, 66, 130]),
+        "hidden": rng.choice([hidden] if hidden else [2, 7, 24, 66, 130]),
         "perspectives": rng.random() < 0.8,
         "output_buckets": rng.choice([1, 3, 8]),
         "inputs": rng.sample(blocks, rng.choice([0, 0, 1, 2])),

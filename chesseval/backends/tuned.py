@@ -14,7 +14,7 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import FirstLayer
 from chesseval.model.initial import initial_first_layer
 
-_KEYS = ("perspectives", "mirror", "king_buckets", "factoriser", "features", "piece_square", "qa")
+_KEYS = ("perspectives", "mirror", "king_buckets", "factoriser", "features", "piece_square", "qa", "merged_kings")
 
 
 def device_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, Tensor | None]:

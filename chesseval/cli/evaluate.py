@@ -85,7 +85,7 @@ def run(args: Namespace) -> None:
             cp = round(value) if args.quantised and not config.units_per_pawn else round(value, 3)
             record: dict[str, Any] = {"fen": fen, "cp": cp, "cp_stm": -cp if black else cp}
             if args.quantised:
-                record["raw"] = round(record["cp_stm"] / net.integer_net.cp_per_unit)
+                record["raw"] = round((-value if black else value) / net.integer_net.cp_per_unit)
                 record |= {"internal_stm": record["raw"]} if config.units_per_pawn else {}
             if args.explain or args.svg:
                 board = chess.BaseBoard(fen.split()[0])

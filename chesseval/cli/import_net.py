@@ -8,9 +8,11 @@ from chesseval.errors import ConfigError
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", type=Path, help="a net in bullet's layout, or Stockfish 15.1's")
+    parser.add_argument(
+        "file", metavar="FILE", type=Path, help="an engine's net: see `chesseval engines`; or one in bullet's layout"
+    )
     parser.add_argument("out", metavar="OUT.pt", type=Path)
-    text = "the architecture, as for training, such as model.hidden=1024 model.mirror=true"
+    text = "the architecture, as for training, such as model=reckless, or model.hidden=1024 model.mirror=true"
     parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)
     add_trust(parser)
 
@@ -24,7 +26,7 @@ def run(args: Namespace) -> None:
     if args.out.suffix != ".pt" or args.out.resolve() == args.file.resolve():
         raise ConfigError(f"{args.out}: the checkpoint needs a name of its own, ending in .pt")
     with args.file.open("rb") as file:
-        describes_itself = family_of(file.read(4)) or sidecar_path(args.file).exists()
+        describes_itself = family_of(file.read(64)) or sidecar_path(args.file).exists()
     architecture = None
     if args.overrides or not describes_itself:
         architecture = Architecture.of(compose_config(args.overrides).model)

@@ -23,6 +23,8 @@ COMMANDS = {
     "convert": ("convert", "rewrite data in another format; shuffle, dedupe, filter, split or shard it"),
     "export": ("export", "write and verify the file that an engine loads"),
     "import": ("import_net", "read another trainer's net into a checkpoint"),
+    "engines": ("engines", "list the engines whose nets can be trained as they load them"),
+    "verify": ("verify", "check a net against an engine's own evaluation"),
     "datagen": ("datagen", "make labelled positions by self-play, or label existing ones"),
     "uci": ("uci", "play with a net, as a UCI engine"),
     "match": ("match", "play two nets or engines against each other"),

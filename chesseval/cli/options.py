@@ -56,13 +56,20 @@ def parse_filter(text: str) -> Filter:
     return as_filter(values)
 
 
-def open_corpus(args: Namespace, paths: list[str], rules: Filter | None = None, check: bool = True) -> "Corpus":
-    """With `check`, warn of labels that look like the other point of view."""
+def open_corpus(
+    args: Namespace,
+    paths: list[str],
+    rules: Filter | None = None,
+    check: bool = True,
+    units: dict[str, float] | None = None,
+) -> "Corpus":
+    """With `check`, warn of labels that look like the other point of view. `units` are as in `Corpus`."""
     from chesseval.data.contradictions import check_sample
     from chesseval.data.corpus import Corpus
     from chesseval.data.selection import Selection
 
-    corpus = Corpus(as_sources(paths, Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})))
+    reading = Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
+    corpus = Corpus(as_sources(paths, reading), units=units)
     corpus.announce()
     for finding in check_sample(corpus) if check else []:
         logging.getLogger(__name__).warning("%s", finding.message)

@@ -35,7 +35,8 @@ def run(args: Namespace) -> None:
     trained = net.checkpoint.provenance.get("loss")
     given = {} if args.scale is None else {"scale": args.scale}
     loss = build(LossConfig, (trained if isinstance(trained, dict) else {}) | given)
-    corpus = open_corpus(args, args.data, parse_filter(args.filter).labelled())
+    units = net.checkpoint.architecture.config.own_units
+    corpus = open_corpus(args, args.data, parse_filter(args.filter).labelled(), units=units)
     report = net.score_blocks(corpus.read_all("testing"), loss, args.quantised)
     if not report["positions"]:
         raise DataError(f"{' '.join(args.data)}: no labelled rows to test on")

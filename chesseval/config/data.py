@@ -86,6 +86,7 @@ class DataConfig(Reading):
     shuffle_rows: int = 2_000_000
     mirror: float = 0.5
     check: bool = True
+    engine_units: bool = True
     device_share: float = 0.5
 
     def __post_init__(self) -> None:

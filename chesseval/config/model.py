@@ -1,5 +1,6 @@
 """The description of a net, as the user writes it. `model.architecture` turns it into tensors and operations."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -17,7 +18,20 @@ PIECE_COUNTS = range(2, 33)  # kings included
 
 _SINCE_VERSION_2 = (
     *("_target_", "arguments", "piece_square", "inputs", "head", "bucket_table", "units_per_pawn", "file"),
+    *("merged_kings", "square_xor", "limits"),
 )
+_FREE_IN_A_FAMILY = ("hidden", "factoriser", "qat", "limits", "engine", "_target_", "arguments")
+_TRAINING_OPTIONS = ("lr", "weight_decay", "factoriser", "limit")
+
+
+def _same_blocks(ours: list[Any], theirs: list[Any]) -> bool:
+    """To an engine, which does not care how they were trained."""
+
+    def seen(block: Any) -> Any:
+        options = block if isinstance(block, Mapping) else {"name": block}
+        return {key: value for key, value in options.items() if key not in _TRAINING_OPTIONS}
+
+    return list(map(seen, ours)) == list(map(seen, theirs))
 
 
 @dataclass
@@ -42,6 +56,7 @@ class HeadConfig(Replaceable):
 
     ops: Any = None  # a list of steps; None: those that `activation` and `dense` stand for
     lr: float = 1.0  # a multiple of optim.lr
+    within: Any = None  # for named values: the largest integer that the engine can take there
 
     SHARED = ("lr",)
 
@@ -49,6 +64,10 @@ class HeadConfig(Replaceable):
         within("model.head.lr", self.lr, 0)
         if self.ops is not None and not (isinstance(self.ops, list) and self.ops):
             raise ConfigError(f"model.head.ops must be a list of operations, not {self.ops!r}")
+        if not isinstance(self.within, Mapping | None):
+            raise ConfigError(f"model.head.within maps the names of values to limits, unlike {self.within!r}")
+        for name, limit in (self.within or {}).items():
+            whole(f"model.head.within.{name}", limit, 1, 2**62)
 
 
 @dataclass
@@ -75,13 +94,22 @@ class ModelConfig(Replaceable):
     bucket_table: list[int] | None = None
     units_per_pawn: int | None = None  # of the engine's own score; None: centipawns
     file: Any = None  # the layout of the engine's file; None: bullet's
+    merged_kings: bool = False
+    square_xor: int = 0
+    limits: dict[str, float] = field(default_factory=dict)  # by tensor, in place of the usual ones
+    engine: Any = field(default=None, compare=False)  # facts about it that do not shape the net; never stored
 
     def __post_init__(self) -> None:
         whole("model.hidden", self.hidden, 1, MAX_HIDDEN)
         whole("model.output_buckets", self.output_buckets, 1, 32)
         whole("model.qa", self.qa, 16, 8192)
         whole("model.qb", self.qb, 8, 1024)
-        within("model.eval_scale", self.eval_scale, 1, 10_000)
+        within("model.eval_scale", self.eval_scale, 1, 100_000)
+        whole("model.square_xor", self.square_xor, 0, 63)
+        for name, limit in self.limits.items():
+            positive(f"model.limits.{name}", limit)
+        if not isinstance(self.engine, Mapping | None):
+            raise ConfigError(f"model.engine must be a mapping, not {self.engine!r}")
         within("model.units_per_pawn", self.units_per_pawn, 1, 100_000)
         for width in self.dense:
             whole("each of model.dense", width, 1, MAX_DENSE)
@@ -90,8 +118,11 @@ class ModelConfig(Replaceable):
         if self.family != NO_FAMILY:
             one_of("model.family", self.family, [NO_FAMILY, *families()])
             self._conform(families()[self.family])
-        if self.features is not None and (self.mirror or self.king_buckets is not None):
-            raise ConfigError("model.features replaces model.mirror and model.king_buckets; give one or the other")
+        if self.features is not None and (
+            self.mirror or self.king_buckets is not None or self.merged_kings or self.square_xor
+        ):
+            keys = "model.mirror and model.king_buckets, model.merged_kings and model.square_xor"
+            raise ConfigError(f"model.features replaces {keys}; give one or the other")
         if self.bucket_table is not None:
             if len(self.bucket_table) != len(PIECE_COUNTS):
                 raise ConfigError("model.bucket_table must have 31 entries, for 2 to 32 pieces")
@@ -99,24 +130,36 @@ class ModelConfig(Replaceable):
                 whole("each of model.bucket_table", bucket, 0, self.output_buckets - 1)
 
     def _conform(self, preset: dict[str, Any]) -> None:
-        """An engine fixes all that its preset says, but for the width. Keys that are None take its values."""
-        engine = preset["file"]["engine"]
+        """An engine fixes the net, but for its width and how it is trained. Keys that are None take its values."""
+        engine, head = preset["file"]["engine"], preset.get("head", {})
         if self.hidden > preset["hidden"]:
             raise ConfigError(f"model.hidden must be between 1 and {preset['hidden']:,} for {engine}")
-        fixed = [(self, key, key, value) for key, value in preset.items() if key not in ("hidden", "head")]
-        for group, key, name, value in [*fixed, (self.head, "ops", "head.ops", preset["head"]["ops"])]:
-            if getattr(group, key) is None:
+        self.engine, defaults = deepcopy(preset["engine"]), vars(ModelConfig())
+        keys = [key for key in defaults if key not in (*_FREE_IN_A_FAMILY, "head", "piece_square")]
+        fixed: list[tuple[Any, str, Any]] = [(self, key, preset.get(key, defaults[key])) for key in keys]
+        fixed += [(self.head, f"head.{key}", head.get(key)) for key in ("ops", "within")]
+        fixed += [(self.piece_square, "piece_square.type", None)] * (self.piece_square.type != "int16")
+        for group, name, value in fixed:
+            found = getattr(group, key := name.rpartition(".")[2])
+            if found is None:
                 setattr(group, key, deepcopy(value))
-            elif getattr(group, key) != value:
+            elif found != value and (key != "inputs" or not _same_blocks(found, value)):
                 shown = f" at {value}" if len(str(value)) < 40 else ""
                 raise ConfigError(f"{engine} fixes model.{name}{shown}; model.family={NO_FAMILY} frees it")
 
     def stored(self) -> dict[str, Any]:
         """The keys of format version 1, and those of the others that do not follow from them."""
-        values = asdict(self)
+        values = {key: value for key, value in asdict(self).items() if key != "engine"}
         first = {key: value for key, value in values.items() if key not in _SINCE_VERSION_2}
-        implied = asdict(ModelConfig(**first))
+        known_then = self.family != NO_FAMILY and self.engine.get("format_version") == 1
+        given: dict[str, Any] = first if known_then else first | {"family": NO_FAMILY}
+        implied = asdict(ModelConfig(**given))
         return first | {key: values[key] for key in _SINCE_VERSION_2 if values[key] != implied[key]}
+
+    @property
+    def own_units(self) -> dict[str, float]:
+        """For the engine's own data formats: scores are read in the net's units, and so come back as stored."""
+        return dict.fromkeys((self.engine or {}).get("own_formats", ()), self.units_per_pawn or 100)
 
     @property
     def format_version(self) -> int:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -33,13 +33,27 @@ JOINED_ROWS = 1 << 15  # small blocks are decoded together, up to this many rows
 
 
 class Corpus:
-    def __init__(self, sources: Sequence[Source], threads: int | None = None, index: Index | None = None) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        threads: int | None = None,
+        index: Index | None = None,
+        units: Mapping[str, float] | None = None,
+    ) -> None:
+        """`units` has, for some formats, the stored score of a pawn in sources that do not say."""
         self.sources, self.index = list(sources), index or Index()
         self.threads = usable_cores() if threads is None else threads
         self.selection = Selection()
         named = [(number, path) for number, source in enumerate(sources) for path in expand(source.path)]
         scanned = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, self.threads)
         self.files = settle_labels(list(progress_bar("file", scanned, total=len(named), desc="scanning")))
+        self.in_own_units = False  # whether `units` applies to any file
+        for at, ((number, _), file) in enumerate(zip(named, self.files, strict=True)):
+            if units and file.format in units and sources[number].pawn_units is None:
+                self.files[at], self.in_own_units = (
+                    replace(file, labels=replace(file.labels, pawn_units=units[file.format])),
+                    True,
+                )
         self.blocks = [block for file in self.files for block in file.scan.blocks]
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
         self.block_source = np.array([number for number, _ in named])[self.block_file]

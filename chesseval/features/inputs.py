@@ -50,9 +50,7 @@ def _feature_table(config: ModelConfig) -> FeatureTable:
         features = instantiate(config.features)
     else:
         one_of("model.features", config.features, FEATURE_SETS)
-        features = (
-            FEATURE_SETS[config.features]() if config.features else PieceSquare(config.mirror, config.king_buckets)
-        )
+        features = FEATURE_SETS[config.features]() if config.features else PieceSquare.of(config)
     table = FeatureTable.of(features)
     return table if config.factoriser and table.factor_count < table.size else replace(table, factor=None)
 

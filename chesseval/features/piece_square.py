@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chesseval.config.model import ModelConfig
 from chesseval.errors import ConfigError
 
 
@@ -11,9 +12,16 @@ class PieceSquare:
     """With `mirror`, the board is flipped so that the side's king stands on files a to d.
 
     `king_buckets` gives the bucket for each square of that king, from a1: 64 entries, or 32 for files a to d.
+    With `merged_kings` both kings share a plane. `square_xor` is for engines that count squares in another way.
     """
 
-    def __init__(self, mirror: bool = False, king_buckets: Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        mirror: bool = False,
+        king_buckets: Sequence[int] | None = None,
+        merged_kings: bool = False,
+        square_xor: int = 0,
+    ) -> None:
         given = [0] * 32 if king_buckets is None else king_buckets
         whole = isinstance(given, Sequence) and all(isinstance(bucket, int) and 0 <= bucket < 64 for bucket in given)
         if not whole or len(given) not in (32, 64):
@@ -23,11 +31,17 @@ class PieceSquare:
         if mirror and (ranks != ranks[:, ::-1]).any():
             raise ConfigError("with model.mirror, model.king_buckets must be 32 entries, or 64 that are symmetric")
         self.mirror, self.buckets = mirror, ranks.ravel().tolist()
-        self.size = 768 * (max(self.buckets) + 1)
+        self.merged_kings, self.square_xor, self.rows = merged_kings, square_xor, 704 if merged_kings else 768
+        self.size = self.rows * (max(self.buckets) + 1)
+
+    @classmethod
+    def of(cls, config: ModelConfig) -> "PieceSquare":
+        return cls(config.mirror, config.king_buckets, config.merged_kings, config.square_xor)
 
     def index(self, king: int, piece: int, square: int) -> int:
         flip = 7 if self.mirror and king & 4 else 0
-        return 768 * self.buckets[king] + 64 * piece + (square ^ flip)
+        plane = 5 if self.merged_kings and piece == 11 else piece
+        return self.rows * self.buckets[king] + 64 * plane + (square ^ flip ^ self.square_xor)
 
     def factor(self, index: int) -> int:
-        return index % 768
+        return index % self.rows

@@ -1,20 +1,23 @@
-"""Proof that an engine's integer arithmetic cannot overflow on a net, in any position."""
+"""Proof that an engine's integer arithmetic cannot overflow on a net, in any position.
 
+Some worst cases are such that no real net could pass: hundreds of a block's largest weights at once, a limit on a
+layer's result, or any of them in a net that was trained without our limits. Those are measured on positions instead.
+"""
+
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from chesseval.board.fen import from_fens
 from chesseval.board.positions import KING, MAX_PIECES
 from chesseval.errors import NetError
 from chesseval.inference.quantised import Quantised
-from chesseval.inference.vectors import vector_fens
+from chesseval.inference.vectors import measured_boards
 from chesseval.model.architecture import BIAS
-from chesseval.model.operations import EXACT_IN_DOUBLE, Interval, Operation, Rescale, Risk
+from chesseval.model.dense import Dense
+from chesseval.model.operations import EXACT_IN_DOUBLE, ExactNet, Interval, Operation, Rescale, Risk
 from chesseval.model.tensors import INT16_MAX, INT32_MAX
 from chesseval.runtime.jit import Array
-
-MEASURED = "accumulator, as measured on the test positions"
 
 
 class Bounds(NamedTuple):
@@ -50,45 +53,72 @@ def _accumulator_bound(net: Quantised) -> int:
     return worst
 
 
-def _accumulator_risk(net: Quantised) -> Risk:
-    """Hundreds of a block's largest weights at once is a case that no position has, and that no strong net would pass.
+class _Measurer:
+    def __init__(self, net: Quantised) -> None:
+        self._net = net
 
-    Where that fails, the test positions must keep within half of the range instead.
-    """
-    risk = Risk("feature_weight", "accumulator", _accumulator_bound(net), INT16_MAX)
-    if risk.at_most <= risk.limit or not net.architecture.inputs.blocks:
-        return risk
-    sums = net.first_layer(from_fens(vector_fens()).boards)[0]
-    return Risk(risk.layer, MEASURED, int(np.abs(sums).max()), INT16_MAX // 2)
+    @cached_property
+    def _first_layer(self) -> tuple[Array, Array, Array]:
+        return self._net.first_layer(measured_boards())
+
+    @cached_property
+    def _values(self) -> dict[Operation, Array]:
+        return self._net.values(*self._first_layer)
+
+    def reach(self, value: Operation) -> int:
+        unwrapped = value is self._net.architecture.head.accumulators
+        return int(np.abs(self._first_layer[0] if unwrapped else self._values[value]).max())
+
+    def inside(self, dense: Dense) -> dict[str, int]:
+        return dense.measured(ExactNet(self._net.arrays, self._first_layer[2]), self._values[dense.inputs[0]])
+
+
+def _fails(risk: Risk) -> bool:
+    return risk.at_most > risk.limit
+
+
+def _measured(risk: Risk, reach: int) -> Risk:
+    return risk._replace(of=f"{risk.of}, as measured on positions", at_most=reach, proven=False)
 
 
 def bounds_of(net: Quantised) -> Bounds:
     """The range of each of the head's values, and each sum or product that is at risk."""
-    head, risks = net.architecture.head, [_accumulator_risk(net)]
-    reach = 2**15 if risks[0].of == MEASURED else min(risks[0].at_most, 2**15)
+    architecture, head, measurer = net.architecture, net.architecture.head, _Measurer(net)
+    within = {head.named[name]: (name, limit) for name, limit in (architecture.config.head.within or {}).items()}
+    foreign, layer = bool(architecture.config.limits), "feature_weight"
+    limit = min(within.get(head.accumulators, ("", INT16_MAX))[1], INT16_MAX)
+    risks = [Risk(layer, "accumulator", _accumulator_bound(net), limit)]
+    reach = min(risks[0].at_most, 2**15)
     given: dict[Operation, Interval] = {head.accumulators: Interval(-reach, reach)}
+    if _fails(risks[0]) and (foreign or architecture.inputs.blocks):
+        risks = [_measured(risks[0], measurer.reach(head.accumulators))._replace(limit=limit // 2)]
     if head.psqt:
-        reach = sum(t.most * int(np.abs(net.arrays[t.psqt].astype(np.int64)).max()) for t in net.architecture.tables)
+        reach = sum(t.most * int(np.abs(net.arrays[t.psqt].astype(np.int64)).max()) for t in architecture.tables)
         given[head.psqt] = Interval(-reach, reach)
         risks.append(Risk("psqt", "sum", 2 * reach, INT32_MAX))
-    layer = "feature_weight"
 
     def bound(operation: Operation, *inputs: Interval) -> Interval:
         nonlocal layer
         layer, interval = next(iter(operation.layers), layer), operation.bounds(net.arrays, *inputs)
-        risks.extend(operation.risks(net.arrays, *inputs))
+        for risk in operation.risks(net.arrays, *inputs):
+            found = measurer.inside(operation) if _fails(risk) and foreign and isinstance(operation, Dense) else {}
+            risks.append(_measured(risk, found[risk.of]) if risk.of in found else risk)
         widest = max(
             interval.reach, inputs[0].reach * abs(operation.ratio.times) if isinstance(operation, Rescale) else 0
         )
         if operation.whole and operation.inputs[0].whole and widest > EXACT_IN_DOUBLE:
             risks.append(Risk(layer, f"following {operation.kind}", int(widest), EXACT_IN_DOUBLE))
-        return Interval(*(min(max(end, -1e38), 1e38) for end in interval))
+        name, limit = within.get(operation, ("", 1e38))
+        if name:
+            risk = Risk(layer, f"value {name}", int(interval.reach), limit)
+            risks.append(_measured(risk, measurer.reach(operation)) if _fails(risk) else risk)
+        return Interval(*(min(max(end, -limit), limit) for end in interval))
 
     return Bounds(head.walk(given, bound), risks)
 
 
 def refuse(risk: Risk) -> None:
-    if risk.at_most > risk.limit:
+    if _fails(risk):
         reach = f"its {risk.of} can reach {risk.at_most:,}, and the limit is {risk.limit:,}"
         raise NetError(f"layer {risk.layer} can overflow: {reach}")
 

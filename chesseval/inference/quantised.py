@@ -77,10 +77,14 @@ class Quantised:
         return sum_rows(self._table, features).int().numpy() + self.arrays[BIAS], features.numpy(), bucket.numpy()
 
     def _scores(self, boards: Array) -> Array:
-        head, (sums, features, bucket) = self.architecture.head, self.first_layer(boards)
-        given: dict[Operation, Array] = {head.accumulators: sums.astype(np.int16).reshape(len(boards), -1).astype("i8")}
+        return self.values(*self.first_layer(boards))[self.architecture.head.output][:, 0]
+
+    def values(self, sums: Array, features: Array, bucket: Array) -> dict[Operation, Array]:
+        """All that the head forms from the results of `first_layer`."""
+        head = self.architecture.head
+        given: dict[Operation, Array] = {head.accumulators: sums.astype(np.int16).reshape(len(sums), -1).astype("i8")}
         if head.psqt:
             cells = self.psqt[features, bucket[:, None, None]] * (features >= 0)
             given[head.psqt] = Psqt.exact_from(cells.sum(axis=2, dtype=np.int64))
         net = ExactNet(self.arrays, bucket)
-        return head.walk(given, lambda operation, *inputs: operation.exact(net, *inputs))[head.output][:, 0]
+        return head.walk(given, lambda operation, *inputs: operation.exact(net, *inputs))

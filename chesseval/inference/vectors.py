@@ -4,6 +4,17 @@ import random
 from functools import cache
 
 import chess
+import numpy as np
+
+from chesseval.board.fen import from_fens
+from chesseval.board.fen_writer import to_fens
+from chesseval.board.positions import Positions
+from chesseval.config.data import as_sources
+from chesseval.data.corpus import Corpus
+from chesseval.runtime.jit import Array
+from chesseval.runtime.machine import bundled
+
+GAME_POSITIONS, MAX_FENS = 1000, 900
 
 
 @cache
@@ -23,3 +34,25 @@ def vector_fens() -> list[str]:
             board.turn = rng.random() < 0.5
         fens.append(board.fen())
     return fens
+
+
+@cache
+def game_boards() -> Array:
+    """Positions from all over the embedded validation games."""
+    rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val")), threads=0).read([0]))
+    return rows.boards[np.linspace(0, len(rows) - 1, GAME_POSITIONS).astype(int)]
+
+
+def measured_boards() -> Array:
+    """Those on which a bound is measured, where it cannot be proven."""
+    return np.concatenate([from_fens(vector_fens()).boards, game_boards()])
+
+
+def quiet_fens(count: int) -> list[str]:
+    """The test vectors' positions, and then some from games: none in check, and with no rights and no clock."""
+    fens = vector_fens()
+    if count > len(fens):
+        bare = (" ".join([*fen.split()[:2], "- - 0 1"]) for fen in to_fens(Positions.of(game_boards())))
+        games = [fen for fen in bare if not chess.Board(fen).is_check()]
+        fens = fens + random.Random(0).sample(games, len(games))
+    return fens[:count]

@@ -1,5 +1,6 @@
 """A net as data: its inputs, its head, and each of its tensors."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chesseval.board.positions import MAX_PIECES
+from chesseval.config.checks import one_of
 from chesseval.config.model import MAX_WEIGHTS, BlockConfig, ModelConfig
 from chesseval.errors import ConfigError, NetError
 from chesseval.features.inputs import Inputs
@@ -62,6 +64,12 @@ class Architecture:
             advice = "a head written as model.head.ops has one"
             raise NetError(f"{custom_class} is PyTorch code, so this net has no integer form for an engine; {advice}")
 
+    def require_no_python(self, purpose: str) -> None:
+        self.require_description()
+        for block in self.inputs.blocks:
+            if not block.built_in:
+                raise NetError(f"the input block {block.name} is Python code, so {purpose} for this net")
+
     @cached_property
     def head(self) -> Head:
         self.require_description()
@@ -92,17 +100,25 @@ class Architecture:
         """The first layer's arrays, as an engine has them."""
         layers = {table.weight: self._table_layer(table) for table in self.tables}
         bias = layers["feature_weight"]._replace(shape=(self.config.hidden,), dtype=DTYPES["int16"], sparse=False)
-        return layers | {BIAS: bias}
+        return self._with_limits(layers | {BIAS: bias})
+
+    def _with_limits(self, layers: dict[str, Layer]) -> dict[str, Layer]:
+        """`model.limits`, as far as the types allow."""
+        for name in self.config.limits.keys() & layers.keys():
+            layer = layers[name]
+            fits = min(largest(layer.dtype), 1 << 30) / layer.scale if layer.scale else math.inf
+            layers[name] = layer._replace(limit=min(self.config.limits[name], fits))
+        return layers
 
     @cached_property
     def factorisers(self) -> dict[str, Layer]:
-        return {
-            table.factor_weight: self.first_layers[table.weight]._replace(
-                shape=(int(table.factor.max()) + 1, self.config.hidden), sparse=False
-            )
-            for table in self.tables
-            if table.factor is not None
-        }
+        found = {}
+        for table in self.tables:
+            if table.factor is not None:
+                layer, shape = self._table_layer(table), (int(table.factor.max()) + 1, self.config.hidden)
+                left = largest(layer.dtype) / layer.scale - self.first_layers[table.weight].limit
+                found[table.factor_weight] = layer._replace(shape=shape, sparse=False, limit=min(layer.limit, left))
+        return found
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -115,7 +131,9 @@ class Architecture:
             layers[table.psqt] = Layer(shape, DTYPES["int32"], scale, lr=layers["feature_weight"].lr)
         if taken := sorted((layers | self.factorisers).keys() & head.layers.keys()):
             raise ConfigError(f"model.head.ops: an input block has the tensor {taken[0]}; rename the dense layer")
-        return layers | head.layers
+        for name in self.config.limits:
+            one_of("each of model.limits", name, layers | head.layers)
+        return self._with_limits(layers | head.layers)
 
     @cached_property
     def trained_layers(self) -> dict[str, Layer]:

@@ -16,6 +16,7 @@ from chesseval.runtime.jit import Array
 
 SUMMATIONS = ("double", "fused", "single")
 SHORTCUTS = ("product", "fours")
+_FOURS = "16-bit sum of four products"
 
 
 class Arithmetic(NamedTuple):
@@ -106,12 +107,28 @@ class Dense(Operation):
         if how.in_16_bits == "product":  # one factor of the activation times the weight
             reach = math.ceil(math.sqrt(x.reach)) * int(np.abs(weight.astype(np.int64)).max())
             yield Risk(self.weight, "16-bit product", reach, INT16_MAX)
-        if how.in_16_bits == "fours":  # inputs 0, 1, 4 and 5 of every 8, and 2, 3, 6 and 7
-            padded = np.pad(weight, [(0, 0), (0, 0), (0, -weight.shape[-1] % 8)])
-            fours = padded.reshape(-1, 2, 2, 2).swapaxes(1, 2).reshape(-1, 4)
-            yield Risk(self.weight, "16-bit sum of four products", int(_sum_bounds(fours, x).reach), INT16_MAX)
+        if how.in_16_bits == "fours":
+            yield Risk(self.weight, _FOURS, int(_sum_bounds(_fours(weight), x).reach), INT16_MAX)
         limit = min(2 ** (how.bits - 1) - 1, EXACT_IN_DOUBLE // how.sum_ratio.times)
         yield Risk(self.weight, "sum", int(self._sums(arrays, x).reach), limit)
+
+    def measured(self, net: ExactNet, x: Array) -> dict[str, int]:
+        """The most that these inputs reach, for some of the `risks`."""
+        found = {_FOURS: 0, "sum": 0}
+        for bucket in np.unique(net.bucket):
+            inputs, weight = x[net.bucket == bucket], self.engine_arrays(net.arrays)[0][bucket]
+            groups = np.matmul(
+                _fours(inputs).swapaxes(0, 1).astype("f8"), _fours(weight).transpose(1, 2, 0).astype("f8")
+            )
+            for name, sums in ((_FOURS, groups), ("sum", groups.sum(axis=0))):
+                found[name] = max(found[name], int(np.abs(sums).max()))
+        return found
+
+
+def _fours(values: Array) -> Array:
+    """[..., group][4]: inputs 0, 1, 4 and 5 of every 8, and 2, 3, 6 and 7."""
+    padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % 8)])
+    return padded.reshape(*values.shape[:-1], -1, 2, 2, 2).swapaxes(-2, -3).reshape(*values.shape[:-1], -1, 4)
 
 
 def _sum_bounds(weight: Array, x: Interval) -> Interval:

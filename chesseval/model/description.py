@@ -198,6 +198,10 @@ def build_head(config: ModelConfig) -> Head:
     first = steps[0]["op"] if isinstance(steps[0], Mapping) else steps[0]
     head = Head(accumulators, Rescale(last, scale / last.scale, scale, "trunc"), named, first)
     _check_uses(head, results)
+    for name in config.head.within or ():
+        one_of(
+            "each of model.head.within", name, [name for name, x in named.items() if x.whole and x in head.operations]
+        )
     return head
 
 

@@ -82,8 +82,8 @@ def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int) 
 def _split_off_factor(new: Architecture, table: Table, weights: Weights) -> None:
     """Keep in the features what their limit allows, so that the sum stays exactly what it was."""
     layer, factor = new.trained_layers[table.factor_weight], torch.from_numpy(table.factor).long()
-    whole = weights[table.weight]
-    excess = whole - whole.clamp(-layer.limit, layer.limit)
+    whole, limit = weights[table.weight], new.trained_layers[table.weight].limit
+    excess = whole - whole.clamp(-limit, limit)
     shared = torch.zeros(layer.shape)
     if excess.any():
         spread = factor[:, None].expand_as(whole)

@@ -46,6 +46,7 @@ class Risk(NamedTuple):
     of: str
     at_most: int
     limit: int
+    proven: bool = True  # or else `at_most` is only the most that some positions gave
 
 
 class RealNet(NamedTuple):

@@ -3,88 +3,91 @@
 Only numbers reach the source, and names that `plain_name` has passed; never a net's free text.
 """
 
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import chess
 import jinja2
 import numpy as np
 
-from chesseval.errors import NetError
+from chesseval.board.attacks import EMPTY_BOARD_ATTACKS
 from chesseval.features.halfka import HalfKAv2Hm
 from chesseval.features.inputs import FEATURE_SETS
 from chesseval.features.piece_square import PieceSquare
 from chesseval.inference.quantised import Quantised
 from chesseval.model.architecture import Architecture
-from chesseval.model.dense import Dense
-from chesseval.model.head import Head
-from chesseval.model.operations import EXACT_IN_DOUBLE, Interval, Operation
-from chesseval.model.tensors import INT32_MAX
 from chesseval.netfile.layout import Layout
+from chesseval.netfile.lowering import LANES, lower
+from chesseval.netfile.parts import Values
+from chesseval.runtime.jit import Array
 
 TEMPLATES = {"c": "net.h.jinja", "rust": "net.rs.jinja"}
+_LOADS = {"c": "v_load({}, {} + i)", "rust": "v_load(&{}[..], {} + i)"}
+_ESCAPES = {"c": "\\{:o}", "rust": "\\x{:02x}"}
+LITERAL_BYTES = 2000  # compilers limit the length of a string
 
 
-class Value(NamedTuple):
-    """An operation's result, as a local array."""
+class Held(NamedTuple):
+    """A tensor as the source holds it. Float weights are `turned` to [bucket][input][output], to suit vectors."""
 
-    operation: Operation
-    name: str
-    inputs: list[str]
     dtype: str
+    size: int
+    outputs: int
+    columns: int
+    turned: bool
+
+    def steps(self, part: Values) -> list[tuple[int, int]]:
+        """Four nested loops in the file's order: the count of each, and its stride in the held array."""
+        if not self.turned and part.axes == tuple(sorted(part.axes)):
+            return [(1, 0)] * 3 + [(part.length, 1)]
+        group, axes = (part.split[3], part.axes) if len(part.axes) == 4 else (1, range(4))
+        size = self.outputs * self.columns
+        output, column = (1, self.outputs) if self.turned else (self.columns, 1)
+        loops = (part.length // size, size), (self.outputs, output), (self.columns // group, group * column)
+        return [(*loops, (group, column))[axis] for axis in axes]
+
+    def content(self, values: Array) -> bytes:
+        return (values.reshape(-1, self.outputs, self.columns).swapaxes(1, 2) if self.turned else values).tobytes()
 
 
-def _values(head: Head) -> list[Value]:
-    """An integer gets 32 bits if it fits them whatever the weights, so that the source serves a retrained net too."""
-    anything = Interval(-EXACT_IN_DOUBLE, EXACT_IN_DOUBLE)
-    given: dict[Operation, Interval] = {head.accumulators: Interval(-(2**15), 2**15)}
-    given |= {head.psqt: anything} if head.psqt else {}
-
-    def bound(operation: Operation, *inputs: Interval) -> Interval:
-        unknown = isinstance(operation, Dense) or not operation.whole
-        return (
-            anything
-            if unknown
-            else Interval(*np.clip(np.array(operation.bounds({}, *inputs), "f8"), *anything).tolist())
-        )
-
-    bounds, names = head.walk(given, bound), {operation: f"v{i}" for i, operation in enumerate(head.operations)}
-    return [
-        Value(
-            x,
-            names[x],
-            [names[y] for y in x.inputs],
-            "float32" if not x.whole else "int32" if bounds[x].reach <= INT32_MAX else "int64",
-        )
-        for x in head.operations
-    ]
+def _held(architecture: Architecture, stored: Iterable[Values]) -> dict[str, Held]:
+    """With the types and the padding of `stored`."""
+    parts, denses = {part.layer: part for part in stored}, {x.weight: x for x in architecture.head.dense}
+    found = {}
+    for name, layer in architecture.layers.items():
+        dense, part = denses.get(name), parts.get(name, layer)
+        columns = part.shape[-1] if dense else layer.shape[-1]
+        shape = math.prod(layer.shape[:-1]) * columns, dense.width if dense else 1, columns
+        found[name] = Held(np.dtype(part.dtype).name, *shape, bool(dense and not dense.whole_weights))
+    return found
 
 
-def _rows(values: Any, width: int) -> str:
-    numbers = [str(int(value)) for value in values]
+def _rows(values: Any, width: int, form: str = "{}") -> str:
+    numbers = [form.format(int(value)) for value in values]
     return "\n".join(f"    {', '.join(numbers[at : at + width])}," for at in range(0, len(numbers), width))
 
 
-def check_generable(architecture: Architecture) -> None:
-    architecture.require_description()
-    for block in architecture.inputs.blocks:
-        if not block.built_in:
-            raise NetError(f"the input block {block.name} is Python code, so no source can be generated for this net")
+def _literals(content: bytes, escape: str) -> Iterator[str]:
+    """Every byte is escaped."""
+    table = [escape.format(byte) for byte in range(256)]
+    for at in range(0, len(content), LITERAL_BYTES):
+        yield "".join(map(table.__getitem__, content[at : at + LITERAL_BYTES]))
 
 
-def generate_source(net: Quantised, sidecar: dict[str, Any], language: str) -> str:
-    """`net` and `sidecar` describe the file that the source will load."""
-    if not sidecar["layout"]:
-        raise NetError("source is generated for .bin and .nnue files, not for float weights")
-    check_generable(net.architecture)
-    architecture = Layout(net.architecture).wide
-    config = architecture.config
-    segments = [entry | {"count": int(np.prod(entry["shape"]))} for entry in sidecar["layout"]]
-    layers: dict[str, dict[str, Any]] = {}
-    for entry in segments:
-        layer = layers.setdefault(
-            entry["layer"], {"dtype": entry["dtype"], "count": 0, "columns": (1, *entry["shape"])[-1]}
-        )
-        entry["start"], entry["bytes"] = layer["count"], entry["count"] * np.dtype(entry["dtype"]).itemsize
-        layer["count"] += entry["count"]
+def _bitboards(squares: Array) -> Array:
+    return np.packbits(squares, axis=-1, bitorder="little").view("<u8").ravel()
+
+
+def _rays() -> Array:
+    """[square][direction]: a bishop's four and a rook's four, of which the first two lead upwards."""
+    start, end = np.ogrid[:64, :64]
+    direction = 8 * np.sign(end // 8 - start // 8) + np.sign(end % 8 - start % 8)
+    lines = _bitboards(direction[:, None] == np.array([7, 9, -7, -9, 1, 8, -1, -8])[:, None])
+    return lines & EMPTY_BOARD_ATTACKS[chess.QUEEN - 1].view("u8").repeat(8)
+
+
+def _template(language: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("chesseval.netfile"),
         undefined=jinja2.StrictUndefined,
@@ -92,19 +95,36 @@ def generate_source(net: Quantised, sidecar: dict[str, Any], language: str) -> s
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["rows"] = _rows
-    environment.filters["hex"] = lambda bits: hex(sum(1 << int(square) for square in np.flatnonzero(bits)))
-    return environment.get_template(TEMPLATES[language]).render(
+    environment.filters |= {"rows": _rows, "bitboards": _bitboards, "kind": lambda thing: type(thing).__name__}
+    environment.filters["literals"] = lambda content: _literals(content, _ESCAPES[language])
+    return environment.get_template(TEMPLATES[language])
+
+
+def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embed: bool = False) -> str:
+    """`net` and `sidecar` describe the file that the source loads. If it is to `embed` the net, it has no padding."""
+    net.architecture.require_no_python("no source can be generated")
+    layout = Layout(net.architecture)
+    architecture = net.architecture if embed else layout.wide
+    config, held = architecture.config, _held(architecture, () if embed else layout.tensors)
+    blocks = list(zip(architecture.inputs.blocks, architecture.tables[1:], strict=True))
+    dtypes = {name: tensor.dtype for name, tensor in held.items()}
+    return _template(language).render(
         config=config,
         sidecar=sidecar,
-        segments=segments,
-        layers=layers,
+        layout=layout,
+        layers=held,
+        embedded={name: tensor.content(net.arrays[name]) for name, tensor in held.items()} if embed else None,
+        literal_bytes=LITERAL_BYTES,
         inputs=architecture.inputs,
         tables=architecture.tables,
-        blocks=[(block, type(block.definition).__name__) for block in architecture.inputs.blocks],
-        values=_values(architecture.head),
+        blocks=blocks,
+        threats=next((block.definition for block, _ in blocks if hasattr(block.definition, "attacks")), None),
+        rays=_rays(),
+        values=lower(architecture.head, net.arrays, dtypes, _LOADS[language]),
+        vectors=config.hidden % LANES == 0,
+        tile=math.gcd(config.hidden, 8 * LANES) if config.hidden % LANES == 0 else config.hidden,
         psqt=bool(architecture.head.psqt),
-        king_buckets=PieceSquare(config.mirror, config.king_buckets).buckets if config.features is None else None,
+        piece_square=PieceSquare.of(config) if config.features is None else None,
         halfka=isinstance(config.features, str) and FEATURE_SETS[config.features] is HalfKAv2Hm,
         frames=architecture.features.king_frames(),
         activations=architecture.head.named["activations"].width,

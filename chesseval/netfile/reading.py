@@ -8,29 +8,43 @@ import safetensors
 import torch
 
 from chesseval.config.checks import build
-from chesseval.config.model import MAX_WEIGHTS, ModelConfig
+from chesseval.config.model import MAX_WEIGHTS, NO_FAMILY, ModelConfig
 from chesseval.config.presets import families
 from chesseval.errors import NetError
 from chesseval.model.architecture import Architecture
+from chesseval.model.ranges import with_range_of
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
-from chesseval.netfile.layout import FileConfig, Layout, fitting_width
-from chesseval.netfile.sidecar import architecture_in, checksum, read_sidecar
+from chesseval.netfile.declaration import FileConfig
+from chesseval.netfile.layout import Layout, fitting_width
+from chesseval.netfile.sidecar import architecture_in, checksum, family_in_sidecar, read_sidecar
 
 log = logging.getLogger(__name__)
 
 LAST_CHECKPOINT = Path("checkpoints", "last.pt")
+IMPORTED = "imported_from"  # in the provenance of a net from elsewhere
 SAFETENSORS_KEY = "chesseval"
 
 
 def family_of(content: bytes) -> ModelConfig | None:
-    """The preset of the engine whose files start like this one."""
-    claiming = (preset for preset in families().values() if FileConfig.of(preset["file"]).claims(content))
-    return next((build(ModelConfig, preset, "model.") for preset in claiming), None)
+    """The preset of the engine whose files start most like this one."""
+    likeness = {name: FileConfig.of(preset["file"]).likeness(content) for name, preset in families().items()}
+    best = max(likeness, key=likeness.__getitem__)
+    return build(ModelConfig, families()[best], "model.") if likeness[best] else None
+
+
+def _refuse_another_engines(path: Path, content: bytes, given: ModelConfig) -> None:
+    family = family_of(content)
+    if family and given.file is None:
+        raise NetError(f"{path} is a {family.file['engine']} net, or its like; import it without model overrides")
+    by_header = family.family if family and FileConfig.of(family.file).likeness(content) == 2 else None
+    for sign, name in (("header", by_header), ("sidecar", family_in_sidecar(path))):
+        if given.family != NO_FAMILY and name in families() and name != given.family:
+            raise NetError(f"{path} is a net for model={name}, as its {sign} shows, and not for model={given.family}")
 
 
 def _plain_guess(path: Path, size: int) -> Architecture:
     guess = fitting_width(Architecture.of(ModelConfig()), size)
-    advice = "`chesseval import` takes any other architecture"
+    advice = "`chesseval import` takes any other architecture, or an engine's, such as model=reckless"
     if guess is None:
         raise NetError(f"{path} is damaged, or no checkpoint or plain net, and it has no sidecar; {advice}")
     log.warning("%s has no sidecar, and is taken for %s, not mirrored; %s", path, guess, advice)
@@ -43,17 +57,22 @@ def read_engine_file(path: Path, architecture: Architecture | None = None, trust
         if path.stat().st_size > 4 * MAX_WEIGHTS:
             raise NetError(f"{path} is too large to be a net")
         content = path.read_bytes()
-    provenance: dict[str, object] = {"imported_from": path.name, "imported_sha256": checksum(content)}
-    if architecture is None and (found := read_sidecar(path, content, trust_code)):
+    provenance: dict[str, object] = {IMPORTED: path.name, "imported_sha256": checksum(content)}
+    if path.suffix == ".onnx" and content[2:13] == b"\x12\tchesseval":
+        raise NetError(f"{path} is ONNX, which is only written; open the run or the checkpoint that it came from")
+    if architecture:
+        _refuse_another_engines(path, content, architecture.config)
+    elif found := read_sidecar(path, content, trust_code):
         architecture, provenance = found
-    if family := family_of(content):
-        if architecture and architecture.config.file is None:
-            raise NetError(f"{path} is a {family.file['engine']} net, or its like; import it without model overrides")
-        architecture = architecture or Architecture.of(family)
-    net, texts = Layout(architecture or _plain_guess(path, len(content))).decode(path, content)
+    else:
+        family = family_of(content)
+        architecture = Architecture.of(family) if family else _plain_guess(path, len(content))
+    net, texts = Layout(architecture).decode(path, content)
     with damage_in(path, "net"):
-        check_weights(net.architecture, weights := net.weights())
-    return Checkpoint(net.architecture, weights, provenance | texts)
+        check_weights(architecture, weights := net.weights())
+    return Checkpoint(
+        with_range_of(architecture, weights) if IMPORTED in provenance else architecture, weights, provenance | texts
+    )
 
 
 def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:
@@ -67,6 +86,15 @@ def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:
         return Checkpoint(architecture, weights, dict(described["provenance"]))
 
 
+def _is_checkpoint(path: Path) -> bool:
+    with damage_in(path, "net"), path.open("rb") as file:
+        return path.suffix == ".pt" or file.read(4) == b"PK\x03\x04"
+
+
+def is_engine_file(path: Path) -> bool:
+    return not (path.is_dir() or _is_checkpoint(path) or path.suffix == ".safetensors")
+
+
 def open_net(path: Path, trust_code: bool = False) -> Checkpoint:
     """A run folder (its last checkpoint), a checkpoint, or an exported net."""
     path = path.expanduser()
@@ -74,12 +102,6 @@ def open_net(path: Path, trust_code: bool = False) -> Checkpoint:
         if not (path / LAST_CHECKPOINT).exists():
             raise NetError(f"{path} is no run folder, or has no checkpoint yet: there is no {LAST_CHECKPOINT}")
         path /= LAST_CHECKPOINT
-    with damage_in(path, "net"), path.open("rb") as file:
-        head = file.read(10)
-    if path.suffix == ".pt" or head.startswith(b"PK\x03\x04"):
-        return Checkpoint.load(path, trust_code)
-    return (
-        _read_safetensors(path, trust_code)
-        if path.suffix == ".safetensors"
-        else read_engine_file(path, None, trust_code)
-    )
+    if is_engine_file(path):
+        return read_engine_file(path, None, trust_code)
+    return Checkpoint.load(path, trust_code) if _is_checkpoint(path) else _read_safetensors(path, trust_code)

@@ -12,7 +12,6 @@ from chesseval.features.inputs import has_custom_features
 from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.checkpoint import check_version, damage_in, stored_architecture
-from chesseval.netfile.parts import Segment
 
 FORMAT_VERSION = 2
 
@@ -30,12 +29,16 @@ def describe_net(architecture: Architecture) -> dict[str, Any]:
     return described
 
 
-def describe_layout(architecture: Architecture, segments: list[Segment]) -> list[dict[str, Any]]:
-    return [
-        segment._asdict()
-        | {"dtype": np.dtype(segment.dtype).name, "scale": architecture.layers[segment.layer].scale or 1}
-        for segment in segments
-    ]
+def describe_layout(architecture: Architecture, segments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [segment | {"scale": architecture.layers[segment["layer"]].scale or 1} for segment in segments]
+
+
+def family_in_sidecar(net: Path) -> str | None:
+    """Whose net its sidecar says that it is. Nothing in it is run."""
+    if not (path := sidecar_path(net)).exists():
+        return None
+    with damage_in(path, "sidecar"):
+        return str(json.loads(path.read_bytes())["architecture"]["family"])
 
 
 def checksum(content: bytes) -> str:

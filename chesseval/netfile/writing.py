@@ -10,7 +10,6 @@ import safetensors.torch
 
 from chesseval import __version__
 from chesseval.board.fen import from_fens
-from chesseval.config.presets import families
 from chesseval.errors import NetError
 from chesseval.inference.bounds import prove_bounds
 from chesseval.inference.quantised import Quantised
@@ -19,10 +18,24 @@ from chesseval.inference.vectors import vector_fens
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import folded
 from chesseval.netfile.checkpoint import Checkpoint
-from chesseval.netfile.layout import FileConfig, Layout
+from chesseval.netfile.declaration import FileConfig
+from chesseval.netfile.layout import Layout
+from chesseval.netfile.onnx_graph import onnx_file
 from chesseval.netfile.reading import SAFETENSORS_KEY, open_net
 from chesseval.netfile.sidecar import checksum, describe_layout, describe_net, sidecar_path
 from chesseval.storage.writing import write_bytes, write_json
+
+FLOAT_ENDINGS = (".safetensors", ".onnx")
+_RESERVED = {".bin": "bullet's layout", ".nnue": "the file of an engine's preset, such as model=stockfish18"}
+_COMPRESSED = (".zst", ".gz", ".xz", ".bz2", ".zip")
+_TAKEN = {
+    "checkpoints": (".pt",),
+    "source code, which --c and --rust write": (".h", ".hpp", ".hh", ".c", ".cc", ".cpp", ".cxx", ".rs", ".py", ".zig"),
+    "data and settings": (
+        *(".csv", ".tsv", ".txt", ".epd", ".fen", ".pgn", ".book", ".plain", ".parquet", ".binpack", ".bf", ".vf"),
+        *(".viri", ".json", ".jsonl", ".yaml", ".yml"),
+    ),
+}
 
 
 def default_name(architecture: Architecture) -> str:
@@ -31,12 +44,15 @@ def default_name(architecture: Architecture) -> str:
 
 
 def _check_ending(path: Path, architecture: Architecture) -> None:
-    if path.suffix == ".pt":
-        raise NetError(f"{path}: .pt is for checkpoints; export to .bin, .nnue or .safetensors")
-    layouts = {preset["file"]["ending"]: f"the file of model={name}" for name, preset in families().items()}
-    ending, meanings = FileConfig.of(architecture.config.file).ending, layouts | {".bin": "bullet's layout"}
-    if path.suffix in meanings and path.suffix != ending:
-        raise NetError(f"{path}: {path.suffix} stands for {meanings[path.suffix]}; export to {ending}, and rename that")
+    own, ending = FileConfig.of(architecture.config.file).ending, path.suffix.lower()
+    if ending in _COMPRESSED and ending != own:
+        raise NetError(f"{path}: this net is not compressed; export to {own}")
+    ending = Path(path.stem).suffix.lower() if ending in _COMPRESSED else ending
+    for use, endings in _TAKEN.items():
+        if ending in endings and ending != own:
+            raise NetError(f"{path}: {ending} is for {use}; export to {own}, .safetensors or .onnx")
+    if {own, path.suffix} == _RESERVED.keys():
+        raise NetError(f"{path}: {path.suffix} stands for {_RESERVED[path.suffix]}; export to {own}, and rename that")
 
 
 def _at_scales(architecture: Architecture, scales: dict[str, Any]) -> Architecture:
@@ -66,19 +82,29 @@ def _integer_facts(source: Checkpoint, net: Quantised) -> dict[str, Any]:
     }
 
 
-def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scales: int) -> dict[str, Any]:
-    """Write the net in its engine's layout, or its floats to a .safetensors. Returns the sidecar's content.
+def _export_onnx(source: Checkpoint, architecture: Architecture, path: Path) -> dict[str, Any]:
+    architecture.require_no_python("no ONNX can be written")
+    write_bytes(path, content := onnx_file(architecture, source.weights))
+    sidecar_path(path).unlink(missing_ok=True)
+    return {"format": "onnx", "summary": str(architecture), "bytes": len(content), "sha256": checksum(content)}
 
-    `scales` may set `qa` and `qb`. Nothing is written for a net that could overflow.
+
+def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scales: int) -> dict[str, Any]:
+    """Write the net in its engine's layout, or its floats to a .safetensors or .onnx. Returns the sidecar's content.
+
+    `scales` may set `qa` and `qb`. Nothing is written for a net that could overflow. ONNX has no sidecar.
     """
     architecture, floats = _at_scales(source.architecture, scales), path.suffix == ".safetensors"
     config = architecture.config
     _check_ending(path, architecture)
+    if path.suffix.lower() == ".onnx":
+        return _export_onnx(source, architecture, path)
     net = None if floats and config.custom_class else Quantised.of(architecture, source.weights)
     bounds = prove_bounds(net, allow_overflow or floats) if net else []
     if net and not floats:
-        layout = Layout(architecture)
-        segments = layout.segments(content := layout.encode(net, source.provenance))
+        draft = Layout(architecture).draft(net, source.provenance)
+        segments, content = draft.segments, draft.content()
+        del draft
     else:
         segments, content = [], _float_file(source, architecture)
     sidecar = describe_net(architecture) | {

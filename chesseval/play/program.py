@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -40,7 +40,9 @@ def _launch(command: str) -> "subprocess.Popen[bytes]":
 
 
 class Program:
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, with_info: bool = False) -> None:
+        """`with_info` leaves `info` lines among the answers, but for remarks."""
+        self._with_info = with_info
         try:
             self._process = _launch(command)
         except OSError as error:
@@ -65,25 +67,34 @@ class Program:
             self._answers.put(line)
         elif line.startswith(b"info string "):
             self._remarks.append(line.removeprefix(b"info string "))
+        elif self._with_info:
+            self._answers.put(line)
         elif b" score " in line and (b" multipv 1 " in line or b" multipv " not in line):
             self.scored = line
 
     def ask(self, commands: list[str], answer: str, seconds: float) -> list[str]:
         """Send the commands, and return the lines up to the one that starts with `answer`, without `info` lines."""
         assert self._process.stdin
-        self.scored, deadline, lines = b"", time.monotonic() + seconds, []
+        self.scored = b""
         self._remarks.clear()
         with suppress(OSError):  # it has died, as the end of its output will show
             self._process.stdin.write("".join(f"{command}\n" for command in commands).encode())
             self._process.stdin.flush()
+        lines = []
+        for line in self.answers(seconds):
+            lines.append(line)
+            if line.partition(" ")[0] == answer:
+                return lines
+        raise EngineError(f"stalled: no {answer} within {seconds:g} s")
+
+    def answers(self, seconds: float) -> Iterator[str]:
+        """The lines that come within so long."""
+        deadline = time.monotonic() + seconds
         with suppress(queue.Empty):
             while (left := deadline - time.monotonic()) > 0:
                 if (line := self._answers.get(timeout=left)) is None:
                     raise EngineError(self._obituary())
-                lines.append(line.decode(errors="replace").strip())
-                if lines[-1].partition(" ")[0] == answer:
-                    return lines
-        raise EngineError(f"stalled: no {answer} within {seconds:g} s")
+                yield line.decode(errors="replace").strip()
 
     def _obituary(self) -> str:
         self.close()

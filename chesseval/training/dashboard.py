@@ -51,7 +51,7 @@ def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]
     for group in _SWEPT_GROUPS:
         defaults = asdict(getattr(Config(), group))
         for key, value in asdict(getattr(config, group)).items():
-            if value != defaults[key] or f"{group}.{key}" in _OFTEN_SWEPT:
+            if (value != defaults[key] and key != "engine") or f"{group}.{key}" in _OFTEN_SWEPT:
                 text = re.sub(r"[^\w.,\[\] -]", "", str(value))
                 yield f"{group}.{key}", value if isinstance(value, int | float) else text
 

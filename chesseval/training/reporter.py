@@ -191,6 +191,9 @@ class Reporter:
             log.warning("the net was not exported, but %s is safe: %s", self.folder.last, error)
             return {"net": None, "export_error": str(error)}
         log.info("wrote %s, %s", self.folder.path / self._net_name, after)
+        facts = self._config.model.engine or {}
+        for text in filter(None, (facts.get("takes_net"), facts.get("note"))):
+            log.info("%s", text)
         return {"net": self._net_name, "float_difference_cp": sidecar["float_difference_cp"]}
 
     def finish(self, progress: Progress, weights: Weights, facts: dict[str, Any]) -> dict[str, Any]:

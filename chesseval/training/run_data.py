@@ -76,9 +76,14 @@ class RunData:
         self.test = None if data.test is None else self._open(data.test, as_filter(config.test_filter).labelled())
         self.predict = None if data.predict is None else self._open(data.predict, as_filter(config.predict_filter))
         self._warn_of_shared_files()
+        if units := config.model.units_per_pawn:
+            stored = "scores in the engine's own formats are taken to be in those, so the net gives them back as stored"
+            rule = f"{stored}, unless data.pawn_units is given" if self._whole.in_own_units else "scores are converted"
+            log.info("the net's score has %s units to the pawn; %s", units, rule)
 
     def _open(self, spec: Any, rules: Filter | None = None) -> Corpus:
-        corpus = Corpus(as_sources(spec, self._config.data), self._threads, self.index)
+        units = self._config.model.own_units if self._config.data.engine_units else None
+        corpus = Corpus(as_sources(spec, self._config.data), self._threads, self.index, units)
         corpus.announce()
         findings = check_sample(corpus)
         if self._config.data.check and (fatal := [finding.message for finding in findings if finding.fatal]):

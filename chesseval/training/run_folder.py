@@ -50,7 +50,9 @@ class RunFolder:
     def read_config(self) -> Config:
         """As plain YAML, so that nothing in a stranger's file is interpolated or run. Nor can it trust itself."""
         try:
-            return Config.from_dict({**yaml.safe_load(self.config.read_bytes()), "trust_code": False})
+            values = {**yaml.safe_load(self.config.read_bytes()), "trust_code": False}
+            # A run from before this key goes on reading its scores as it began.
+            return Config.from_dict(values | {"data": {"engine_units": False, **values.get("data", {})}})
         except OSError as error:
             raise ConfigError(f"{self.path} is no run folder: {self.config.name}: {error.strerror}") from None
         except (ConfigError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:

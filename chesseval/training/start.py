@@ -17,9 +17,10 @@ from chesseval.features.inputs import has_custom_features
 from chesseval.model.architecture import Architecture
 from chesseval.model.grow import grow
 from chesseval.model.initial import initial_weights
+from chesseval.model.ranges import with_range_of
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint
-from chesseval.netfile.reading import open_net
+from chesseval.netfile.reading import IMPORTED, open_net
 from chesseval.optim import adamw
 from chesseval.storage.writing import claimed, clear_partials
 from chesseval.training.progress import Progress
@@ -52,6 +53,13 @@ def first_weights(config: Config) -> tuple[Architecture, Weights]:
     # The stored table spares importing a class that the net names, and the user perhaps does not.
     same = has_custom_features(config.model) and config.model.features == source.architecture.config.features
     architecture = Architecture.of(config.model, source.architecture.features if same else None)
+    theirs = (
+        with_range_of(source.architecture, source.weights) if IMPORTED in source.provenance else source.architecture
+    )
+    if kept := {name: limit for name, limit in theirs.config.limits.items() if name in architecture.layers}:
+        config.model.limits = kept | config.model.limits
+        architecture = Architecture(config.model, architecture.inputs)
+        log.info("init_from goes beyond the usual limits in %s, and keeps that range", ", ".join(kept))
     return architecture, grow(source.architecture, source.weights, architecture, config.seed)
 
 

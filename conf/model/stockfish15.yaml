@@ -32,6 +32,7 @@ head:
     - {op: rescale, of: skip, scale: 9600, rounding: trunc, name: skipped}
     - {op: psqt, scale: 9600, name: material}
     - {op: add, of: [out, skipped, material]}
+  within: {skip: 223696}  # it is multiplied by 9600 in 32 bits
 
 file:
   engine: Stockfish 15.1
@@ -54,3 +55,16 @@ file:
         - {tensor: l2_weight, columns: 32}
         - out_bias
         - out_weight
+
+engine:
+  repository: official-stockfish/Stockfish
+  commit: 'sf_15.1'
+  takes_net: 'Set the UCI option EvalFile to the net.'
+  checked: 'its centipawns in 200 of 200 positions'
+  own_formats: [binpack, plain]
+  format_version: 1  # checkpoints of that version name this preset
+  verify:
+    option: 'EvalFile'
+    command: 'eval'
+    pattern: 'NNUE evaluation +([-+][\d.]+) \(white'
+    prints: 'white * raw / 361'

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
@@ -41,6 +42,10 @@ def test_a_page_runs(cli, page, rows, tmp_path):
             write(tmp_path / named[1], text)
         elif language == "python":
             exec(text, {})
+        elif language == "c":
+            write(tmp_path / "main.c", text)
+            subprocess.run(text.splitlines()[0].strip("/* ").split(), check=True)
+            assert b"after e4" in subprocess.check_output("./a.out")
         for line in text.replace("\\\n", " ").splitlines() if language == "sh" else []:
             if not line:
                 continue

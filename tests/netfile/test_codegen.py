@@ -1,14 +1,22 @@
-"""Generated source is compiled, runs its test vectors, and follows a king's walk by incremental updates."""
+"""Generated source is compiled, runs its test vectors, and follows moves by incremental updates."""
 
+import platform
+import random
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import chess
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 from chesseval import load
+from chesseval.board.fen import from_fens
+from chesseval.netfile.layout import Layout
+from chesseval.storage.streams import zstd
 from tests.descriptions import BLOCKS, random_described_net
+from tests.netfile.seeded import seeded_net
 from tests.support import OwnHalf, random_net
 
 START = "6k1/5p2/8/8/2n5/8/1R6/4K3 w - - 0 1"
@@ -95,62 +103,145 @@ def test_generated_source_gives_our_integers(cli, name):
         pytest.skip(f"no compiler for {LANGUAGES.keys() - languages.keys()}")
 
 
-SELF_TESTS = {
+# Both read a script: `s`, `m` or `e` and 12 bitboards, to set, to make, or to make and print the score; or `u`.
+WALKERS = {
     "c": """
+#include <inttypes.h>
 #include <stdio.h>
 #include "net.h"
 static nnue_net net;
-static unsigned char file[NNUE_FILE_BYTES];
-int main(void) { return !nnue_load(&net, file, fread(file, 1, sizeof file, stdin)) || nnue_self_test(&net); }
+static nnue_stack stack;
+int main(void) {
+    uint64_t pieces[12];
+    char what;
+    int turn;
+#ifdef EMBEDDED
+    nnue_load_embedded(&net);
+#else
+    static unsigned char file[1 << 27];
+    const size_t size = fread(file, 1, sizeof file, fopen("net", "rb"));
+    if (nnue_load(&net, file, size - 1) || nnue_load(&net, file, size + 1) || !nnue_load(&net, file, size)) return 1;
+#endif
+    printf("%s %d\\n", NNUE_VECTORS, nnue_self_test(&net));
+    while (scanf(" %c %d", &what, &turn) == 2) {
+        for (int i = 0; i < 12; i++) if (scanf("%" SCNu64, pieces + i) != 1) return 1;
+        if (what == 's') nnue_set(&net, &stack, pieces);
+        else if (what == 'u') nnue_unmake(&stack);
+        else if (!nnue_make(&stack, pieces)) return 1;
+        if (what != 'm') printf("%d\\n", nnue_score(&net, &stack, turn));
+    }
+}
 """,
     "rust": """
 mod net;
-fn main() { assert_eq!(net::Net::load(&std::fs::read("net").unwrap()).unwrap().self_test(), 0); }
-""",
-}
-FOLLOWS = """
-#include "net.h"
-static nnue_net net;
-int main(void) {
-    static const uint64_t games[][12] = {GAMES};
-    nnue_accumulator followed, fresh;
-    for (size_t i = 0; i < sizeof net.threats_weight; i++) net.threats_weight[i] = (int8_t)(i * i % 251);
-    for (size_t i = 0; i < sizeof net.pawn_pairs_weight; i++) net.pawn_pairs_weight[i] = (int8_t)(i * i % 241);
-    nnue_reset(&net, &followed);
-    for (size_t ply = 0; ply < sizeof games / sizeof *games; ply++) {
-        nnue_follow_blocks(&net, &followed, 1, ply ? games[ply - 1] : NULL, games[ply]);
-        nnue_reset(&net, &fresh);
-        nnue_follow_blocks(&net, &fresh, 1, NULL, games[ply]);
-        if (memcmp(&fresh, &followed, sizeof fresh) || !(fresh.sums[0] | fresh.sums[1])) return 1;
+use net::*;
+fn main() {
+    #[cfg(embedded)]
+    let net = Net::embedded();
+    #[cfg(not(embedded))]
+    let net = {
+        let file = std::fs::read("net").unwrap();
+        assert!(Net::load(&file[..file.len() - 1]).is_none());
+        Net::load(&file).unwrap()
+    };
+    println!("{} {}", VECTOR_FORM, net.self_test());
+    let mut stack = Stack::new(&net, &read_fen("k7/8/8/8/8/8/8/K7 w").0);
+    for line in std::io::stdin().lines().map(Result::unwrap) {
+        let numbers: Vec<u64> = line[2..].split(' ').map(|word| word.parse().unwrap()).collect();
+        let pieces = &std::array::from_fn(|i| numbers[i + 1]);
+        match &line[..1] {
+            "s" => stack = Stack::new(&net, pieces),
+            "u" => stack.unmake(),
+            _ => stack.make(pieces),
+        }
+        if &line[..1] != "m" { println!("{}", stack.score(&net, numbers[0] as usize)); }
     }
 }
-"""
+""",
+}
+STRICT = ["-O1", "-Wall", "-Wextra", "-Werror", "-pedantic", "-ffp-contract=off"]
+SAFE = ["-fsanitize=undefined", "-fno-sanitize-recover"]
+NATIVE = "NEON" if platform.machine() in ("aarch64", "arm64") else "AVX2" if __cpu_features__["AVX2"] else "portable"
+# The language, the vector form, the compiler, and what runs the program.
+BUILDS = {
+    "c": ("c", NATIVE, ["cc", "-std=c99", *STRICT, *SAFE, *["-mavx2"] * (NATIVE == "AVX2")], []),
+    "portable": ("c", "portable", ["cc", "-std=c99", *STRICT, *SAFE, "-DNNUE_PORTABLE"], []),
+    "c++": ("c", "portable", ["c++", "-xc++", *STRICT, "-DNNUE_PORTABLE"], []),
+    "arm": ("c", "NEON", ["aarch64-linux-gnu-gcc", "-static", *STRICT], ["qemu-aarch64"]),
+    "rust": ("rust", NATIVE, ["rustc", "-Dwarnings", *["-Ctarget-feature=+avx2"] * (NATIVE == "AVX2")], []),
+    "portable rust": ("rust", "NEON" if NATIVE == "NEON" else "portable", ["rustc", "-Dwarnings"], []),
+}
+ROOTS = [
+    "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq - 0 1",
+    "n1n5/PPPk4/8/2pP4/8/8/4Kppp/5N1N w - c6 0 2",
+    chess.STARTING_FEN,
+]
 
 
-def compile_and_run(language, source):
-    _, main, _, compiler = LANGUAGES[language]
-    if not shutil.which(compiler[0]):
-        pytest.skip(f"no compiler for {language}")
-    Path(main).write_text(source)
-    subprocess.run([*compiler, main, "-o", "main"], check=True)
-    subprocess.run(["./main"], input=Path("net").read_bytes(), check=True)
+@cache
+def search_script():
+    """A walk down and up the tree, with castling, promotions, en passant and null moves; and the scored boards."""
+    rng, lines, boards = random.Random(0), [], []
+    for fen in ROOTS:
+        board, what = chess.Board(fen), "s"
+        for _ in range(150):
+            masks = (board.pieces_mask(kind, side) for side in chess.COLORS for kind in chess.PIECE_TYPES)
+            lines.append(" ".join(map(str, [what, int(not board.turn), *masks])))
+            boards += [board.fen()] * (what != "m")
+            moves = list(board.legal_moves)
+            rare = [move for move in moves if board.is_castling(move) or board.is_en_passant(move) or move.promotion]
+            if board.move_stack and (not moves or rng.random() < 0.35):
+                what, _ = "u", board.pop()
+            else:
+                moves = rare if rare and rng.random() < 0.5 else moves + [chess.Move.null()] * (not board.is_check())
+                what, _ = rng.choice("eeem"), board.push(rng.choice(moves))
+    return "\n".join(lines) + "\n", from_fens(boards).boards
+
+
+def check_source(cli, net, builds, embed=False):
+    net.save(Path("a.pt"))
+    cli("export", "a.pt", "net", "--c", "net.h", "--rust", "net.rs", *["--embed"] * embed)
+    script, boards = search_script()
+    wanted = list(map(str, load("net").integer_net.scores(boards)))
+    if Layout(net.architecture).compressed:
+        Path("net").write_bytes(zstd.decompress(Path("net").read_bytes()))
+    found = [name for name in builds if all(map(shutil.which, [BUILDS[name][2][0], *BUILDS[name][3]]))]
+    for language, form, compiler, runner in map(BUILDS.get, found):
+        Path(main := LANGUAGES[language][1]).write_text(WALKERS[language])
+        flags = [{"c": "-DEMBEDDED", "rust": "--cfg=embedded"}[language]] * embed
+        subprocess.run([*compiler, *flags, main, "-o", "main"], check=True)
+        out = subprocess.run([*runner, "./main"], input=script, stdout=subprocess.PIPE, text=True, check=True).stdout
+        assert out.split() == ["portable" if net.architecture.config.hidden % 16 else form, "0", *wanted]
+    if found != list(builds):
+        pytest.skip(f"no tools for {set(builds) - set(found)}")
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_source_of_any_description_passes_its_self_test(cli, seed):
-    random_described_net(seed, blocks=BLOCKS[:3]).save(Path("a.pt"))
-    cli("export", "a.pt", "net", "--c", "net.h", "--rust", "net.rs")
-    for language, source in SELF_TESTS.items():
-        compile_and_run(language, source)
+def test_the_source_of_any_description_follows_a_search(cli, seed):
+    check_source(cli, random_described_net(seed, blocks=BLOCKS[:3], hidden=[None, 32][seed % 2]), ["c", "rust"])
 
 
-def test_generated_c_follows_threats_from_move_to_move(cli, rows):
-    random_net("threats").save(Path("a.pt"))
-    cli("export", "a.pt", "net", "--c", "net.h")
-    masks = (
-        [row.board.pieces_mask(kind, side) for side in chess.COLORS for kind in chess.PIECE_TYPES] for row in rows[:100]
-    )
-    compile_and_run("c", FOLLOWS.replace("GAMES", ",".join("{" + "u,".join(map(str, each)) + "u}" for each in masks)))
+@pytest.mark.parametrize(("name", "hidden"), [("multilayer", 256), ("threats", 48), ("single", 1024)])
+def test_every_vector_form_gives_the_same_integers(cli, name, hidden):
+    check_source(cli, random_net(name, hidden=hidden), BUILDS)
+
+
+@pytest.mark.parametrize("name", ["sfnnv16", "plentychess", "viridithas", "stormphrax", "halogen", "berserk", "caissa"])
+def test_the_source_reads_an_engines_layout(cli, name):
+    check_source(cli, seeded_net(name, file_width=32), ["c", "rust"])
+
+
+@pytest.mark.parametrize("name", ["stockfish16", "obsidian"])
+def test_embedded_weights_need_no_file_and_no_padding(cli, name):
+    check_source(cli, seeded_net(name, file_width=32), ["c", "rust"], embed=True)
+    assert "NNUE_HIDDEN 16\n" in Path("net.h").read_text()
+
+
+@pytest.mark.parametrize("arguments", ["a.onnx --c net.h", "a.safetensors --rust net.rs", "a.bin --embed"])
+def test_source_that_cannot_be_had_is_refused_before_anything_is_written(cli, arguments):
+    random_net("simple").save(Path("a.pt"))
+    assert "source" in cli("export", "a.pt", *arguments.split(), status=2).err
+    assert [path.name for path in Path().iterdir()] == ["a.pt"]
 
 
 def test_a_block_in_python_has_no_source_and_nothing_is_written(cli):

@@ -11,7 +11,7 @@ import safetensors.torch
 from chesseval import ChessevalError, load
 from chesseval.errors import NetError
 from chesseval.netfile.evaluator import Evaluator
-from chesseval.netfile.layout import Layout
+from chesseval.netfile.parts import Draft
 from chesseval.netfile.writing import export
 from tests.support import MODELS, VAL, random_net, shared, stockfish, write
 
@@ -140,8 +140,8 @@ def test_stockfishs_own_net_imports_and_exports_unchanged(cli, tmp_path, rows):
 
 
 def test_an_export_that_loses_a_bias_is_noticed_and_removed(tmp_path, monkeypatch):
-    encode = Layout.encode
-    monkeypatch.setattr(Layout, "encode", lambda *arguments: encode(*arguments)[:-64] + bytes(64))
+    content = Draft.content
+    monkeypatch.setattr(Draft, "content", lambda draft: content(draft)[:-64] + bytes(64))
     with pytest.raises(NetError, match="did not read back"):
         export(random_net("simple"), tmp_path / "net.bin")
     assert not list(tmp_path.iterdir())

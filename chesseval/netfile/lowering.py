@@ -1,0 +1,146 @@
+"""How generated source forms a head: which values it stores, in what type, and which sums run in 16-bit vectors.
+
+What leads from the accumulators to a dense layer becomes one vector expression, where 16 bits can hold every step.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from chesseval.model.dense import Dense
+from chesseval.model.head import Head
+from chesseval.model.operations import EXACT_IN_DOUBLE, Arrange, Clip, Interval, Operation, Product, Rescale
+from chesseval.model.tensors import INT16_MAX, INT32_MAX
+from chesseval.runtime.jit import Array
+
+LANES = 16
+_SIGNED, _UNSIGNED = Interval(-(2**15), INT16_MAX), Interval(0, 2**16 - 1)
+
+
+class Stretch(NamedTuple):
+    """Some units of a value, as an expression for the vector at `i`. It reads the same in C and in Rust."""
+
+    expression: str
+    length: int
+    reads: frozenset[Operation] = frozenset()  # stored values
+
+
+class Dot(NamedTuple):
+    """A dense layer's input in 16 bits. Of two factors, the first is multiplied by the weight."""
+
+    factors: list[dict[int, Stretch]]  # by where they start
+    batch: int  # so many inputs cannot overflow 32 bits in a lane, which takes one in eight
+    lone_batch: int  # the same for a lane that takes them all
+
+
+class Value(NamedTuple):
+    """An operation's result, as a local array."""
+
+    operation: Operation
+    name: str
+    inputs: list[str]
+    dtype: str
+    dot: Dot | None
+
+
+def _inside(inner: Interval, outer: Interval) -> bool:
+    return outer.low <= inner.low and inner.high <= outer.high
+
+
+def _bounds(head: Head) -> dict[Operation, Interval]:
+    """Whatever the weights, so that the source serves a retrained net too."""
+    anything = Interval(-EXACT_IN_DOUBLE, EXACT_IN_DOUBLE)
+
+    def bound(x: Operation, *inputs: Interval) -> Interval:
+        if isinstance(x, Dense) or not x.whole or not inputs:
+            return anything
+        return Interval(*np.clip(np.array(x.bounds({}, *inputs), "f8"), *anything).tolist())
+
+    return head.walk({head.accumulators: _SIGNED}, bound)
+
+
+class _Lowering:
+    def __init__(self, head: Head, arrays: Mapping[str, Array], load: str) -> None:
+        self._head, self._arrays, self._load, self._bounds = head, arrays, load, _bounds(head)
+        self._names = {operation: f"v{number}" for number, operation in enumerate(head.operations)}
+
+    def _fits(self, x: Operation, limits: Interval = _SIGNED) -> bool:
+        return x.whole and _inside(self._bounds[x], limits)
+
+    def _applied(self, form: str, x: Operation, at: int, depth: int) -> Stretch | None:
+        found = [stretch for each in x.inputs if (stretch := self._stretch(each, at, depth - 1))]
+        if len(found) < len(x.inputs):
+            return None
+        expressions, lengths, reads = zip(*found, strict=True)
+        return Stretch(form.format(*expressions), min(lengths), frozenset().union(*reads))
+
+    def _fused(self, x: Operation, at: int, depth: int) -> Stretch | None:
+        match x:
+            case Arrange():
+                run = next(run for run in x.runs if at < run.to + run.length)
+                found = self._stretch(x.inputs[run.input], run.start + at - run.to, depth - 1)
+                return found and found._replace(length=min(found.length, run.to + run.length - at))
+            case Clip() if not x.offset and self._fits(x.inputs[0]) and self._fits(x):
+                return self._applied("v_clip({{}}, {:.0f}, {:.0f})".format(*self._bounds[x]), x, at, depth)
+            case Product():
+                return self._applied("v_times({}, {})", x, at, depth)
+            case Rescale() if x.ratio.times == 1 and x.ratio.over in (1 << shift for shift in range(16)):
+                half = x.ratio.over // 2 * (x.ratio.rounding == "nearest")
+                if self._fits(x.inputs[0], Interval(0, _UNSIGNED.high - half)):
+                    return self._applied(f"v_shift({{}}, {half}, {x.ratio.over.bit_length() - 1})", x, at, depth)
+        return None
+
+    def _stretch(self, x: Operation, at: int, depth: int = 6) -> Stretch | None:
+        """From unit `at`, for as long as one expression holds. The depth keeps squares of squares short."""
+        if not (self._fits(x) or self._fits(x, _UNSIGNED)):
+            return None
+        if x is self._head.accumulators:
+            view, unit = divmod(at, hidden := x.width // x.views)
+            return Stretch(self._load.format(f"view{view}", unit), hidden - unit)
+        if depth > 0 and (fused := self._fused(x, at, depth)) and fused.length % LANES == 0:
+            return fused
+        return Stretch(self._load.format(self._names[x], at), x.width - at, frozenset([x])) if self._fits(x) else None
+
+    def _factor(self, x: Operation) -> dict[int, Stretch] | None:
+        found, at = {}, 0
+        while at < x.width:
+            if not self._fits(x) or not (stretch := self._stretch(x, at)) or stretch.length % LANES:
+                return None
+            found[at], at = stretch, at + stretch.length
+        return found
+
+    def _dot(self, dense: Dense, dtype: str) -> Dot | None:
+        """`dtype` is that of the weights as they are held."""
+        x, weights = dense.inputs[0], self._arrays[dense.weight]
+        if dtype not in ("int8", "int16"):
+            return None
+        factors, heaviest = [x], -int(np.iinfo(weights.dtype).min)
+        if isinstance(x, Product) and not self._fits(x) and dense.how.in_16_bits == "product":
+            if self._bounds[x.inputs[0]].reach * np.abs(weights.astype("i4")).max() > INT16_MAX:
+                return None
+            factors, heaviest = list(x.inputs), INT16_MAX
+        stretches = [found for factor in factors if (found := self._factor(factor))]
+        safe = int(INT32_MAX // (heaviest * max(self._bounds[factors[-1]].reach, 1)))
+        if len(stretches) < len(factors) or safe < 2:
+            return None
+        divisors = [size for size in range(1, x.width + 1) if x.width % size == 0]
+        batch = max(size for size in divisors if size % LANES == 0 and size <= 8 * safe)
+        return Dot(stretches, batch, max(size for size in divisors if size <= safe))
+
+    def values(self, dtypes: Mapping[str, str]) -> list[Value]:
+        needed, found = {self._head.output}, []
+        for x in reversed(self._head.operations):
+            if x not in needed:
+                continue
+            dot = self._dot(x, dtypes[x.weight]) if isinstance(x, Dense) else None
+            needed.update(*(part.reads for factor in dot.factors for part in factor.values()) if dot else [x.inputs])
+            integer = "int16" if self._fits(x) else "int32" if self._bounds[x].reach <= INT32_MAX else "int64"
+            inputs = [self._names[each] for each in x.inputs]
+            found.append(Value(x, self._names[x], inputs, integer if x.whole else "float32", dot))
+        return found[::-1]
+
+
+def lower(head: Head, arrays: Mapping[str, Array], dtypes: Mapping[str, str], load: str) -> list[Value]:
+    """`dtypes` are those in which the source holds `arrays`. `load` formats an array's name and a unit as a vector."""
+    return _Lowering(head, arrays, load).values(dtypes)

@@ -1,0 +1,146 @@
+"""Asking an engine for its own evaluation of positions, and comparing that with a net's."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import chess
+import jinja2.sandbox
+import numpy as np
+
+from chesseval.board.fen import from_fens
+from chesseval.errors import ConfigError, EngineError
+from chesseval.inference.quantised import Quantised
+from chesseval.netfile.mistakes import mistakes
+from chesseval.play.program import Program
+from chesseval.runtime.jit import Array
+
+SHOWN = 3  # positions that differ
+LATE_SECONDS = 3  # some engines answer isready from another thread, before they have printed the score
+_FUNCTIONS = {
+    "trunc": math.trunc,
+    "nearest": lambda x: math.copysign(math.floor(abs(x) + 0.5), x),
+    "polynomial": lambda x, *coefficients: float(np.polyval(coefficients, x)),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to ask an engine. docs/engines.md explains the fields."""
+
+    option: str | None = None
+    command: str = "eval"
+    pattern: str = r"([-+]?\d+(?:\.\d+)?)"
+    prints: str = "raw"
+    tolerance: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (self.command + (self.option or "")).isprintable():
+            raise ConfigError("an engine's command or option cannot hold line breaks or control characters")
+        try:
+            groups = re.compile(self.pattern).groups
+        except re.error as error:
+            raise ConfigError(f"the pattern {self.pattern} is no regular expression: {error}") from None
+        if groups != 1:
+            raise ConfigError(f"the pattern {self.pattern} must have one group, round the score")
+        self.expected([chess.STARTING_FEN], np.array([100]))
+
+    @cached_property
+    def _formula(self) -> Any:
+        environment = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+        return environment.compile_expression(self.prints, undefined_to_none=False)
+
+    def expected(self, fens: list[str], scores: Array) -> Array:
+        """What the engine should print for the mover's `scores`; NaN where it does not use its net alone."""
+        found = []
+        for fen, raw in zip(fens, scores.tolist(), strict=True):
+            placement, turn = fen.split()[:2]
+            counts = {kind: placement.upper().count(kind) for kind in "PNBRQ"}
+            try:
+                value = self._formula(raw=raw, white=1 if turn == "w" else -1, **counts, **_FUNCTIONS)
+                found.append(math.nan if value is None else float(value))
+            except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
+                raise ConfigError(f"what the engine prints, {self.prints}, cannot be worked out: {error}") from None
+        return np.array(found)
+
+
+def _ask(command: str, recipe: Recipe, options: Mapping[str, str], fens: list[str], seconds: float) -> list[str]:
+    printed = []
+    with closing(Program(command, with_info=True)) as engine:
+        offered = "\n".join(engine.ask(["uci"], "uciok", seconds)).lower()
+        for name, value in options.items():
+            if f"option name {name.lower()} type" not in offered or not (name + value).isprintable():
+                raise EngineError(f"has no option {name}, or cannot take {value!r} for it")
+        settings = [f"setoption name {name} value {value}" for name, value in options.items()]
+        engine.ask([*settings, "ucinewgame", "isready"], "readyok", seconds)
+        for fen in fens:
+            lines = engine.ask([f"position fen {fen}", recipe.command, "isready"], "readyok", seconds)[:-1]
+            found = [match[1] for line in lines if (match := re.search(recipe.pattern, line))]
+            for line in () if found else engine.answers(LATE_SECONDS):
+                lines.append(line)
+                if match := re.search(recipe.pattern, line):
+                    found.append(match[1])
+                    break
+            if not found or not re.fullmatch(r"[-+]?\d+(\.\d+)?", found[-1] or ""):
+                said = " | ".join(filter(None, lines))[-300:] or "nothing"
+                raise EngineError(
+                    f"printed no score that {recipe.pattern} finds, after `{recipe.command}`, but: {said}"
+                )
+            printed.append(found[-1])
+    return printed
+
+
+def _for_the_mover(net: Quantised, fens: list[str], scores: Array) -> Array:
+    black = np.array([fen.split()[1] == "b" for fen in fens])
+    return scores if net.architecture.config.perspectives else np.where(black, -scores, scores)
+
+
+def verify(
+    net: Quantised,
+    file: Path,
+    command: str,
+    recipe: Recipe,
+    fens: list[str],
+    options: Mapping[str, str],
+    seconds: float,
+) -> dict[str, Any]:
+    """A score agrees if it is right to the last digit printed. `file` is the net's, for an engine that loads it."""
+    try:
+        texts = _ask(
+            command, recipe, {**options, **({recipe.option: str(file)} if recipe.option else {})}, fens, seconds
+        )
+    except EngineError as error:
+        raise EngineError(f"{command} {error}") from None
+    printed, boards = np.array(texts, float), from_fens(fens).boards
+    step = 10.0 ** -max(len(text.partition(".")[2]) for text in texts)
+
+    def expected(scores: Array) -> Array:
+        return recipe.expected(fens, _for_the_mover(net, fens, scores))
+
+    def wrong(values: Array, slack: float = 0) -> Array:
+        return np.abs(values - printed) > step * (0.5001 + slack) + recipe.tolerance
+
+    wanted = expected(net.scores(boards))
+    known, differing = ~np.isnan(wanted), np.flatnonzero(wrong(wanted))
+    report: dict[str, Any] = {"positions": int(known.sum()), "agree": int(known.sum()) - len(differing)}
+    report["differences"] = [{"fen": fens[i], "engine": printed[i], "expected": wanted[i]} for i in differing[:SHOWN]]
+    report["mistake"] = report["advice"] = None
+    if not len(differing):
+        return report
+    for kind, words, scores in mistakes(net, boards):
+        if not wrong(expected(scores)).any():
+            return report | {"mistake": kind, "advice": words}
+    factor = float(printed[known] @ wanted[known] / max(wanted[known] @ wanted[known], 1e-9))
+    if not wrong(wanted, 1).any():
+        return report | {
+            "mistake": "rounding",
+            "advice": "it is one off in the last digit: see how its divisions round",
+        }
+    if factor > 0 and printed.std() and not wrong(factor * wanted, 1 + factor).any():
+        return report | {"mistake": "scale", "advice": f"its scores are {factor:.4g} times the net's"}
+    return report | {"advice": "none of the usual mistakes fits; is this the net that the engine has?"}
