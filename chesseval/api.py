@@ -22,7 +22,7 @@ from chesseval.model.network import Net
 from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
 from chesseval.netfile.evaluator import Evaluator
 from chesseval.training import loop
-from chesseval.training.start import first_weights
+from chesseval.training.origin import first_weights
 from chesseval.training.world import World
 
 

@@ -5,8 +5,10 @@ defaults:
   - model: simple
   - filter: quiet
   - loss: squared
+  - optim: null
   - schedule: cosine
   - _self_
+  - recipe: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -16,12 +16,13 @@ from chesseval.data.batch import Batch
 from chesseval.errors import ConfigError
 from chesseval.model.custom import net_of
 from chesseval.model.first_layer import Kernels
-from chesseval.model.loss import CustomLoss, Totals, loss_totals
+from chesseval.model.loss import CustomLoss, Totals, loss_totals, side_losses
 from chesseval.model.network import Net, Outputs
-from chesseval.model.tensors import Weights
+from chesseval.model.tensors import Layer, Weights
 from chesseval.optim.adamw import AdamW
 from chesseval.optim.base import Optimiser
 from chesseval.optim.custom import CustomOptimiser
+from chesseval.optim.settings import check_patterns, with_settings
 
 LOSS, ROWS = (Totals._fields.index(name) for name in ("loss", "rows"))
 
@@ -47,9 +48,15 @@ class ReferenceBackend:
         names = {id(values): name for name, values in reversed(tensors.items()) if values.requires_grad}
         if not names:
             raise ConfigError(f"{setup.architecture} has no parameters to train")
+        described = self.network.described()
+        layers = {name: described.get(name, Layer(x.shape, matrix=x.ndim == 2)) for name, x in tensors.items()}
+        check_patterns(layers, setup.optim)
+        self._layers = layers = with_settings(layers, setup.optim)
         wanted = set(names.values()) - set(held_elsewhere)
         self._parameters = {name: values for name, values in tensors.items() if name in wanted}
-        layers = {name: layer for name, layer in self.network.described().items() if name in self._parameters}
+        for name, values in self._parameters.items():
+            if layers[name].frozen:
+                values.requires_grad_(False)
         kind = CustomOptimiser if setup.optim._target_ else self.adamw
         self._optimiser: Optimiser = kind(self._parameters, layers, setup.optim, state.optimiser)
         self.seconds: dict[str, float] = {}
@@ -78,6 +85,10 @@ class ReferenceBackend:
             return totals
         return torch.cat([(self.custom_loss(predicted, batch, outputs) * totals[ROWS])[None], totals[LOSS + 1 :]])
 
+    def _trained_loss(self, totals: Tensor, batch: Batch, outputs: Weights) -> Tensor:
+        loss = totals[LOSS] + side_losses(outputs, batch, self._setup.loss, self._setup.architecture.config)
+        return loss if loss.requires_grad else loss.requires_grad_()  # all that is not frozen may be settling
+
     def _clear_gradients(self) -> None:
         for values in self._parameters.values():
             values.grad = None
@@ -100,25 +111,23 @@ class ReferenceBackend:
         mine = self._totals_of(predicted, batch, outputs, result_weight)
         totals = mine.detach().clone()
         self._setup.world.add_up(totals)
-        (mine[LOSS] / totals[ROWS].clamp(min=1)).backward()
+        (self._trained_loss(mine, batch, outputs) / totals[ROWS].clamp(min=1)).backward()
         self._add_up_gradients(self._parameters.values())
         return totals
 
     def _prepare(self, step: Step) -> None:
         if step.settling and not self._settled:
-            self.network.settle()
+            self.network.settle(name for name, layer in self._layers.items() if layer.settles)
             self._settled = True
         if self._setup.has_custom_class:
             self._seed(step.number)
         self._optimiser.prepare(step.lr)
 
-    def _update(self, batch: Batch, result_weight: float | Tensor) -> None:
-        self._totals += self._backward(batch, result_weight)
-        self._optimiser.step()
-
     def step(self, batch: Batch, step: Step) -> None:
         self._prepare(step)
-        self._update(batch.to(self._setup.world.device), step.result_weight)
+        self._totals += self._backward(batch.to(self._setup.world.device), step.result_weight)
+        self._optimiser.step()
+        self._optimiser.finish()
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
         self._seed(0)

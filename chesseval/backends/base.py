@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from chesseval.config.run import LossConfig, OptimConfig
+from chesseval.config.optim import OptimConfig
+from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.architecture import Architecture
 from chesseval.model.loss import CustomLoss, Totals
@@ -55,7 +56,7 @@ class Step(NamedTuple):
     """What the schedules say for one step."""
 
     lr: float
-    result_weight: float = 0.0
+    result_weight: float | Tensor = 0.0  # for all rows, or [B, 1]
     settling: bool = False  # see `optim.schedule.is_settling`
     number: int = 0
 

@@ -11,6 +11,7 @@ from chesseval.backends.base import Backend, Setup, State
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.mixed import AutogradBackend, MixedBackend
 from chesseval.backends.devices import triton_problem
+from chesseval.backends.fusion import keeps_activations
 from chesseval.data.batch import Batch
 from chesseval.model.tensors import Weights
 
@@ -50,6 +51,8 @@ def disagreement(kind: Callable[[Setup, State], Backend], setup: Setup, state: S
 def choose_backend(name: str, setup: Setup, state: State, sample: Callable[[], Batch]) -> Backend:
     """`sample` gives some labelled rows, for checks that a faster way gives the same."""
     if name == "auto" and setup.world.device.type == "cpu":
+        if setup.loss.activation_penalty and not keeps_activations(setup.architecture.head):
+            return AutogradBackend(setup, state)
         if not setup.has_custom_class:
             return CpuBackend(setup, state)
         general = AutogradBackend(setup, state)

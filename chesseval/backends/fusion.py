@@ -54,6 +54,11 @@ def rescalings(head: Head, value: Operation) -> list[Rescale]:
     return [user, *rescalings(head, user)] if isinstance(user, Rescale) else []
 
 
+def keeps_activations(head: Head) -> bool:
+    """Whether the result of the head's first step is still to be had once `first_activation` is fused."""
+    return head.named["activations"] in head.walk({first_activation(head).result: None}, lambda *_: None)
+
+
 def lone_output(head: Head) -> Dense | None:
     """The output layer of a head that has nothing else but a clipping activation, and rescalings that only round."""
     activation = first_activation(head)

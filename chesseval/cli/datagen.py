@@ -40,8 +40,11 @@ def run(args: Namespace) -> None:
         args.to,
         args.filter,
         trust_code=args.trust_code,
+        start=args.start,
     )
     if args.relabel:
+        if args.syzygy:
+            raise ConfigError("--relabel plays no games; `convert --syzygy` relabels endings")
         corpus = open_corpus(args, args.relabel, as_filter(args.filter))
         total = relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
     elif args.positions is None:

@@ -79,11 +79,12 @@ def run(args: Namespace) -> None:
     net = load(args.net, args.trust_code)
     config = net.checkpoint.architecture.config
     for fens, rows in _blocks(args):
-        for fen, value, black in zip(
-            fens, net.score_boards(rows.boards, args.quantised).tolist(), rows.black_to_move, strict=True
-        ):
+        scores, outcomes = net.score_boards(rows.boards, args.quantised).tolist(), net.outcomes(rows.boards)
+        for row, (fen, value, black) in enumerate(zip(fens, scores, rows.black_to_move, strict=True)):
             cp = round(value) if args.quantised and not config.units_per_pawn else round(value, 3)
             record: dict[str, Any] = {"fen": fen, "cp": cp, "cp_stm": -cp if black else cp}
+            if outcomes is not None:
+                record["outcomes"] = dict(zip(("white", "draw", "black"), outcomes[row].round(4).tolist(), strict=True))
             if args.quantised:
                 record["raw"] = round((-value if black else value) / net.integer_net.cp_per_unit)
                 record |= {"internal_stm": record["raw"]} if config.units_per_pawn else {}

@@ -7,6 +7,8 @@ from chesseval.cli.options import NET_HELP, add_trust, print_report
 from chesseval.errors import ConfigError
 from chesseval.storage.writing import write_bytes
 
+REORDER_ROWS = 4096
+
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("net", metavar="NET", type=Path, help=NET_HELP)
@@ -17,12 +19,18 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--c", type=Path, metavar="FILE.h", help="also generate a C header that evaluates the net")
     parser.add_argument("--rust", type=Path, metavar="FILE.rs", help="also generate a Rust module")
     parser.add_argument("--embed", action="store_true", help="put the weights into the generated source")
+    parser.add_argument(
+        "--reorder", action="store_true", help="bunch the zeros that engines skip; scores stay the same"
+    )
     parser.add_argument("--allow-overflow", action="store_true", help="write a net whose sums are not proven to fit")
     add_trust(parser)
     parser.add_argument("--json", action="store_true")
 
 
 def run(args: Namespace) -> None:
+    from chesseval.inference.quantised import Quantised
+    from chesseval.inference.reordering import reordered
+    from chesseval.inference.vectors import game_boards
     from chesseval.netfile.codegen import TEMPLATES, generate_source
     from chesseval.netfile.evaluator import load
     from chesseval.netfile.sidecar import sidecar_path
@@ -39,12 +47,18 @@ def run(args: Namespace) -> None:
     source = load(args.net, args.trust_code).checkpoint
     if wanted:
         source.architecture.require_no_python("no source can be generated")
+    runs = {}
+    if args.reorder:
+        net = Quantised.of(source.architecture, source.weights)
+        source.weights, runs["zero_runs_before"], runs["zero_runs"] = reordered(
+            net, source.weights, game_boards(REORDER_ROWS)
+        )
     facts = export(source, args.out, args.allow_overflow, **scales)
-    net = load(args.out, args.trust_code).integer_net if wanted else None
     for language, path in wanted.items():
-        assert net
-        write_bytes(path, generate_source(net, facts, language, args.embed).encode())
+        write_bytes(
+            path, generate_source(load(args.out, args.trust_code).integer_net, facts, language, args.embed).encode()
+        )
     report = {"net": str(args.out)} | ({"sidecar": str(sidecar_path(args.out))} if "layout" in facts else {})
     report |= {key: facts[key] for key in ("format", "summary", "bytes", "sha256")}
     report |= {f"{name}_difference_cp": cp for name, cp in facts.get("float_difference_cp", {}).items()}
-    print_report(report, args.json)
+    print_report(report | runs, args.json)

@@ -27,11 +27,14 @@ from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 
 CONF = str(presets.CONF)
+_GROUPS = ("model", "filter", "loss", "optim", "schedule", "recipe")
 _PATH_KEYS = (
     "data.train",
     "data.val",
     "data.test",
     "data.predict",
+    "data.teacher",
+    "data.syzygy",
     "run_dir",
     "resume",
     "init_from",
@@ -46,6 +49,8 @@ _OPEN_KEYS = (
     "model.head.ops",
     "model.head.within",
     "model.limits",
+    "optim.tensors",
+    "stages",
     "model.engine",
     "val_filter",
     "test_filter",
@@ -61,6 +66,7 @@ def registered() -> Iterator[None]:
     theirs = store.repo
     store.repo = {name: entry for name, entry in theirs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
     store.store("schema", Config)
+    store.store("presets_alone", {"defaults": [{group: None} for group in _GROUPS]})
     for name, rules in FILTERS.items():
         store.store(name, asdict(rules), group="filter")
     try:
@@ -81,7 +87,9 @@ def tidy(override: str, sweeping: bool = False) -> str:
         advice = "several paths are written [a,b], and one with spaces needs quotes"
         raise ConfigError(f"an override is key=value, not {override!r}; {advice}")
     open_keys = (*_OPEN_KEYS, *(REPLACEABLE if left.startswith("+") else ()))  # `with_arguments` checks the latter
-    if key not in [*known, "experiment"] and not any(re.match(rf"{re.escape(name)}[./]", key) for name in open_keys):
+    if key not in [*known, "experiment", "recipe"] and not any(
+        re.match(rf"{re.escape(name)}[./]", key) for name in open_keys
+    ):
         raise unknown_key(key, known)
     structured = value.startswith(("[", "{", "'", '"')) or "${" in value or (sweeping and "," in value)
     if key in _PATH_KEYS and value not in ("", "null") and not structured:
@@ -140,11 +148,24 @@ def _our_hydra() -> Iterator[None]:
         GlobalHydra.instance().hydra, VersionBase.instance().version_base = theirs, version
 
 
+def _keys_of_presets(overrides: Sequence[str]) -> list[str]:
+    """All that the chosen presets and experiments set, even to its default. A model's preset sets all of `model`."""
+    chosen = [override for override in overrides if key_of(override) in (*_GROUPS, "experiment")]
+    alone = hydra.compose("presets_alone", chosen, return_hydra_config=True)
+    values: Any = OmegaConf.to_container(alone)
+    keys = list(keys_in({key: value for key, value in values.items() if key != "hydra"}))
+    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+    return leaves + ["model"] * bool(alone.hydra.runtime.choices.get("model"))
+
+
 def given_values(composed: DictConfig, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The config as plain values, and the keys that the overrides name."""
+    """The config as plain values, and the keys that the overrides name. Hydra must still be set up."""
     keys = [key_of(override) for override in overrides]
     chosen = {key: override.partition("=")[2] for key, override in zip(keys, overrides, strict=True)}
-    return with_arguments(plain(composed), keys, chosen), keys
+    values = with_arguments(plain(composed), keys, chosen)
+    if values["resume"] or values["init_from"]:
+        keys = [key for key in keys if key not in (*_GROUPS, "experiment")] + _keys_of_presets(overrides)
+    return values, keys
 
 
 def compose_values(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

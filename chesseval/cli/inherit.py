@@ -43,34 +43,33 @@ def _take_over(stored: dict[str, Any], given: dict[str, Any], keys: Iterable[str
 
 def _resumed(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     """The run's saved config, changed only where the command line says so."""
-    folder = RunFolder(Path(given["resume"]).expanduser())
+    folder = RunFolder.holding(given["resume"])[0]
     saved = asdict(folder.read_config())
-    if "run_dir" in keys and Path(given["run_dir"]).resolve() != Path(given["resume"]).resolve():
-        raise ConfigError("resume continues in the run's own folder; for a new folder, use init_from=")
     opponent = saved["elo"]["opponent"]
     if "elo.opponent" not in keys and opponent and program_of(str(opponent)):
         advice = f"if you trust it, add elo.opponent={opponent}"
         raise ConfigError(f"a program named in a run folder is never started; {advice}")
-    if "train.epochs" in keys:
+    if "train.epochs" in keys and "train.steps" not in keys:
         saved["train"]["steps"] = None
-    code = deepcopy({group: saved[group] for group in ("model", "loss", "optim")})
+    code = deepcopy({group: saved[group] for group in ("model", "loss", "optim", "stages")})
     if folder.last.exists():  # which has the table of `model.features`
         code["model"]["features"] = None
     for group in ("loss", "optim"):
         if f"{group}._target_" in keys and given[group]["_target_"] != saved[group]["_target_"]:
             del code[group]  # replaced
+    if "stages" in keys:
+        del code["stages"]
     require_trust(folder.config, code, given["trust_code"])
     _take_over(saved, given, [key for key in keys if key not in ("resume", "run_dir", "trust_code")])
-    return saved | {"resume": given["resume"], "trust_code": given["trust_code"]}
+    return saved | {key: given[key] for key in ("resume", "run_dir", "trust_code")}
 
 
 def _with_model_of_net(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     model = asdict(open_net(Path(given["init_from"]), given["trust_code"]).architecture.config)
-    defaults = asdict(ModelConfig())
-    changed = [name for name in defaults if name != "arguments" and given["model"][name] != defaults[name]]
     named = [key.removeprefix("model.") for key in keys if key.startswith("model.")]
-    covered = {key.split(".")[0] for key in named}
-    _take_over(model, given["model"], [*named, *(name for name in changed if name not in covered)], "model.")
+    defaults, covered = asdict(ModelConfig()), {"arguments", *(key.split(".")[0] for key in named)}
+    changed = [name for name in defaults if name not in covered and given["model"][name] != defaults[name]]
+    _take_over(model, given["model"], [*named, *changed], "model.")
     return given | {"model": model}
 
 

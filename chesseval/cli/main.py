@@ -28,6 +28,7 @@ COMMANDS = {
     "datagen": ("datagen", "make labelled positions by self-play, or label existing ones"),
     "uci": ("uci", "play with a net, as a UCI engine"),
     "match": ("match", "play two nets or engines against each other"),
+    "tournament": ("tournament", "rate any number of nets and engines by games"),
     "rank": ("rank", "rank a run's checkpoints by playing"),
     "bench": ("bench", "measure throughput on this machine"),
 }

@@ -1,79 +1,129 @@
-"""`chesseval match`."""
+"""`chesseval match`, and what `tournament` and `rank` share with it."""
 
 import json
+import logging
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chesseval.cli.options import add_games, adjudication_of, engine_options, limit_of
+from chesseval.errors import ConfigError
 
 if TYPE_CHECKING:
     from chesseval.play.elo import Sprt
-    from chesseval.play.match import MatchSettings
+    from chesseval.play.match import Entrant, MatchSettings
+
+log = logging.getLogger(__name__)
+
+GAMES = 200
+LIMITS = {"nodes": int, "depth": int, "movetime": float, "tc": str}
 
 
 def add_match(parser: ArgumentParser) -> None:
-    parser.add_argument("--games", type=int, default=200, help="rounded up to whole pairs (default: 200)")
+    text = f"for each pairing, rounded up to whole pairs (default: {GAMES}, or until an SPRT is decided)"
+    parser.add_argument("--games", type=int, help=text)
     parser.add_argument("--json", action="store_true")
     add_games(parser, default_nodes=5000)
+
+
+def add_contest(parser: ArgumentParser) -> None:
+    parser.add_argument("--pgn", type=Path, metavar="FILE", help="append the games to this file")
+    parser.add_argument("--state", type=Path, metavar="FILE", help="keep the counts here; the same command goes on")
+    parser.add_argument("--sprt", type=float, nargs=2, metavar=("ELO0", "ELO1"), help="stop when one is accepted")
+    models = ("normalized", "logistic")
+    parser.add_argument("--sprt-model", choices=models, default="normalized", help="the unit of --sprt")
+    parser.add_argument("--alpha", type=float, default=0.05, help="the SPRT's chance of a false H1")
+    parser.add_argument("--beta", type=float, default=0.05, help="the SPRT's chance of a false H0")
+    add_match(parser)
 
 
 def settings_of(args: Namespace, sprt: "Sprt | None" = None) -> "MatchSettings":
     from chesseval.play.match import MatchSettings
     from chesseval.play.openings import Openings
 
-    openings = Openings(args.book, args.random_plies, args.seed)
-    return MatchSettings(args.games, limit_of(args), openings, args.workers, adjudication_of(args), sprt)
+    openings = Openings.for_matches(args.book, args.random_plies, args.seed, args.start)
+    games = GAMES if args.games is None and not sprt else args.games
+    return MatchSettings(games, openings, args.workers, adjudication_of(args), sprt)
+
+
+def _entrant(args: Namespace, spec: str, settings: list[str], stack: ExitStack) -> "Entrant":
+    """A limit among a player's own `settings` replaces all the shared ones. The rest are UCI options."""
+    from chesseval.play.match import Entrant
+    from chesseval.play.pool import PlayerPool
+
+    options = engine_options(settings)
+    try:
+        own = {name: kind(options.pop(name)) for name, kind in LIMITS.items() if name in options}
+    except ValueError as error:
+        raise ConfigError(f"a limit for {spec} is no number: {error}") from None
+    limit = limit_of(Namespace(**vars(args) | dict.fromkeys(LIMITS) | own) if own else args)
+    pool = PlayerPool(spec, engine_options(args.option) | options, args.timeout, trust_code=args.trust_code)
+    return Entrant(stack.enter_context(pool), limit)
+
+
+def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[tuple[int, int]]) -> list[dict]:
+    """A report for each two `places` among the players, who come with their own settings."""
+    from chesseval.play.elo import Sprt
+    from chesseval.play.ledger import Ledger
+    from chesseval.play.match import Pairing, play_pairings
+    from chesseval.runtime.signals import stop_requests
+
+    sprt = Sprt(args.sprt[0], args.sprt[1], args.alpha, args.beta, args.sprt_model) if args.sprt else None
+    settings = settings_of(args, sprt)
+    with ExitStack() as stack:
+        entrants = [_entrant(args, spec, own, stack) for spec, own in players]
+        names = Counter(entrant.pool.name for entrant in entrants)
+        for place, entrant in enumerate(entrants):
+            entrant.pool.name += f" ({'AB'[place] if len(entrants) == 2 else place + 1})" * (
+                names[entrant.pool.name] > 1
+            )
+        pairings = [Pairing(entrants[a], entrants[b]) for a, b in places]
+        save = Ledger(args.state, pairings, settings).save if args.state else lambda: None
+        if sprt:
+            log.info(
+                "the SPRT expects to need about %s games", f"{sum(x.expected_games(settings) for x in pairings):,}"
+            )
+        pgn = stack.enter_context(args.pgn.open("a", encoding="utf-8")) if args.pgn else None
+        stop = stack.enter_context(stop_requests())
+        play_pairings(pairings, settings, pgn, stop.is_set, save)
+        if stop.is_set():
+            log.warning(
+                "stopped; %s", "the same command goes on" if args.state else "with --state FILE, it could go on"
+            )
+    return [pairing.report(settings) for pairing in pairings]
 
 
 def in_words(report: dict[str, Any]) -> str:
     return "Elo {elo:+.1f} +- {elo_error:.1f}  (+{wins} ={draws} -{losses}, {score:.1%})".format(**report)
 
 
+def sprt_in_words(sprt: dict[str, Any]) -> str:
+    (low, high), undecided = sprt["bounds"], f"neither yet, of about {sprt['expected_games']:,} games"
+    return f"SPRT: LLR {sprt['llr']:.2f} in ({low:.2f}, {high:.2f}); accepted: {sprt['accepted'] or undecided}"
+
+
 def arguments(parser: ArgumentParser) -> None:
     for side in "ab":
         parser.add_argument(side, metavar=side.upper(), help="a net or a UCI engine")
-        parser.add_argument(
-            f"--option-{side}", action="append", default=[], metavar="NAME=VALUE", help=f"for {side.upper()} alone"
-        )
-    parser.add_argument("--pgn", type=Path, metavar="FILE", help="append the games to this file")
-    parser.add_argument(
-        "--sprt", type=float, nargs=2, metavar=("ELO0", "ELO1"), help="stop when one of these is accepted"
-    )
-    parser.add_argument(
-        "--sprt-model", choices=("normalized", "logistic"), default="normalized", help="the unit of --sprt"
-    )
-    parser.add_argument("--alpha", type=float, default=0.05, help="the SPRT's chance of a false H1")
-    parser.add_argument("--beta", type=float, default=0.05, help="the SPRT's chance of a false H0")
-    add_match(parser)
+        text = f"for {side.upper()} alone"
+        parser.add_argument(f"--option-{side}", action="append", default=[], metavar="NAME=VALUE", help=text)
+        for name in LIMITS:
+            parser.add_argument(f"--{name}-{side}", metavar=name.upper(), help=f"{text}, in place of the shared limits")
+    add_contest(parser)
 
 
 def run(args: Namespace) -> None:
-    from chesseval.play.elo import Sprt
-    from chesseval.play.match import play_match
-    from chesseval.play.pool import PlayerPool
-    from chesseval.runtime.signals import stop_requests
-
-    settings = settings_of(
-        args, Sprt(args.sprt[0], args.sprt[1], args.alpha, args.beta, args.sprt_model) if args.sprt else None
-    )
-    with ExitStack() as stack:
-        a, b = (
-            stack.enter_context(
-                PlayerPool(spec, engine_options(args.option + options), args.timeout, trust_code=args.trust_code)
-            )
-            for spec, options in ((args.a, args.option_a), (args.b, args.option_b))
-        )
-        if a.name == b.name:
-            a.name, b.name = f"{a.name} (A)", f"{b.name} (B)"
-        pgn = stack.enter_context(args.pgn.open("a", encoding="utf-8")) if args.pgn else None
-        report = play_match(a, b, settings, pgn, stack.enter_context(stop_requests()).is_set)
+    players = []
+    for side in "ab":
+        limits = [f"{name}={value}" for name in LIMITS if (value := getattr(args, f"{name}_{side}")) is not None]
+        players.append((getattr(args, side), getattr(args, f"option_{side}") + limits))
+    (report,) = contest(args, players, [(0, 1)])
     if args.json:
         print(json.dumps(report))
         return
-    print(f"{a.name} against {b.name}: {in_words(report)}")
+    print(f"{report['a']} against {report['b']}: {in_words(report)}")
     print(f"pairs by points for A, 0 to 2: {report['pairs']}; games forfeited: {len(report['forfeits'])}")
-    if sprt := report.get("sprt"):
-        (low, high), accepted = sprt["bounds"], sprt["accepted"] or "neither yet"
-        print(f"SPRT: LLR {sprt['llr']:.2f} in ({low:.2f}, {high:.2f}); accepted: {accepted}")
+    if args.sprt:
+        print(sprt_in_words(report["sprt"]))

@@ -13,6 +13,7 @@ from chesseval.runtime.machine import usable_cores
 
 if TYPE_CHECKING:
     from chesseval.data.corpus import Corpus
+    from chesseval.data.relabelling import Relabelling
     from chesseval.play.player import Limit
     from chesseval.play.referee import Adjudication
 
@@ -62,6 +63,7 @@ def open_corpus(
     rules: Filter | None = None,
     check: bool = True,
     units: dict[str, float] | None = None,
+    relabelling: "Relabelling | None" = None,
 ) -> "Corpus":
     """With `check`, warn of labels that look like the other point of view. `units` are as in `Corpus`."""
     from chesseval.data.contradictions import check_sample
@@ -73,7 +75,9 @@ def open_corpus(
     corpus.announce()
     for finding in check_sample(corpus) if check else []:
         logging.getLogger(__name__).warning("%s", finding.message)
-    return corpus.select(Selection(rules or Filter(), seed=getattr(args, "seed", 0)))
+    corpus = corpus.select(Selection(rules or Filter(), seed=getattr(args, "seed", 0)), relabelling)
+    corpus.name_idle_rules()
+    return corpus
 
 
 def add_games(parser: ArgumentParser, default_nodes: int) -> None:
@@ -86,6 +90,9 @@ def add_games(parser: ArgumentParser, default_nodes: int) -> None:
         "--timeout", type=float, default=60, metavar="SECONDS", help="when an engine has stalled (default: 60)"
     )
     group.add_argument("--book", metavar="FILE", help="openings, as EPD, FEN or PGN")
+    text = "without a book: the usual start, Chess960, or another of its back ranks for each side"
+    group.add_argument("--start", choices=("standard", "chess960", "double960"), default="standard", help=text)
+    group.add_argument("--syzygy", metavar="DIR", help="end a game once these tables know its result")
     group.add_argument(
         "--random-plies", type=int, metavar="N", help="random opening moves (default: 8, or 0 with a book)"
     )
@@ -122,7 +129,7 @@ def adjudication_of(args: Namespace) -> "Adjudication":
     from chesseval.play.referee import Adjudication
 
     given = {name: value for name in ("win_cp", "draw_cp") if (value := getattr(args, name)) is not None}
-    return Adjudication(win_cp=0, draw_cp=0) if args.no_adjudication else Adjudication(**given)
+    return Adjudication(**{"win_cp": 0, "draw_cp": 0} if args.no_adjudication else given, syzygy=args.syzygy)
 
 
 def engine_options(pairs: list[str]) -> dict[str, str]:

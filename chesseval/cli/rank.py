@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from chesseval.cli.match import add_match, in_words, settings_of
-from chesseval.cli.options import engine_options
+from chesseval.cli.options import engine_options, limit_of
 from chesseval.errors import NetError
 
 
@@ -19,12 +19,12 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from chesseval.netfile.evaluator import load
-    from chesseval.play.match import play_match
+    from chesseval.play.match import Entrant, Pairing, play_pairings
     from chesseval.play.pool import PlayerPool
     from chesseval.runtime.signals import stop_requests
     from chesseval.training.run_folder import RunFolder
 
-    folder, settings = RunFolder(args.run), settings_of(args)
+    folder, settings, limit = RunFolder(args.run), settings_of(args), limit_of(args)
     if not folder.last.exists():
         raise NetError(f"{args.run} is no run folder, or has no checkpoint yet")
     reports: dict[object, dict] = {}  # by step: the same weights can have several names
@@ -39,8 +39,10 @@ def run(args: Namespace) -> None:
             step = net.checkpoint.provenance.get("steps")
             if step not in reports and not stop.is_set():
                 with PlayerPool(str(path), {}, args.timeout, net.integer_net) as player:
-                    report = play_match(player, opponent, settings, interrupted=stop.is_set)
-                reports[step] = {"step": step, "checkpoints": []} | report
+                    pairing = Pairing(Entrant(player, limit), Entrant(opponent, limit))
+                    if args.opponent or path != folder.last:  # or else it is the opponent, at 0
+                        play_pairings([pairing], settings, interrupted=stop.is_set)
+                reports[step] = {"step": step, "checkpoints": []} | pairing.report(settings)
             reports.get(step, {}).get("checkpoints", []).append(path.name)
     ranked = sorted(reports.values(), key=lambda report: -report["elo"])
     if args.json:
@@ -48,4 +50,5 @@ def run(args: Namespace) -> None:
         return
     print(f"against {opponent.name}:")
     for report in ranked:
-        print(f"step {report['step']:>9}  {in_words(report)}  {' '.join(report['checkpoints'])}")
+        result = in_words(report) if report["games"] else "no games"
+        print(f"step {report['step']:>9}  {result}  {' '.join(report['checkpoints'])}")

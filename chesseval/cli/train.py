@@ -81,11 +81,11 @@ class _Application:
                 log.warning("run %s of the sweep failed: %s", HydraConfig.get().job.num, error)
 
     def finish(self) -> None:
-        validated = [summary for summary in self._summaries if summary["val"]["loss"] is not None]
+        validated = [summary["run_dir"] for summary in self._summaries if summary["val"]["loss"] is not None]
         if len(validated) > 1:
-            log.info("the sweep, by validation loss; `chesseval match` tells which plays best:")
-            for summary in sorted(validated, key=lambda summary: summary["val"]["loss"]):
-                log.info("  %.6f  %s", summary["val"]["loss"], summary["run_dir"])
+            from chesseval.training.sweep import compare_runs
+
+            compare_runs(validated)
         if self._failures:
             raise self._failures[0]
 
@@ -97,11 +97,13 @@ class _Application:
         with _lasting_objects():
             from chesseval.cli.inherit import inherited
             from chesseval.training.loop import train
+            from chesseval.training.run_folder import RunFolder
             from chesseval.training.world import World
 
         world = World.join(config)
         config = world.from_leader(lambda: inherited(values, keys))
-        if self._sweeping and not (config.resume or self._own_folders):
+        continues = config.resume and not RunFolder.forks(config.resume, config.run_dir)
+        if self._sweeping and not (continues or self._own_folders):
             config.run_dir = self._job_folder(config, overrides, world)
         summary = train(config)
         if summary:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from chesseval.config.checks import build, one_of, positive, within
+from chesseval.config.checks import build, one_of, positive, whole, within
 from chesseval.errors import ConfigError
 
 POVS = ("white", "stm")
@@ -50,6 +50,9 @@ class Source(Reading):
     path: str = ""
     name: str | None = None
     weight: float | None = None
+    result_weight: float | None = None  # in place of the loss's
+    teacher_weight: float | None = None  # in place of data.teacher_weight
+    filter: Any = None  # a preset in place of the run's filter, or keys that change it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,6 +60,16 @@ class Source(Reading):
             raise ConfigError(f"a data source needs a path, not {self.path!r}")
         self.path = os.fspath(self.path)
         positive("a source's weight", self.weight)
+        within("a source's result_weight", self.result_weight, 0, 1)
+        within("a source's teacher_weight", self.teacher_weight, 0, 1)
+        as_filter(self.filter)
+
+    def rules(self, shared: "Filter") -> "Filter":
+        if isinstance(self.filter, Mapping):
+            return as_filter(vars(shared) | dict(self.filter))
+        return (
+            shared if self.filter is None else replace(as_filter(self.filter), drop_unlabelled=shared.drop_unlabelled)
+        )
 
 
 def as_sources(spec: Any, reading: Reading | None = None) -> list[Source]:
@@ -88,6 +101,11 @@ class DataConfig(Reading):
     check: bool = True
     engine_units: bool = True
     device_share: float = 0.5
+    find_games: bool = True
+    teacher: str | None = None
+    teacher_weight: float = 1.0
+    teacher_plies: int = 0
+    syzygy: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,6 +113,8 @@ class DataConfig(Reading):
         within("data.holdout", self.holdout, 0, 0.5)
         within("data.mirror", self.mirror, 0, 1)
         within("data.device_share", self.device_share, 0, 0.9)
+        within("data.teacher_weight", self.teacher_weight, 0, 1)
+        whole("data.teacher_plies", self.teacher_plies, 0, 100)
         within("data.val_rows", self.val_rows, 1)
         within("data.shuffle_rows", self.shuffle_rows, 1, 2**31 - 1)
         for spec in (self.train, self.val, self.test, self.predict):
@@ -118,13 +138,35 @@ class Filter:
     min_pieces: int | None = None
     max_pieces: int | None = None
     random_skip: float = 0.0
+    max_abs_cp: float | None = None
+    max_disagreement: float | None = None
+    skip_disagreeing: float = 0.0
+    balance_pieces: float = 0.0
+    piece_shares: list[float] | None = None
 
     def __post_init__(self) -> None:
         within("filter.random_skip", self.random_skip, 0, 0.999)
+        within("filter.max_abs_cp", self.max_abs_cp, 0, 100_000)
+        within("filter.max_disagreement", self.max_disagreement, 0, 1)
+        within("filter.skip_disagreeing", self.skip_disagreeing, 0, 1)
+        within("filter.balance_pieces", self.balance_pieces, 0, 0.999)
+        if self.piece_shares is not None:
+            if not isinstance(self.piece_shares, list) or not 2 <= len(self.piece_shares) <= 33:
+                raise ConfigError(f"filter.piece_shares must list 2 to 33 numbers, not {self.piece_shares!r}")
+            for share in self.piece_shares:
+                within("each of filter.piece_shares", share, 0, 1000)
         for name, least, most in (("ply", 0, 200_000), ("cp", -100_000, 100_000), ("pieces", 2, 32)):
             low, high = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
             within(f"filter.min_{name}", low, least, most)
             within(f"filter.max_{name}", high, least if low is None else low, most)
+
+    @property
+    def at_random(self) -> bool:
+        return bool(self.random_skip or self.skip_disagreeing or self.balance_pieces)
+
+    def steady(self) -> "Filter":
+        """Without the rules that skip rows at random."""
+        return replace(self, random_skip=0, skip_disagreeing=0, balance_pieces=0)
 
     def labelled(self) -> "Filter":
         return replace(self, drop_unlabelled=True)
@@ -142,5 +184,5 @@ def as_filter(spec: Filter | Mapping[str, Any] | str | None) -> Filter:
         return spec
     if isinstance(spec, Mapping):
         return build(Filter, spec, "filter.")
-    one_of("filter", spec, FILTERS)
+    one_of("filter", spec if spec is None else str(spec), FILTERS)
     return FILTERS[spec or "none"]

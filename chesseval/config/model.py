@@ -18,9 +18,9 @@ PIECE_COUNTS = range(2, 33)  # kings included
 
 _SINCE_VERSION_2 = (
     *("_target_", "arguments", "piece_square", "inputs", "head", "bucket_table", "units_per_pawn", "file"),
-    *("merged_kings", "square_xor", "limits"),
+    *("merged_kings", "square_xor", "limits", "outcomes"),
 )
-_FREE_IN_A_FAMILY = ("hidden", "factoriser", "qat", "limits", "engine", "_target_", "arguments")
+_FREE_IN_A_FAMILY = ("hidden", "factoriser", "qat", "limits", "outcomes", "engine", "_target_", "arguments")
 _TRAINING_OPTIONS = ("lr", "weight_decay", "factoriser", "limit")
 
 
@@ -97,6 +97,7 @@ class ModelConfig(Replaceable):
     merged_kings: bool = False
     square_xor: int = 0
     limits: dict[str, float] = field(default_factory=dict)  # by tensor, in place of the usual ones
+    outcomes: bool = False  # also predict win, draw and loss, with a layer that no engine gets
     engine: Any = field(default=None, compare=False)  # facts about it that do not shape the net; never stored
 
     def __post_init__(self) -> None:
@@ -115,6 +116,8 @@ class ModelConfig(Replaceable):
             whole("each of model.dense", width, 1, MAX_DENSE)
         if self._target_ and self.head._target_:
             raise ConfigError("model._target_ replaces the whole net, so it leaves no room for model.head._target_")
+        if self.outcomes and self.custom_class:
+            raise ConfigError("model.outcomes needs a described head; a class can have outputs of its own")
         if self.family != NO_FAMILY:
             one_of("model.family", self.family, [NO_FAMILY, *families()])
             self._conform(families()[self.family])

@@ -1,13 +1,16 @@
 """A training run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
 
-from chesseval.config.checks import build, one_of, positive, within
+from chesseval.config.checks import build, one_of, positive, whole, within
 from chesseval.config.data import FILTERS, DataConfig, Filter, as_filter
 from chesseval.config.model import ModelConfig
+from chesseval.config.optim import OptimConfig, ScheduleConfig
+from chesseval.config.stages import MAX_STAGES, laid_over, nested
 from chesseval.config.targets import Replaceable
+from chesseval.errors import ConfigError
 
 
 @dataclass
@@ -17,61 +20,34 @@ class LossConfig(Replaceable):
     scale: float = 400.0
     result_weight: float = 0.0
     result_weight_end: float | None = None
+    units_per_pawn: float | None = None  # of the next three, which are for `win_rate`. None: the net's, or 208
+    offset: float = 270.0
+    prediction_scale: float = 340.0
+    label_scale: float = 380.0
+    activation_penalty: float = 0.0
+    outcome_weight: float = 0.01  # if the net has `model.outcomes`
 
-    SHARED = ("scale",)
+    SHARED = ("scale", "activation_penalty", "outcome_weight")
 
     def __post_init__(self) -> None:
-        one_of("loss.kind", self.kind, ("squared", "power", "cross_entropy"))
+        one_of("loss.kind", self.kind, ("squared", "power", "cross_entropy", "win_rate"))
+        for key in ("units_per_pawn", "prediction_scale", "label_scale"):
+            positive(f"loss.{key}", getattr(self, key))
+        for key in ("offset", "activation_penalty", "outcome_weight"):
+            within(f"loss.{key}", getattr(self, key), 0)
         within("loss.power", self.power, 1, 8)
         positive("loss.scale", self.scale)
         within("loss.result_weight", self.result_weight, 0, 1)
         within("loss.result_weight_end", self.result_weight_end, 0, 1)
 
+    @property
+    def units_per_cp(self) -> float:
+        return (self.units_per_pawn or 208) / 100
+
     def result_weight_at(self, progress: float) -> float:
         """The weight of the game result when `progress` (0 to 1) of the run is done."""
         end = self.result_weight if self.result_weight_end is None else self.result_weight_end
         return self.result_weight + (end - self.result_weight) * progress
-
-
-@dataclass
-class OptimConfig(Replaceable):
-    lr: float = 0.006
-    beta1: float = 0.9
-    beta2: float = 0.999
-    eps: float = 1e-8
-    weight_decay: float = 0.1
-    average: float = 0.0
-
-    SHARED = ("average",)
-
-    def __post_init__(self) -> None:
-        within("optim.lr", self.lr, 0)
-        within("optim.beta1", self.beta1, 0, 0.9999)
-        within("optim.beta2", self.beta2, 0, 0.999999)
-        positive("optim.eps", self.eps)
-        within("optim.weight_decay", self.weight_decay, 0, 10)
-        within("optim.average", self.average, 0, 0.999999)
-
-
-@dataclass
-class ScheduleConfig:
-    kind: str = "cosine"
-    warmup: float = 0.02
-    final: float = 0.002
-    factor: float = 0.1
-    drops: list[float] = field(default_factory=lambda: [0.6, 0.85])
-    patience: int = 3
-    settle: float = 0.25
-
-    def __post_init__(self) -> None:
-        one_of("schedule.kind", self.kind, ("cosine", "step", "one_cycle", "plateau", "constant"))
-        within("schedule.warmup", self.warmup, 0, 0.99)
-        within("schedule.settle", self.settle, 0, 1)
-        within("schedule.final", self.final, 0, 1)
-        within("schedule.factor", self.factor, 0, 1)
-        within("schedule.patience", self.patience, 1)
-        for drop in self.drops:
-            within("each of schedule.drops", drop, 0, 1)
 
 
 @dataclass
@@ -92,7 +68,9 @@ class TrainConfig:
     timeout: float = 600.0
 
     def __post_init__(self) -> None:
-        within("train.steps", self.steps, 0)
+        for key in ("steps", "batch_size"):
+            if getattr(self, key) is not None:
+                whole(f"train.{key}", getattr(self, key), 0, 10**15)
         within("train.batch_size", self.batch_size, 1, 2**22)
         within("train.keep_checkpoints", self.keep_checkpoints, 0)
         one_of("train.backend", self.backend, ("auto", "reference"))
@@ -119,6 +97,11 @@ class EloConfig:
         within("elo.nodes", self.nodes, 1)
 
 
+class Stage(NamedTuple):
+    config: "Config"
+    share: float = 1.0  # of the length that its `train` keys give
+
+
 @dataclass
 class Config:
     data: DataConfig = field(default_factory=DataConfig)
@@ -139,6 +122,8 @@ class Config:
     resume: str | None = None
     init_from: str | None = None
     trust_code: bool = False
+    init_head: bool = True
+    stages: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         one_of("device", self.device, ("auto", "cpu", "cuda", "mps"))
@@ -146,6 +131,25 @@ class Config:
         within("seed", self.seed, 0, 2**63 - 1)
         for spec in (self.val_filter, self.test_filter, self.predict_filter):
             as_filter(spec)
+        if self.loss.kind == "win_rate" and self.loss.units_per_pawn is None:
+            self.loss.units_per_pawn = self.model.units_per_pawn
+        if self.loss.activation_penalty and self.model.custom_class:
+            raise ConfigError("loss.activation_penalty needs a described head, or a loss of your own in its place")
+        if not isinstance(self.stages, list) or len(self.stages) > MAX_STAGES:
+            raise ConfigError(f"stages must be a list of up to {MAX_STAGES} mappings")
+        self.stages = [nested(item) for item in self.stages]
+        self.staged()
+
+    def staged(self) -> list[Stage]:
+        """A run without `stages` is its only one."""
+        found = []
+        for number, item in enumerate(self.stages, 1):
+            try:
+                positive("share", share := item.get("share", 1) or 0)
+                found.append(Stage(self.from_dict(laid_over(asdict(self), item, number == len(self.stages))), share))
+            except (ConfigError, TypeError) as error:
+                raise ConfigError(f"stage {number}: {error}") from None
+        return found or [Stage(self)]
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":

@@ -12,9 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from chesseval.board.keys import name_games
 from chesseval.board.positions import Positions
 from chesseval.config.data import Source
+from chesseval.data.filters import idle_rules
 from chesseval.data.index import Index, identity
+from chesseval.data.played import game_starts, holds_games
+from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.formats.reader import Part, decode_blocks, describe, likeness, settle_labels
 from chesseval.formats.registry import FORMATS
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 
 SAMPLED_BLOCKS = 4
 JOINED_ROWS = 1 << 15  # small blocks are decoded together, up to this many rows
+_EVERY_ROW, _BARE_ROW = Selection(), Positions.of(np.zeros((1, 4), np.int64))
 
 
 class Corpus:
@@ -39,11 +44,15 @@ class Corpus:
         threads: int | None = None,
         index: Index | None = None,
         units: Mapping[str, float] | None = None,
+        find_games: bool = True,
     ) -> None:
-        """`units` has, for some formats, the stored score of a pawn in sources that do not say."""
+        """`units` has, for some formats, the stored score of a pawn in sources that do not say.
+
+        With `find_games`, the rows in datagen's CSV files are known by their games, as those of formats with games are.
+        """
         self.sources, self.index = list(sources), index or Index()
         self.threads = usable_cores() if threads is None else threads
-        self.selection = Selection()
+        self.selection, self.relabelling = _EVERY_ROW, Relabelling()
         named = [(number, path) for number, source in enumerate(sources) for path in expand(source.path)]
         scanned = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, self.threads)
         self.files = settle_labels(list(progress_bar("file", scanned, total=len(named), desc="scanning")))
@@ -58,13 +67,43 @@ class Corpus:
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
         self.block_source = np.array([number for number, _ in named])[self.block_file]
         self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
+        folders = {Path(file.path).parent for file in self.files if find_games and file.format == "table"}
+        self._played = set(filter(holds_games, folders))
         self._drops: dict[str, Array] = {}  # by reason: a count for each block
 
-    def select(self, selection: Selection) -> "Corpus":
-        """The same files, with another choice of rows."""
+    def select(self, selection: Selection, relabelling: Relabelling | None = None) -> "Corpus":
+        """The same files, with another choice of rows. Filters see the stored labels."""
         chosen = copy.copy(self)
-        chosen.selection, chosen._drops = selection, {}
+        chosen.selection, chosen.relabelling, chosen._drops = selection, relabelling or Relabelling(), {}
         return chosen
+
+    def selection_of(self, number: int) -> Selection:
+        """A source's. Until `select` is called, every row counts."""
+        source, selection = self.sources[number], self.selection
+        rules = selection.rules if selection is _EVERY_ROW else source.rules(selection.rules)
+        rules = rules.steady() if selection.steady else rules
+        taught = self.relabelling.teaches(source.teacher_weight)
+        return replace(selection, rules=replace(rules, drop_unlabelled=False) if taught else rules)
+
+    @property
+    def changes_by_epoch(self) -> bool:
+        return self.relabelling.plies > 0 or any(
+            self.selection_of(number).rules.at_random for number in range(len(self.sources))
+        )
+
+    def name_idle_rules(self) -> None:
+        """Say which rules cannot apply to a source, as its first block in each format shows."""
+        wanted: dict[tuple[object, ...], int] = {}
+        for number, source in enumerate(self.sources):
+            if idle_rules(_BARE_ROW, self.selection_of(number).rules):
+                for block in np.flatnonzero(self.block_source == number).tolist():
+                    wanted.setdefault((source.filter and number, *likeness(self.files[self.block_file[block]])), block)
+        for block, rows in zip(wanted.values(), self.select(_EVERY_ROW).read(wanted.values()), strict=True):
+            for rule, lacking in idle_rules(rows, self.selection_of(self.block_source[block]).rules).items():
+                level = logging.INFO if rule == "drop_tactical" else logging.WARNING  # that one is on by default
+                log.log(
+                    level, "%s has no %s, so %s cannot apply", self.files[self.block_file[block]].path, lacking, rule
+                )
 
     def source_name(self, number: int) -> str:
         source = self.sources[number]
@@ -97,7 +136,9 @@ class Corpus:
         rows, kind = 0, None
         for number in map(int, numbers):
             file, block = self.files[self.block_file[number]], self.blocks[number]
-            before, kind = kind, likeness(file) if file.scan.joinable else None
+            source = self.sources[self.block_source[number]]
+            alike = likeness(file), repr(source.filter), source.teacher_weight, Path(file.path).parent in self._played
+            before, kind = kind, alike if file.scan.joinable else None
             if group and (not kind or kind != before or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
                 group, rows = {}, 0
@@ -117,7 +158,14 @@ class Corpus:
             if count and not self._drops_of("bad_rows")[number]:
                 log.warning("%s: skipped %s bad row(s) from %s %s on", file.path, count, entry.unit, block.first)
         positions.source[:] = np.repeat(self.block_source[numbers], lengths)
-        blocks, dropped = self.selection.apply(positions, numbers, lengths, epoch)
+        if Path(parts[0][0].path).parent in self._played:
+            name_games(positions, game_starts(positions, lengths))
+        source = int(self.block_source[numbers[0]])
+        selection = self.selection_of(source)
+        blocks, dropped = selection.apply(positions, numbers, lengths, epoch)
+        for number, rows in zip(numbers, blocks, strict=True):
+            key, seed = None if selection.rules.at_random else number, [selection.seed, epoch, number]
+            self.relabelling.apply(rows, self.sources[source].teacher_weight, key, seed)
         for reason, counts in {"bad_rows": bad, **dropped}.items():
             self._drops_of(reason)[numbers] = counts
         return blocks
@@ -151,7 +199,11 @@ class Corpus:
         """Selected rows in each block: counted, or estimated from a few blocks of each weighted source."""
         if exact:
             files = [(identity(file.path), file.labels, file.scan.layout) for file in self.files]
-            key = "count " + hashlib.sha256(repr((files, self.selection)).encode()).hexdigest()
+            selections = [self.selection_of(number) for number in range(len(self.sources))]
+            key = (
+                "count "
+                + hashlib.sha256(repr((files, selections, self._played and sorted(self._played))).encode()).hexdigest()
+            )
             if key not in self.index.entries:
                 self.index.entries[key] = [len(rows) for rows in self.read_all("counting rows")]
             return np.array(self.index.entries[key], np.int64)

@@ -13,7 +13,7 @@ import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from chesseval.config.checks import build, within
-from chesseval.config.data import DataConfig, Filter, Reading, as_filter, as_sources
+from chesseval.config.data import DataConfig, Filter, Reading, Source, as_filter, as_sources
 from chesseval.data.batch import Batch
 from chesseval.data.contradictions import check_sample
 from chesseval.data.corpus import Corpus
@@ -114,9 +114,15 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
             warnings.warn(finding.message, stacklevel=2)
         share = (0.0, holdout) if held_out else (holdout, 1.0)
         self._corpus = corpus.select(Selection(as_filter(filter), *share, seed=seed))
+        self._corpus.name_idle_rules()
         # In shared memory: rows are counted once for all workers, and `set_epoch` reaches persistent ones.
         self._sizes = torch.full((len(corpus.blocks),), -1).share_memory_()
         self._epoch, self._in_workers = torch.zeros(2, dtype=torch.int64).share_memory_()
+
+    @property
+    def sources(self) -> list[Source]:
+        """Those that `Batch.source` counts."""
+        return self._corpus.sources
 
     def _block_sizes(self) -> Array:
         """Counting is also where a bad row is found."""
@@ -141,6 +147,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
     def _order(self) -> dict[str, Any]:
         """All that a place in the stream depends on, but for the number of workers."""
         rows = {"files": self._corpus.fingerprint(), "weights": [source.weight for source in self._corpus.sources]}
+        rows |= {"sources' filters": [source.filter for source in self._corpus.sources]}
         order = {"seed": self._seed, "shuffle_rows": self._shuffle_rows, "endless": self._endless}
         unit = 1 if self._endless else self.batch_size
         return rows | {"filter or holdout": asdict(self._corpus.selection), "batch_size": unit} | order
@@ -182,7 +189,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
             return HostShuffler()
         if get_worker_info():
             raise ConfigError("a data set with a device has threads of its own; use it without a DataLoader's workers")
-        repeats = self._endless and not self._corpus.selection.rules.random_skip
+        repeats = self._endless and not self._corpus.changes_by_epoch
         room = repeats * self._device_share * torch.cuda.mem_get_info(self._device)[0]
         return DeviceShuffler(self._device, int(sizes.sum()), room, self._mirror > 0)
 

@@ -11,6 +11,8 @@ from chesseval.board.state import TURN, in_check, new_states, unpack
 from chesseval.config.data import Filter
 from chesseval.runtime.jit import Array, kernel
 
+DISAGREEMENT_SCALE = 400
+
 
 @kernel
 def _find_unquiet(boards: Array, state: Array, checks: Array, tactical: Array) -> None:
@@ -42,6 +44,24 @@ def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Arr
             values = getattr(positions, name)
             outside = (values < (-np.inf if low is None else low)) | (values > (np.inf if high is None else high))
             yield f"{name}_range", outside & (values >= 0) if name == "ply" else outside
+    if rules.max_abs_cp is not None:
+        yield "abs_cp", np.abs(positions.cp) > rules.max_abs_cp
+    if rules.max_disagreement is not None:
+        expected = 0.5 + np.tanh(positions.cp / (2 * DISAGREEMENT_SCALE)) / 2
+        yield "disagreement", np.abs(expected - positions.result) > rules.max_disagreement
+
+
+def idle_rules(positions: Positions, rules: Filter) -> dict[str, str]:
+    """The rules in force that look at what none of these rows has, each with what that is."""
+    present = {
+        "move numbers": (positions.fullmove > 0, ("min_ply", "max_ply")),
+        "moves": (positions.move > 0, ("drop_tactical",)),
+        "scores": (~np.isnan(positions.cp), ("min_cp", "max_cp", "max_abs_cp")),
+        "scores with results": (~np.isnan(positions.cp + positions.result), ("max_disagreement", "skip_disagreeing")),
+    }
+    in_force = {name for name, value in vars(rules).items() if value != getattr(Filter(), name)}
+    lacking = ((what, names) for what, (has, names) in present.items() if len(has) and not has.any())
+    return {name: what for what, names in lacking for name in names if name in in_force}
 
 
 def kept_rows(positions: Positions, rules: Filter, dropped: Counter[str]) -> Array:

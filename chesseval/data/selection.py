@@ -10,6 +10,7 @@ from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
 from chesseval.config.data import Filter
 from chesseval.data.filters import broken_rules
+from chesseval.data.thinning import drawn, keep_chances
 from chesseval.runtime.jit import Array
 
 
@@ -21,6 +22,7 @@ class Selection:
     low: float = 0.0
     high: float = 1.0
     seed: int = 0
+    steady: bool = False  # leave out the rules that skip at random, a source's own too
 
     def apply(
         self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int], epoch: int
@@ -34,6 +36,9 @@ class Selection:
         for reason, broken in reasons:
             dropped[reason] = np.diff(np.searchsorted(np.flatnonzero(keep & broken), bounds))
             keep &= ~broken
+        if self.rules.skip_disagreeing or self.rules.balance_pieces:
+            spans = zip(numbers, itertools.pairwise(bounds.tolist()), strict=True)
+            dropped["thinned"] = np.array([self._thin(positions[a:b], keep[a:b], n, epoch) for n, (a, b) in spans])
         if self.rules.random_skip:
             blocks = zip(numbers, np.split(keep, bounds[1:-1]), strict=True)
             dropped["random_skip"] = np.array([self._skip(mask, number, epoch) for number, mask in blocks])
@@ -41,6 +46,13 @@ class Selection:
             rows = np.flatnonzero(keep)
             positions, bounds = positions[rows], np.searchsorted(rows, bounds)
         return [positions[start:end] for start, end in itertools.pairwise(bounds.tolist())], dropped
+
+    def _thin(self, positions: Positions, keep: Array, number: int, epoch: int) -> int:
+        rows = np.flatnonzero(keep)
+        keep[rows] = drawn(
+            keep_chances(positions[rows], self.rules), np.random.default_rng([self.seed, epoch, number, 1])
+        )
+        return len(rows) - int(keep.sum())
 
     def _skip(self, keep: Array, number: int, epoch: int) -> int:
         """Other rows in each epoch, but always as many, so that an epoch's length is known."""

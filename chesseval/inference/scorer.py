@@ -15,7 +15,7 @@ from chesseval.data.batch import Batch
 from chesseval.inference.quantised import BATCH, Quantised
 from chesseval.model.architecture import Architecture
 from chesseval.model.custom import net_of
-from chesseval.model.loss import CustomLoss
+from chesseval.model.loss import CustomLoss, outcome_losses
 from chesseval.model.network import Net
 from chesseval.model.scorecard import Scorecard
 from chesseval.model.tensors import Weights
@@ -24,6 +24,12 @@ from chesseval.runtime.machine import usable_cores
 from chesseval.runtime.threads import ThreadPool
 
 KERNEL_ROWS = 8192  # fewer rows than this are not worth loading, or compiling, the CPU kernels
+
+
+@torch.no_grad()
+def _in_parts(network: Net, x: torch.Tensor, size: int) -> Array:
+    parts = [network(part)[:, 0].float() for part in x.split(size) if len(part)]
+    return torch.cat(parts).cpu().numpy() if parts else np.zeros(0, np.float32)
 
 
 class Scorer:
@@ -65,14 +71,17 @@ class Scorer:
         """Centipawns for White. `quantised` gives what the exported net gives in an engine."""
         if quantised:
             return self.integer_net.cp(boards)
-        few, on_cpu = len(boards) < KERNEL_ROWS, self.device.type == "cpu"
-        if on_cpu and not few and not self.architecture.config.custom_class:
+        if len(boards) >= KERNEL_ROWS:
+            return self.score_many(boards)
+        return _in_parts(self.plain, torch.from_numpy(boards), BATCH)
+
+    def score_many(self, boards: Array) -> Array:
+        """In the form for large blocks, however few these are."""
+        on_cpu = self.device.type == "cpu"
+        if on_cpu and not self.architecture.config.custom_class:
             return self._tiled.predict(boards)
-        network, x = self.plain if few else self.accelerated, torch.from_numpy(boards).to("cpu" if few else self.device)
-        with torch.no_grad():
-            size = BATCH if few or on_cpu else KERNEL_ROWS * (4 if self._tuned else 1)
-            parts = [network(part)[:, 0].float() for part in x.split(size) if len(part)]
-        return torch.cat(parts).cpu().numpy() if parts else np.zeros(0, np.float32)
+        size = BATCH if on_cpu else KERNEL_ROWS * (4 if self._tuned else 1)
+        return _in_parts(self.accelerated, torch.from_numpy(boards).to(self.device), size)
 
     @torch.no_grad()
     def mean_loss(self, loss: CustomLoss, rows: Positions, batch_size: int) -> float:
@@ -84,6 +93,21 @@ class Scorer:
             total += float(loss(predicted, batch, outputs)) * len(batch)
         loss.train()
         return total / len(rows)
+
+    @torch.no_grad()
+    def outcome_logits(self, boards: Array) -> torch.Tensor:
+        """Of the first view's win, draw and loss, for a net with `model.outcomes`."""
+        parts = torch.from_numpy(boards).to(self.device).split(KERNEL_ROWS)
+        net = self.plain if len(boards) < BATCH and self.device.type == "cpu" else self.accelerated
+        return torch.cat([net.outputs(part)[1]["outcomes"] for part in parts]).cpu()
+
+    def outcome_loss(self, rows: Positions) -> float | None:
+        rows = rows[~np.isnan(rows.result)]
+        if not len(rows):
+            return None
+        return float(
+            outcome_losses(self.outcome_logits(rows.boards), Batch.of(rows), self.architecture.config.views).mean()
+        )
 
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
         """How well the net fits these rows' labels."""

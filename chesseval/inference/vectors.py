@@ -37,10 +37,10 @@ def vector_fens() -> list[str]:
 
 
 @cache
-def game_boards() -> Array:
+def game_boards(count: int = GAME_POSITIONS) -> Array:
     """Positions from all over the embedded validation games."""
     rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val")), threads=0).read([0]))
-    return rows.boards[np.linspace(0, len(rows) - 1, GAME_POSITIONS).astype(int)]
+    return rows.boards[np.linspace(0, len(rows) - 1, count).astype(int)]
 
 
 def measured_boards() -> Array:

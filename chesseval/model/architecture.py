@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from chesseval.config.model import MAX_WEIGHTS, BlockConfig, ModelConfig
 from chesseval.errors import ConfigError, NetError
 from chesseval.features.inputs import Inputs
 from chesseval.features.table import FeatureTable
+from chesseval.model.dense import Arithmetic, Dense
 from chesseval.model.description import build_head
 from chesseval.model.head import Head
 from chesseval.model.tensors import DTYPES, INT16_MAX, Layer, largest
@@ -93,7 +95,9 @@ class Architecture:
         limit = min(given.limit or (INT16_MAX // (MAX_PIECES + 1) - 1) / qa, largest(dtype) / qa)
         limit /= 1 if table.factor is None else 2
         lr = 1.0 if given.lr is None else given.lr
-        return Layer((table.size, self.config.hidden), dtype, qa, limit, False, True, lr, given.weight_decay)
+        return Layer(
+            (table.size, self.config.hidden), dtype, qa, limit, False, True, lr, given.weight_decay, first=True
+        )
 
     @cached_property
     def first_layers(self) -> dict[str, Layer]:
@@ -117,7 +121,8 @@ class Architecture:
             if table.factor is not None:
                 layer, shape = self._table_layer(table), (int(table.factor.max()) + 1, self.config.hidden)
                 left = largest(layer.dtype) / layer.scale - self.first_layers[table.weight].limit
-                found[table.factor_weight] = layer._replace(shape=shape, sparse=False, limit=min(layer.limit, left))
+                shared = layer._replace(shape=shape, sparse=False, factoriser_of=table.weight)
+                found[table.factor_weight] = shared._replace(limit=min(layer.limit, left))
         return found
 
     @cached_property
@@ -133,11 +138,24 @@ class Architecture:
             raise ConfigError(f"model.head.ops: an input block has the tensor {taken[0]}; rename the dense layer")
         for name in self.config.limits:
             one_of("each of model.limits", name, layers | head.layers)
-        return self._with_limits(layers | head.layers)
+        output = {name: layer._replace(output=True) for name, layer in head.dense[-1].layers.items()}
+        return self._with_limits(layers | head.layers | output)
 
     @cached_property
     def trained_layers(self) -> dict[str, Layer]:
-        return self.layers | self.factorisers if self.layers else {}
+        return self.layers | self.factorisers | (self.outcomes.layers if self.outcomes else {}) if self.layers else {}
+
+    @cached_property
+    def outcomes(self) -> Dense | None:
+        """The logits of the first view's win, draw and loss, from what the last dense layer takes."""
+        if not self.config.outcomes:
+            return None
+        x, shape, lr = self.head.dense[-1].inputs[0], (self.config.output_buckets, 3), self.config.head.lr
+        layers = Layer((*shape, x.width), lr=lr, matrix=True), Layer(shape, lr=lr)
+        dense = Dense(x, "outcomes", *layers, Fraction(1), Arithmetic())
+        if dense.layers.keys() & self.layers.keys():
+            raise ConfigError("model.outcomes needs the name outcomes; rename the dense layer or the input block")
+        return dense
 
     @property
     def weight_count(self) -> int:

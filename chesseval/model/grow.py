@@ -15,15 +15,23 @@ from chesseval.model.widths import columns_in
 
 log = logging.getLogger(__name__)
 
-_MUST_MATCH = ("family", "activation", "perspectives", "dense", "eval_scale", "units_per_pawn")
+_OF_THE_HEAD = ("family", "activation", "perspectives", "dense", "eval_scale", "units_per_pawn")
 
 
-def _check_match(old: Architecture, new: Architecture) -> None:
-    for key in _MUST_MATCH:
+def _head_difference(old: Architecture, new: Architecture) -> str | None:
+    if old.config.custom_class or new.config.custom_class:
+        return None if old.config == new.config else "other model keys for a head of your own"
+    for key in _OF_THE_HEAD:
         if getattr(old.config, key) != getattr(new.config, key):
-            raise ConfigError(f"init_from has model.{key}={getattr(old.config, key)}, not {getattr(new.config, key)}")
-    if old.config.head.ops != new.config.head.ops:
-        raise ConfigError("init_from has other model.head.ops")
+            return f"model.{key}={getattr(old.config, key)}, not {getattr(new.config, key)}"
+    return None if old.config.head.ops == new.config.head.ops else "other model.head.ops"
+
+
+def _check_first_layer(old: Architecture, new: Architecture) -> None:
+    if custom_class := old.config._target_ or new.config._target_:
+        raise ConfigError(
+            f"init_from: a net with {custom_class} can only start whole, from one with the same model keys"
+        )
     if old.config.hidden > new.config.hidden:
         raise ConfigError(f"init_from has model.hidden={old.config.hidden}, and cannot shrink to {new.config.hidden}")
     blocks = {block.name: block for block in new.inputs.blocks}
@@ -52,16 +60,36 @@ def _bucket_sources(old: Architecture, new: Architecture) -> torch.Tensor:
     return torch.from_numpy(sources)
 
 
-def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int) -> Weights:
-    """Buckets start as copies, and added blocks at 0. Added units start random, with no weight on the output."""
-    if custom_class := old.config.custom_class or new.config.custom_class:
-        if old.config != new.config:
-            raise ConfigError(f"init_from: a net with {custom_class} can only start from one with the same model keys")
+def _unit_places(old: Architecture, new: Architecture) -> torch.Tensor:
+    """For another head. If that pairs unit j with unit j + N/2, each half is padded on its own."""
+    used, available = old.config.hidden, new.config.hidden
+    halves = 2 if not new.config.custom_class and new.head.activation == "pairwise" and used % 2 == 0 else 1
+    return torch.arange(available).view(halves, -1)[:, : used // halves].flatten()
+
+
+def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, head: bool = True) -> Weights:
+    """Buckets start as copies, and added blocks at 0. Added units start random, with no weight on the output.
+
+    Another head starts random, as does any if `head` is false.
+    """
+    difference = _head_difference(old, new)
+    if head and not difference and new.config.custom_class:
         return old_weights
-    _check_match(old, new)
-    given, weights = folded(old, old_weights), folded(new, initial_weights(new, seed))
-    features, buckets = _feature_sources(old, new), _bucket_sources(old, new)
-    columns = {name: torch.from_numpy(places) for name, places in columns_in(old, new).items()}
+    _check_first_layer(old, new)
+    if head and difference:
+        log.warning("init_from has %s, so only its first layer is taken", difference)
+    given, weights = folded(old, old_weights), initial_weights(new, seed)
+    weights |= folded(new, weights)
+    if difference or not head:
+        given = {name: given[name] for name in old.first_layers}
+        columns, buckets = dict.fromkeys(given, _unit_places(old, new)), torch.zeros(0)
+    else:
+        columns = {name: torch.from_numpy(places) for name, places in columns_in(old, new).items()}
+        buckets = _bucket_sources(old, new)
+        if old.outcomes and new.outcomes:
+            given |= {name: old_weights[name] for name in old.outcomes.layers}
+            columns[old.outcomes.weight] = columns[old.head.dense[-1].weight]
+    features = _feature_sources(old, new)
     psqts = [table.psqt for table in old.tables]
     for name, values in given.items():
         if name in ("feature_weight", "psqt"):

@@ -1,17 +1,24 @@
 """The loss, as sums and counts, so that batches and ranks add up exactly whichever labels their rows lack."""
 
 import inspect
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.config.data import Source
+from chesseval.config.model import ModelConfig
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.errors import ConfigError
 from chesseval.model.custom import module_of
+from chesseval.model.first_layer import first_view_is_black
+
+MATE_UNITS, MATE_DECAY = 4000, 0.85  # for `win_rate`, a mate in n plies is worth MATE_UNITS * (1 + MATE_DECAY ** n)
 
 
 class Totals(NamedTuple):
@@ -31,11 +38,39 @@ class Totals(NamedTuple):
         return {name: self[i] / self[i + 3] if self[i + 3] else None for i, name in enumerate(self._fields[:3])}
 
 
+class ResultWeights:
+    """For sources of which some have a result weight of their own."""
+
+    def __init__(self, sources: Sequence[Source], device: torch.device | None = None) -> None:
+        own = [math.nan if source.result_weight is None else source.result_weight for source in sources]
+        self._table = None if all(map(math.isnan, own)) else torch.tensor(own, dtype=torch.float32, device=device)
+
+    def of(self, source: Tensor | None, shared: float) -> float | Tensor:
+        """Shaped like `source`, unless all rows have the `shared` one."""
+        return shared if self._table is None or source is None else self._table.nan_to_num(shared)[source]
+
+
 def steepest_slope(config: LossConfig) -> float:
     """The most that a row's loss can change for each unit of its logit."""
+    if config.kind == "win_rate":
+        return config.power * config.scale * config.units_per_cp / config.prediction_scale / 4
     power = config.power if config.kind == "power" else 2
     p = power / (power + 1)  # where, with a target of 0, power * p**power * (1 - p) peaks
     return 1.0 if config.kind == "cross_entropy" else power * p**power * (1 - p)
+
+
+def win_rate_terms(config: LossConfig) -> tuple[float, float, float, float]:
+    """For kernels: the units in a centipawn, or 0 for another loss; the offset; and the two scales."""
+    return config.units_per_cp * (config.kind == "win_rate"), config.offset, config.prediction_scale, config.label_scale
+
+
+def _win_rate(units: Tensor, offset: float, scale: float) -> Tensor:
+    return (1 + ((units - offset) / scale).sigmoid() - ((-units - offset) / scale).sigmoid()) / 2
+
+
+def _label_units(cp: Tensor, config: LossConfig) -> Tensor:
+    mate = cp.sign() * MATE_UNITS * (1 + MATE_DECAY ** (MATE_CP - cp.abs()).clamp(min=0))
+    return torch.where(cp.abs() >= MATE_THRESHOLD, mate, cp * config.units_per_cp)
 
 
 def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfig, weight: float | Tensor) -> Tensor:
@@ -44,14 +79,33 @@ def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfi
     labelled = has_cp | has_result
     logit = predicted / config.scale
     p, by_score, result = logit.sigmoid(), (cp.nan_to_num() / config.scale).sigmoid(), result.nan_to_num()
-    target = torch.where(has_cp, by_score + weight * has_result * (result - by_score), result)
+    fitted, wanted = p, by_score
+    if config.kind == "win_rate":
+        fitted = _win_rate(predicted * config.units_per_cp, config.offset, config.prediction_scale)
+        wanted = _win_rate(_label_units(cp.nan_to_num(), config), config.offset, config.label_scale)
+    target = torch.where(has_cp, wanted + weight * has_result * (result - wanted), result)
     if config.kind == "cross_entropy":
         losses = functional.binary_cross_entropy_with_logits(logit, target, reduction="none")
     else:
-        losses = (p - target).abs() ** (config.power if config.kind == "power" else 2)
+        losses = (fitted - target).abs() ** (2 if config.kind == "squared" else config.power)
     masks = torch.stack([labelled, has_cp, has_result]).flatten(1)
     terms = torch.stack([losses, (p - by_score).square(), (p - result).square()]).flatten(1)
     return torch.cat([(terms * masks).sum(dim=1), masks.sum(dim=1)])
+
+
+def outcome_losses(logits: Tensor, batch: Batch, views: int) -> Tensor:
+    """[B]: the cross-entropy of `Architecture.outcomes`; 0 without a result. 0.75 is half a win, half a draw."""
+    lead = (2 * batch.result - 1) * torch.where(first_view_is_black(batch.x, views), -1, 1)[:, None]
+    shares = torch.cat([lead.clamp(min=0), 1 - lead.abs(), (-lead).clamp(min=0)], dim=1).nan_to_num()
+    return -(shares * logits.log_softmax(dim=1)).sum(dim=1)
+
+
+def side_losses(outputs: dict[str, Tensor], batch: Batch, config: LossConfig, model: ModelConfig) -> Tensor | float:
+    """What training adds to the summed loss. It is left out of the loss that is logged."""
+    total = config.activation_penalty * outputs["activations"].mean(dim=1).sum() if config.activation_penalty else 0.0
+    if model.outcomes:
+        return total + config.outcome_weight * outcome_losses(outputs["outcomes"], batch, model.views).sum()
+    return total
 
 
 class CustomLoss(nn.Module):

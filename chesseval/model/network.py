@@ -3,6 +3,8 @@
 A net maps a `Batch`, or its `x`, to centipawns for White, [B, 1]. `outputs` also gives what it forms on the way.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -56,12 +58,11 @@ class Net(nn.Module):
             FirstLayer.clip(module)
 
     @torch.no_grad()
-    def settle(self) -> None:
-        """Fix the head's integer weights at their rounded values, so that the rest of the net can adapt to them."""
-        tensors = self.tensors()
-        for name, layer in self.described().items():
-            if layer.rounded:
-                tensors[name].requires_grad_(False).copy_(as_used(tensors[name], layer)).grad = None
+    def settle(self, names: Iterable[str]) -> None:
+        """Fix these integer weights at their rounded values, so that the rest of the net can adapt to them."""
+        tensors, layers = self.tensors(), self.described()
+        for name in names:
+            tensors[name].requires_grad_(False).copy_(as_used(tensors[name], layers[name])).grad = None
 
 
 class Stacked(Net, FirstLayer):
@@ -115,7 +116,11 @@ class Network(Stacked):
         head, x = self.architecture.head, boards_of(batch, self.architecture)
         features = self.inputs(x)[0] if head.psqt and features is None else features
         values = self._walk({head.accumulators: accumulators.flatten(1)}, self.buckets(x), features)
-        return values[head.output], {name: values[value] for name, value in head.named.items() if value in values}
+        others = {name: values[value] for name, value in head.named.items() if value in values}
+        if outcomes := self.architecture.outcomes:
+            tensors = RealNet({name: self.layers[name] for name in outcomes.layers}, self.buckets(x))
+            others["outcomes"] = outcomes.real(tensors, values[outcomes.inputs[0]])
+        return values[head.output], others
 
     def activate(self, accumulators: Tensor) -> Tensor:
         """The result of the head's first step, [B, units]."""

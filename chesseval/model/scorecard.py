@@ -1,21 +1,58 @@
 """How well scores fit labels, added up block by block."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from chesseval.board.positions import Positions
+from chesseval.config.data import Source
 from chesseval.config.run import LossConfig
-from chesseval.model.loss import Totals, loss_totals
+from chesseval.model.loss import ResultWeights, Totals, loss_totals
 from chesseval.runtime.jit import Array
 
 CORRELATION_SCALE = 800  # scores are compared through tanh(cp / this)
 ERROR_CAP = 2000  # centipawns: beyond this, all scores say the same
+FITTED_SCALE = 400  # of the fitted losses, whatever `loss.scale` is
+_BINS = 4096
 
 
 def cp_errors(predicted: Array, cp: Array) -> Array:
     return np.abs(predicted.clip(-ERROR_CAP, ERROR_CAP) - cp.clip(-ERROR_CAP, ERROR_CAP))
+
+
+class _Fit:
+    """The least loss against one label that any multiple of the scores has. Scores are binned by their logarithm."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((4, 2 * _BINS + 1))  # of 1, the score, the label and its square
+
+    def add(self, predicted: Array, label: Array) -> None:
+        predicted, label = (x[~np.isnan(label + predicted)].astype("f8") for x in (predicted, label))
+        bins = (np.arcsinh(10 * predicted) * (_BINS / 16)).round().clip(-_BINS, _BINS).astype(np.int64) + _BINS
+        for sums, values in zip(self._sums, (None, predicted, label, label * label), strict=True):
+            sums += np.bincount(bins, values, len(sums))
+
+    def merge(self, other: "_Fit") -> None:
+        self._sums += other._sums
+
+    def best(self) -> tuple[float, float] | tuple[None, None]:
+        """The loss, and the multiple."""
+        count, score, label, square = self._sums[:, self._sums[0] > 0]
+        if not len(count):
+            return None, None
+        middle = 1.0
+        for reach in 64 ** (0.25 ** np.arange(7)):
+            factors = middle * reach ** np.linspace(-1, 1, 9)
+            p = _expected(factors[:, None] * score / count)
+            losses = (count * p * p - 2 * p * label + square).sum(axis=1) / count.sum()
+            middle = float(factors[losses.argmin()])
+        return max(float(losses.min()), 0.0), middle
+
+
+def _expected(cp: Array) -> Array:
+    return 0.5 + np.tanh(cp / (2 * FITTED_SCALE)) / 2
 
 
 class Scorecard:
@@ -23,14 +60,17 @@ class Scorecard:
         self._loss = loss
         self._totals = torch.zeros(len(Totals._fields), dtype=torch.float64)
         self._moments = np.zeros((3, 3))
-        self._error = 0.0
+        self._error, self._fits = 0.0, (_Fit(), _Fit())
 
-    def add(self, predicted: Array, positions: Positions) -> "Scorecard":
+    def add(self, predicted: Array, positions: Positions, sources: Sequence[Source] = ()) -> "Scorecard":
         """A ramped result weight counts at its final value, so that losses compare through a run."""
         scores, cp, result = (
             torch.from_numpy(column.astype("f8")) for column in (predicted, positions.cp, positions.result)
         )
-        self._totals += loss_totals(scores, cp, result, self._loss, self._loss.result_weight_at(1))
+        weight = ResultWeights(sources).of(torch.from_numpy(positions.source), self._loss.result_weight_at(1))
+        self._totals += loss_totals(scores, cp, result, self._loss, weight)
+        for fit, label in zip(self._fits, (_expected(positions.cp.astype("f8")), positions.result), strict=True):
+            fit.add(predicted, label)
         scored = ~np.isnan(positions.cp)
         pair = np.stack([predicted[scored], positions.cp[scored]]).astype("f8")
         terms = np.vstack([np.tanh(pair / CORRELATION_SCALE), np.ones(pair.shape[1])])
@@ -46,12 +86,15 @@ class Scorecard:
         self._totals += other._totals
         self._moments += other._moments
         self._error += other._error
+        for ours, theirs in zip(self._fits, other._fits, strict=True):
+            ours.merge(theirs)
 
     def report(self) -> dict[str, Any]:
         totals = Totals.of(self._totals)
         mean = self._moments / max(totals.cp_rows, 1)
         covariance = mean[:2, :2] - np.outer(mean[2, :2], mean[2, :2])
         spread = covariance[0, 0] * covariance[1, 1]
+        (by_score, factor), (by_result, _) = (fit.best() for fit in self._fits)
         return {
             "positions": int(totals.rows),
             **totals.means(),
@@ -59,4 +102,7 @@ class Scorecard:
             "result_positions": int(totals.result_rows),
             "cp_error": self._error / totals.cp_rows if totals.cp_rows else None,
             "correlation": float(covariance[0, 1] / spread**0.5) if spread > 1e-20 else None,
+            "fitted_cp_loss": by_score,
+            "fitted_factor": factor,
+            "fitted_result_loss": by_result,
         }

@@ -21,6 +21,15 @@ class Layer(NamedTuple):
     sparse: bool = False  # a row for each feature: see `optim.adamw`
     lr: float = 1.0  # a multiple of optim.lr
     weight_decay: float | None = None  # None: optim.weight_decay
+    first: bool = False  # it belongs to the first layer
+    output: bool = False  # it belongs to the last dense layer
+    matrix: bool = False  # a dense layer's weights
+    factoriser_of: str | None = None  # the table that it is added to
+    frozen: bool = False
+
+    @property
+    def settles(self) -> bool:
+        return self.rounded and not self.frozen
 
     @property
     def size(self) -> int:

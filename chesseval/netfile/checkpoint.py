@@ -33,9 +33,9 @@ class Checkpoint:
     architecture: Architecture
     weights: Weights  # those to evaluate and export: the average, if the run kept one
     provenance: dict[str, Any] = field(default_factory=dict)
-    training: dict[str, Any] | None = None  # what resuming needs; only in a run's last.pt
+    training: dict[str, Any] | None = None  # what resuming needs; not in a run's best.pt
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, *copies: Path) -> None:
         features = self.architecture.features
         content = {
             "format_version": FORMAT_VERSION,
@@ -51,7 +51,8 @@ class Checkpoint:
         }
         buffer = io.BytesIO()  # torch would report a full disk as an error of its own
         torch.save(content, buffer)
-        write_bytes(Path(path), buffer.getvalue())
+        for each in (path, *copies):
+            write_bytes(Path(each), buffer.getvalue())
 
     @classmethod
     def load(cls, path: Path, trust_code: bool = False) -> "Checkpoint":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import chess
+import numpy as np
 import torch
 
 from chesseval.board.fen import from_fens
@@ -69,6 +70,15 @@ class Evaluator:
     def score_boards(self, boards: Array, quantised: bool = False) -> Array:
         """The same for packed boards."""
         return self._current().score_boards(boards, quantised)
+
+    def outcomes(self, boards: Array) -> Array | None:
+        """[board][White wins, draw, Black wins], if the net has `model.outcomes`. An exported one has lost them."""
+        scorer = self._current()
+        if not (layer := scorer.architecture.outcomes) or not scorer.weights[layer.weight].any() or not len(boards):
+            return None
+        chances = scorer.outcome_logits(boards).double().softmax(dim=1).numpy()
+        turned = Positions.of(boards).black_to_move & scorer.architecture.config.perspectives
+        return np.where(turned[:, None], chances[:, ::-1], chances)
 
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
         """How well the net fits these rows' labels."""

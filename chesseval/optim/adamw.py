@@ -1,22 +1,28 @@
-"""AdamW, as every backend does it.
+"""AdamW, as every backend does it, and the two optimisers that are built on it.
 
 It is lazy in an input block's table (`Layer.sparse`): a row that no position of the batch has keeps its weights and its
 moments through that step, and so is not decayed. All else takes every step. In PyTorch such a row is known by a
 gradient that is all zeros.
+
+Ranger rectifies the rate (RAdam), and every few steps goes back halfway to where it was (Lookahead). SOAP takes over
+the step of the head's matrices. All three keep the same moments, so a run can change from one to another.
 """
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from chesseval.config.run import OptimConfig
+from chesseval.config.optim import OptimConfig
 from chesseval.model.tensors import Layer, Weights
 from chesseval.optim.base import OptimiserState
+from chesseval.optim.soap import Soap, takes_soap
 
 KIND = "adamw"
+LOOKAHEAD_EVERY, LOOKAHEAD_SHARE = 6, 0.5
+_DWARFING = 2.0**20  # an eps beside which the second moment does not count
 
 
 class Factors(NamedTuple):
@@ -31,12 +37,30 @@ def factors(config: OptimConfig, layer: Layer, lr: float, steps: int) -> Factors
     """`steps` counts this one."""
     lr, root = lr * layer.lr, math.sqrt(1 - config.beta2**steps)
     decay = config.weight_decay if layer.weight_decay is None else layer.weight_decay
-    return Factors(lr * root / (1 - config.beta1**steps), config.eps * root, 1 - lr * decay)
+    rate, eps, keep = lr / (1 - config.beta1**steps), config.eps * root, 1 - lr * decay
+    if config.kind == "ranger":
+        most = 2 / (1 - config.beta2) - 1
+        samples = most - 2 * steps * config.beta2**steps / (1 - config.beta2**steps)
+        if samples <= 5:
+            return Factors(rate * _DWARFING, _DWARFING, keep)
+        rate, eps = (
+            rate * math.sqrt((samples - 4) * (samples - 2) * most / ((most - 4) * (most - 2) * samples)),
+            config.eps,
+        )
+    return Factors(0.0 if takes_soap(config, layer) else rate * root, eps, keep)
 
 
-def packed(mean: Weights, square: Weights, steps: int) -> OptimiserState:
-    """The moments have the names and shapes of the weights, so that any backend can resume any other."""
-    return {"kind": KIND, "mean": mean, "square": square, "steps": steps}
+def looks_ahead(config: OptimConfig, steps: int) -> bool:
+    """Whether the step that `steps` counts ends with the way back to the slow weights."""
+    return config.kind == "ranger" and steps % LOOKAHEAD_EVERY == 0
+
+
+def packed(mean: Weights, square: Weights, steps: int, **others: Any) -> OptimiserState:
+    """The moments have the names and shapes of the weights, so that any backend can resume any other.
+
+    `others` are Ranger's `slow` weights and the state of `soap`, both by name too.
+    """
+    return {"kind": KIND, "mean": mean, "square": square, "steps": steps} | {k: x for k, x in others.items() if x}
 
 
 class AdamW:
@@ -44,24 +68,42 @@ class AdamW:
         self, parameters: Weights, layers: Mapping[str, Layer], config: OptimConfig, state: OptimiserState | None
     ) -> None:
         self.parameters, self.config, self._steps = parameters, config, state["steps"] if state else 0
-        self.layers = {name: layers.get(name, Layer(values.shape)) for name, values in parameters.items()}
+        self.layers = {name: layers[name] for name in parameters}
         self.mean, self.square = ({name: torch.zeros_like(parameters[name]) for name in parameters} for _ in range(2))
         for key, moments in (("mean", self.mean), ("square", self.square)) if state else ():
             for name in moments.keys() & state[key].keys():  # type: ignore[index]
                 moments[name].copy_(state[key][name])  # type: ignore[index]
         self.factors = torch.zeros(len(parameters), len(Factors._fields))
+        device, slow = next(iter(parameters.values()), self.factors).device, (state or {}).get("slow", {})
+        self._soap = Soap(self.layers, config, device, (state or {}).get("soap", {}))
+        followed = parameters if config.kind == "ranger" else {}
+        self._slow = {name: slow.get(name, x).detach().to(x.device, copy=True) for name, x in followed.items()}
 
     def prepare(self, lr: float) -> None:
         self._steps += 1
         self.factors = torch.tensor([factors(self.config, layer, lr, self._steps) for layer in self.layers.values()])
+        for name in self._soap.names:
+            if self.parameters[name].requires_grad:
+                self._soap.prepare(name, lr)
+
+    def mean_of(self, grad: Tensor) -> Tensor:
+        return grad
 
     @torch.no_grad()
     def step(self) -> None:
         for number, (name, weight) in enumerate(self.parameters.items()):
             if weight.grad is not None:
+                if name in self._soap.names:
+                    weight.sub_(self._soap.step(name, self.mean_of(weight.grad.to_dense()).float()))
                 self.update(
                     number, self.layers[name], weight, weight.grad.to_dense(), self.mean[name], self.square[name]
                 )
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        for name, slow in self._slow.items() if looks_ahead(self.config, self._steps) else ():
+            weight = self.parameters[name]
+            weight.copy_(slow.lerp_(weight, LOOKAHEAD_SHARE if weight.requires_grad else 1.0))
 
     def update(self, number: int, layer: Layer, weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> None:
         (rate, eps, keep), whole = self.factors[number].tolist(), (weight, mean, square)
@@ -75,5 +117,6 @@ class AdamW:
             target.index_copy_(0, rows, part)
 
     def state(self) -> OptimiserState:
-        mean, square = ({name: x.clone() for name, x in part.items()} for part in (self.mean, self.square))
-        return packed(mean, square, self._steps)
+        parts = self.mean, self.square, self._slow
+        mean, square, slow = ({name: x.clone() for name, x in part.items()} for part in parts)
+        return packed(mean, square, self._steps, slow=slow, soap=self._soap.state())

@@ -13,4 +13,7 @@ class Optimiser(Protocol):
     def step(self) -> None:
         """Update each parameter that has a gradient, and hold it within its limit."""
 
+    def finish(self) -> None:
+        """Do what only some steps end with."""
+
     def state(self) -> OptimiserState: ...

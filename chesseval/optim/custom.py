@@ -1,6 +1,7 @@
 """A user's optimiser: any class that is built and stepped like PyTorch's."""
 
 import io
+import math
 import pickle
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from chesseval.config.run import OptimConfig
+from chesseval.config.optim import OptimConfig
 from chesseval.errors import ConfigError
 from chesseval.model.tensors import Layer, Weights
 from chesseval.optim.base import OptimiserState
@@ -20,11 +21,11 @@ class CustomOptimiser:
     def __init__(
         self, parameters: Weights, layers: Mapping[str, Layer], config: OptimConfig, state: OptimiserState | None
     ) -> None:
-        self._name, self._limited = config._target_, [(parameters[name], layers[name].limit) for name in layers]
+        self._name = config._target_
+        self._limited = [(x, layers[name].limit) for name, x in parameters.items() if layers[name].limit < math.inf]
         groups = defaultdict(list)
         for name, values in parameters.items():
-            layer = layers.get(name, Layer(values.shape))
-            groups[layer.lr, layer.weight_decay].append(values)
+            groups[layers[name].lr, layers[name].weight_decay].append(values)
         given: list[Any] = [{"params": members} for members in groups.values()]
         self._optimiser = config.instantiate(given if given[1:] else list(parameters.values()), lr=config.lr)
         if not isinstance(self._optimiser, torch.optim.Optimizer):
@@ -60,6 +61,9 @@ class CustomOptimiser:
         self._optimiser.step()
         for values, limit in self._limited:
             values.detach().clamp_(-limit, limit)
+
+    def finish(self) -> None:
+        pass
 
     def state(self) -> OptimiserState:
         """By way of a checkpoint's own reader, so that a state which could not be resumed is found out now."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from chesseval.config.run import ScheduleConfig
+from chesseval.config.optim import ScheduleConfig
 
 ONE_CYCLE_PEAK, ONE_CYCLE_START = 0.3, 0.04
 
@@ -30,17 +30,25 @@ def _cosine(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def lr_factor(schedule: ScheduleConfig, step: int, steps: int, plateau_drops: int) -> float:
-    """What `optim.lr` is multiplied by at `step`, which counts from 0."""
+def decay_start(schedule: ScheduleConfig, steps: int) -> int:
+    """Of `wsd`: the step up to which a longer run would have been the same."""
+    return steps - int(max(schedule.decay, schedule.settle) * steps)
+
+
+def lr_factor(schedule: ScheduleConfig, step: int, steps: int, plateau_drops: int, warm: bool = False) -> float:
+    """What `optim.lr` is multiplied by at `step`, which counts from 0. A `warm` run of `wsd` never warms up again."""
     progress, warmup = step / steps, int(schedule.warmup * steps)
     if schedule.kind == "one_cycle":
         if progress < ONE_CYCLE_PEAK:
             return _cosine(ONE_CYCLE_START, 1, progress / ONE_CYCLE_PEAK)
         return _cosine(1, schedule.final, (progress - ONE_CYCLE_PEAK) / (1 - ONE_CYCLE_PEAK))
-    if step < warmup:
+    if step < warmup and not (warm and schedule.kind == "wsd"):
         return (step + 1) / (warmup + 1)
     if schedule.kind == "cosine":
         return _cosine(1, schedule.final, (step - warmup) / (steps - warmup))
+    if schedule.kind in ("linear", "wsd"):
+        start = warmup if schedule.kind == "linear" else steps - int(schedule.decay * steps)
+        return 1 + (schedule.final - 1) * max(step - start, 0) / max(steps - start, 1)
     if schedule.kind == "step":
         return schedule.factor ** sum(progress >= drop for drop in schedule.drops)
     return max(schedule.factor**plateau_drops, schedule.final) if schedule.kind == "plateau" else 1.0

@@ -13,7 +13,7 @@ from chesseval.board.positions import Positions
 from chesseval.config.checks import within
 from chesseval.data.filters import describe_drops, kept_rows
 from chesseval.errors import EngineError
-from chesseval.play.game import Game, play_game
+from chesseval.play.game import Game, Side, play_game
 from chesseval.play.openings import Openings
 from chesseval.play.pool import PlayerPool
 from chesseval.play.shards import Recipe, open_shards
@@ -44,7 +44,7 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
     Games are written in the order of their numbers, so the number of workers does not change the output.
     """
     within("--positions", count, 1)
-    openings = Openings(recipe.book, recipe.random_plies, recipe.seed)
+    openings = Openings(recipe.book, recipe.random_plies, recipe.seed, recipe.start)
     openings.check(CHECKED_OPENINGS)
     dropped: Counter[str] = Counter()
     finished, fruitless = threading.Event(), 0
@@ -57,8 +57,9 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
         shards = stack.enter_context(open_shards(folder, recipe, shard_size))
 
         def self_play(number: int) -> Game:
-            player, rules = pool.player(), (openings.pick(number), recipe.limit, recipe.adjudication)
-            return play_game(player, player, *rules, lambda: finished.is_set() or stop.is_set())
+            rules = openings.pick(number), recipe.adjudication, lambda: finished.is_set() or stop.is_set()
+            with pool.lent() as player:
+                return play_game(side := Side(player, recipe.limit), side, *rules)
 
         games = stack.enter_context(closing(ordered_map(self_play, itertools.count(shards.games), workers, ahead=4)))
         bar = stack.enter_context(progress_bar("pos", total=count, initial=shards.total, unit_scale=True))

@@ -5,7 +5,7 @@ independent trials: both games of a pair share an opening.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
 
 Z_95 = 1.959963984540054
+_ELO_PER_LOGIT = 400 / math.log(10)
+_USUAL_DEVIATION, _SETTLED_PAIRS = 0.28, 20  # of a pair's score, until so many have shown their own
 _SCORES = np.linspace(0, 1, 5)
 
 
@@ -29,16 +31,44 @@ def _mean_and_deviation(shares: Array) -> tuple[float, float]:
     return mean, math.sqrt(shares @ (_SCORES - mean) ** 2)
 
 
+def _mean_and_reach(pairs: Sequence[int]) -> tuple[float, float]:
+    """The score, and half the width of its 95% interval.
+
+    A few pairs may all be alike. The interval is at least as wide as the other pairs that could hide behind them.
+    """
+    count = sum(pairs)
+    mean, deviation = _mean_and_deviation(np.array(pairs) / count)
+    return mean, max(Z_95 * deviation / math.sqrt(count), (1 - 0.025 ** (1 / count)) * max(mean, 1 - mean))
+
+
 def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
     """The first player's advantage, and half the width of its 95% interval."""
-    count = sum(pairs)
-    if not count:
+    if not (games := 2 * sum(pairs)):
         return 0.0, 0.0
-    mean, deviation = _mean_and_deviation(np.array(pairs) / count)
-    reach = Z_95 * deviation / math.sqrt(count)
-    if count in (pairs[0], pairs[-1]):  # a clean sweep has no deviation; this share of other pairs could hide behind it
-        reach = 1 - 0.025 ** (1 / count)
-    return _elo(mean, 2 * count), (_elo(mean + reach, 2 * count) - _elo(mean - reach, 2 * count)) / 2
+    mean, reach = _mean_and_reach(pairs)
+    return _elo(mean, games), (_elo(mean + reach, games) - _elo(mean - reach, games)) / 2
+
+
+def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> list[tuple[float, float]]:
+    """The most likely Elo of each player, with a mean of 0, and half the width of its 95% interval."""
+    played = {key: pairs for key, pairs in results.items() if sum(pairs)}
+    if not played:
+        return [(0.0, 0.0)] * players
+    signs = np.array([np.eye(players)[a] - np.eye(players)[b] for a, b in played])
+    games, (means, reaches) = (
+        2 * np.sum(list(played.values()), axis=1),
+        np.array([*map(_mean_and_reach, played.values())]).T,
+    )
+    means, logits = means.clip(0.25 / games, 1 - 0.25 / games), np.zeros(players)
+    for _ in range(100):  # Newton's method
+        expected = 1 / (1 + np.exp(-signs @ logits))
+        response = (
+            np.linalg.pinv(signs.T * (games * expected * (1 - expected)) @ signs, hermitian=True) @ signs.T * games
+        )
+        change = response @ (means - expected)
+        logits += change / max(np.abs(change).max(), 1)
+    errors = np.sqrt(response**2 @ reaches**2)
+    return list(zip((logits * _ELO_PER_LOGIT).tolist(), (errors * _ELO_PER_LOGIT).tolist(), strict=True))
 
 
 def _tilted(shares: Array, constraint: Array) -> Array:
@@ -92,3 +122,21 @@ class Sprt:
     def verdict(self, pairs: Sequence[int]) -> str | None:
         llr, (lower, upper) = self.llr(pairs), self.bounds
         return "H0" if llr <= lower else "H1" if llr >= upper else None
+
+    def expected_games(self, pairs: Sequence[int]) -> int:
+        """In all, with the LLR taken for a Brownian motion that drifts as it has so far."""
+        count, llr, (lower, upper) = sum(pairs), self.llr(pairs), self.bounds
+        if not lower < llr < upper:
+            return 2 * count
+        gap = (self.elo1 - self.elo0) / _ELO_PER_LOGIT  # between the hypotheses, in deviations of a pair
+        if self.model == "logistic":
+            seen = _mean_and_deviation(np.array(pairs) / count)[1] if count >= _SETTLED_PAIRS else 0
+            gap /= 4 * (seen or _USUAL_DEVIATION)
+        else:
+            gap /= math.sqrt(2)
+        drift = llr / (count + _SETTLED_PAIRS)
+        tilt = min(max(-2 * drift / gap**2, -20), 20)
+        if abs(tilt) < 1e-3:
+            return 2 * (count + math.ceil((llr - lower) * (upper - llr) / gap**2))
+        chance = math.expm1(tilt * (llr - lower)) / math.expm1(tilt * (upper - lower))  # of ending at the upper bound
+        return 2 * (count + max(math.ceil((lower + chance * (upper - lower) - llr) / drift), 1))

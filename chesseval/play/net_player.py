@@ -30,7 +30,7 @@ class NetPlayer:
         if clocks:
             seconds = time_budget(clocks[board.turn], limit.increment, None)
         report = self.searcher.search(board, limit.nodes, limit.depth, seconds)
-        return Choice(board.parse_uci(report.line[0]), report.cp)
+        return Choice(board.parse_uci(report.line[0]), report.cp, report.depth)
 
     def close(self) -> None:
         pass

@@ -42,6 +42,7 @@ class Limit:
 class Choice(NamedTuple):
     move: chess.Move
     cp: float | None  # for the side to move
+    depth: int = 0
 
 
 class Player(Protocol):

@@ -1,7 +1,9 @@
-"""Players by name, a copy for each thread."""
+"""Players by name, a copy for each game that is going on."""
 
-import threading
-from collections.abc import Mapping
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -34,7 +36,6 @@ class PlayerPool:
         trust_code: bool = False,
     ) -> None:
         self._options, self._timeout = options, timeout
-        self._local = threading.local()
         self._idle: list[Player] = []
         self._all: list[Player] = []
         self._spec, self._net, self._program = spec, net, None if net else program_of(spec)
@@ -58,14 +59,24 @@ class PlayerPool:
         self._all.append(player)
         return player
 
-    def player(self) -> Player:
-        """The calling thread's own."""
-        if not hasattr(self._local, "player"):
-            try:
-                self._local.player = self._idle.pop()
-            except IndexError:
-                self._local.player = self._new_player()
-        return self._local.player
+    @contextmanager
+    def lent(self) -> Iterator[Player]:
+        try:
+            player = self._idle.pop()
+        except IndexError:
+            player = self._new_player()
+        yield player
+        self._idle.append(player)
+
+    @property
+    def identity(self) -> str:
+        """Changes with the net or the program, its options, and the files that those name."""
+        digest = hashlib.sha256(repr(sorted(self._options.items())).encode())
+        for values in self._net.arrays.values() if self._net else ():
+            digest.update(values.tobytes())
+        for name in filter(os.path.isfile, [self._program or "", *self._options.values()]):
+            digest.update(Path(name).read_bytes())
+        return digest.hexdigest()[:16]
 
     def __enter__(self) -> "PlayerPool":
         return self

@@ -1,23 +1,35 @@
 """Keeping a game's record, and saying when the game is over. `sheet` is one record of `SHEET`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import chess
 import numpy as np
 
+from chesseval.board.bits import popcount
 from chesseval.board.fen import from_fens
 from chesseval.board.movegen import MAX_MOVES
 from chesseval.board.moves import play
 from chesseval.board.positions import Positions
 from chesseval.board.rules import FIFTY_MOVES, lacks_material, legal_moves, repetition_key
-from chesseval.board.state import HALFMOVE, STATE_SIZE, TURN, in_check, pack, unpack
+from chesseval.board.state import HALFMOVE, STATE_SIZE, TURN, in_check, occupancy, pack, unpack
+from chesseval.board.tablebase import Tablebase
 from chesseval.config.checks import within
-from chesseval.runtime.jit import inline, kernel, routine
+from chesseval.runtime.jit import Array, i64, inline, kernel, routine
 
 MAX_PLIES = (96 + 30 + 2) * FIFTY_MOVES  # more than all pawn moves and captures can put off a draw for
-ENDINGS = ("", "checkmate", "stalemate", "fifty moves", "insufficient material", "repetition", "adjudication")
-_GOING, _CHECKMATE, _STALEMATE, _FIFTY_MOVES, _MATERIAL, _REPETITION, _ADJUDICATED = range(len(ENDINGS))
+ENDINGS = (
+    "",
+    "checkmate",
+    "stalemate",
+    "fifty moves",
+    "insufficient material",
+    "repetition",
+    "adjudication",
+    "tablebase",
+)
+_GOING, _CHECKMATE, _STALEMATE, _FIFTY_MOVES, _MATERIAL, _REPETITION, _ADJUDICATED, _TABLEBASE = range(len(ENDINGS))
 
 
 @dataclass(frozen=True)
@@ -28,15 +40,22 @@ class Adjudication:
     draw_cp: int = 10
     plies: int = 8
     draw_from_ply: int = 80
+    syzygy: str | None = None
 
     def __post_init__(self) -> None:
         within("--win-cp", self.win_cp, 0, 30_000)
         within("--draw-cp", self.draw_cp, 0, 30_000)
+        _ = self.tables
+
+    @cached_property
+    def tables(self) -> Tablebase | None:
+        return Tablebase(self.syzygy) if self.syzygy else None
 
 
+_THRESHOLDS = ("win_cp", "draw_cp", "plies", "draw_from_ply")
 SHEET = np.dtype(
     [
-        *((name, np.int64) for name in ("played", "ending", *asdict(Adjudication()))),
+        *((name, np.int64) for name in ("played", "ending", "table_pieces", *_THRESHOLDS)),
         ("result", np.float64),  # for White
         ("opening", np.int64, 4),
         ("states", np.int64, (2, STATE_SIZE)),  # the position now, and scratch
@@ -44,6 +63,7 @@ SHEET = np.dtype(
         ("keys", np.int64, MAX_PLIES + 1),
         ("boards", np.int64, (MAX_PLIES, 4)),  # the position before each move, with that move
         ("cp", np.float32, MAX_PLIES),
+        ("depths", np.int16, MAX_PLIES),
     ],
     align=True,
 )
@@ -83,12 +103,13 @@ def _judge(sheet: Any) -> None:
 
 
 @kernel
-def record(sheet: Any, move: int, cp: float) -> None:
+def record(sheet: Any, move: int, cp: float, depth: int) -> None:
     """Play a legal move, to which its player gave a score or NaN. Move 0 sets up the opening instead."""
     state = sheet.states[0]
     if move:
         pack(state, move, sheet.boards[sheet.played])
         sheet.cp[sheet.played] = -cp if state[TURN] else cp
+        sheet.depths[sheet.played] = depth
         sheet.played += 1
         play(state, move)
     else:
@@ -98,11 +119,28 @@ def record(sheet: Any, move: int, cp: float) -> None:
 
 def new_sheet(opening: chess.Board, adjudication: Adjudication) -> Any:
     sheet = np.zeros(1, SHEET)[0]
-    for name, value in asdict(adjudication).items():
-        sheet[name] = value
+    for name in _THRESHOLDS:
+        sheet[name] = getattr(adjudication, name)
+    sheet["table_pieces"] = adjudication.tables.pieces if adjudication.tables else 0
     sheet["opening"], sheet["result"] = from_fens([opening.fen()]).boards[0], 0.5
-    record(sheet, 0, 0.0)
+    record(sheet, 0, 0.0, 0)
     return sheet
+
+
+@kernel
+def is_for_tables(sheet: Any, board: Array) -> bool:
+    """Whether a capture or a pawn's move has just left so few pieces that the tables hold. Packs `board`."""
+    state = sheet.states[0]
+    if sheet.ending or not sheet.played or state[HALFMOVE] or popcount(occupancy(state)) > sheet.table_pieces:
+        return False
+    pack(state, i64(0), board)
+    return True
+
+
+def consult_tables(sheet: Any, tables: Tablebase | None) -> None:
+    now = Positions.blank(1)
+    if tables and is_for_tables(sheet, now.boards[0]) and not np.isnan(result := tables.results(now)[0]):
+        sheet["ending"], sheet["result"] = _TABLEBASE, result
 
 
 def positions_on(sheet: Any) -> Positions:

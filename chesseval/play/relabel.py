@@ -14,6 +14,7 @@ from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
 from chesseval.errors import ConfigError, EngineError
 from chesseval.play.book import board_of
+from chesseval.play.player import Player
 from chesseval.play.pool import PlayerPool
 from chesseval.play.shards import Recipe, open_shards
 from chesseval.runtime.progress_bar import progress_bar
@@ -47,7 +48,10 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
     ):
 
         def label(rows: Positions) -> Positions:
-            player = pool.player()
+            with pool.lent() as player:
+                return search(player, rows)
+
+        def search(player: Player, rows: Positions) -> Positions:
             player.new_game(recipe.limit)
             for row, fen in enumerate(to_fens(rows)):
                 board, cp = board_of(fen), None

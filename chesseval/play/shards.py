@@ -10,6 +10,7 @@ from typing import Any
 from chesseval.board.positions import Positions
 from chesseval.config.checks import one_of, within
 from chesseval.config.data import Filter, as_filter
+from chesseval.data.played import MANIFEST
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.viri import encode_game
 from chesseval.formats.writers import encode
@@ -18,8 +19,8 @@ from chesseval.play.referee import Adjudication
 from chesseval.storage.writing import claimed, write_bytes, write_json
 
 OUTPUTS = ("csv", "csv.gz", "csv.zst", "viri")
-MANIFEST = ".datagen.json"
 FORMAT_VERSION = 1
+_BEFORE = {"start": "standard", "syzygy": None}  # for a manifest that does not know these
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Recipe:
     filter: str | None = None  # default: quiet for CSV, which cannot be filtered by move later
     relabels: str | None = None  # the fingerprint of the data, if it is not made by playing
     trust_code: bool = False
+    start: str = "standard"
 
     def __post_init__(self) -> None:
         one_of("--to", self.output, OUTPUTS)
@@ -71,7 +73,9 @@ class Shards:
             manifest = json.loads(path.read_bytes())
             if manifest["format_version"] > FORMAT_VERSION:
                 raise DataError(f"{path} was written by a newer chesseval; upgrade chesseval")
-            changed = [f"{key} {value}" for key, value in manifest["settings"].items() if settings[key] != value]
+            changed = [
+                f"{key} {value}" for key, value in (_BEFORE | manifest["settings"]).items() if settings[key] != value
+            ]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
         except DataError:
             raise

@@ -16,6 +16,7 @@ from chesseval.play.program import Program
 _OPTION = re.compile(r"option\s+name\s+(.+?)\s+type\s+(.*)")
 _RANGE = re.compile(r"spin\b.*\bmin\s+(-?\d+)\s+max\s+(-?\d+)")
 _SCORE = re.compile(rb" score +(cp|mate) +([+-]?\d{1,9})")
+_DEPTH = re.compile(rb" depth +(\d{1,4})")
 _CHESS960 = "UCI_Chess960"
 
 
@@ -110,7 +111,8 @@ class UciPlayer:
             raise
         with suppress(ValueError, IndexError):
             if move := board.parse_uci(answer.split()[1]):
-                return Choice(move, _score_in(program.scored))
+                depth = _DEPTH.search(program.scored)
+                return Choice(move, _score_in(program.scored), int(depth[1]) if depth else 0)
         self.close()
         raise EngineError(f"moved illegally: {answer[:40]!r} in {board.fen()}")
 

@@ -16,6 +16,7 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.dense import Dense
 from chesseval.model.operations import Operation, Rescale, Sum
 from chesseval.model.tensors import Weights
+from chesseval.optim.settings import with_settings
 
 LEAST_SETTLING_STEPS = 100  # in a shorter run, the error is the net's own
 LEAST_ROWS = 2000
@@ -40,7 +41,8 @@ def wants_centring(config: Config, architecture: Architecture, steps: int) -> bo
     on_scores = not (loss._target_ or loss.result_weight_at(1))
     if not (config.train.centre and settled and on_scores and model.perspectives) or model.custom_class:
         return False
-    return bool(_slope(architecture, architecture.head.dense[-1]))
+    last = architecture.head.dense[-1]
+    return bool(_slope(architecture, last)) and not with_settings(last.layers, config.optim)[last.bias].frozen
 
 
 def mover_bonus(net: Scorer, rows: Positions) -> float:

@@ -16,7 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
 from chesseval.board.positions import Positions
-from chesseval.config.run import Config
+from chesseval.config.run import Config, LossConfig
 from chesseval.inference.scorer import Scorer
 from chesseval.runtime.jit import Array
 from chesseval.training.panels import look_inside, weight_samples
@@ -87,7 +87,7 @@ class Dashboard:
         ]
         self._write(Event(step=step, summary=Summary(value=known)))
 
-    def panels(self, step: int, net: Scorer, rows: Positions, predicted: Array, last: bool) -> None:
+    def panels(self, step: int, net: Scorer, rows: Positions, predicted: Array, loss: LossConfig, last: bool) -> None:
         """Draw them if that keeps within their share of the time, and always for the last step."""
         started = time.monotonic()
         affordable = self.panel_seconds + self._last_cost <= PANEL_SHARE * (started - self._started)
@@ -95,7 +95,7 @@ class Dashboard:
         if not (self._config.train.dashboard and due):
             return
         self._drawn_at = step
-        scalars, pictures = look_inside(net, rows, predicted, self._config.loss)
+        scalars, pictures = look_inside(net, rows, predicted, loss)
         self.scalars(step, scalars)
         for tag, picture in pictures.items():
             picture.save(png := io.BytesIO(), "PNG", compress_level=3)

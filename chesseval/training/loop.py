@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -16,17 +16,18 @@ from tqdm import tqdm
 
 from chesseval.backends.base import State, Step
 from chesseval.config.run import Config
+from chesseval.data.batch import Batch
 from chesseval.data.stream import Place
 from chesseval.errors import TrainingError
-from chesseval.model.loss import Totals
+from chesseval.model.loss import ResultWeights, Totals
 from chesseval.model.tensors import Weights
 from chesseval.optim.average import AVERAGE_EVERY, averaged
-from chesseval.optim.schedule import Record, is_settling, lr_factor
+from chesseval.optim.schedule import Record, decay_start, is_settling, lr_factor
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.training.background import Background
 from chesseval.training.reporter import Moment
-from chesseval.training.start import Run, start
+from chesseval.training.start import Run, Stages
 
 log = logging.getLogger(__name__)
 
@@ -45,24 +46,36 @@ def train(config: Config) -> dict[str, Any] | None:
     """Run to the end, or until Ctrl-C or SIGTERM. Returns the summary on rank 0."""
     with _device_memory(), ExitStack() as cleanup:
         cleanup.enter_context(torch.random.fork_rng(devices=[]))  # steps seed it, and the caller may be using it
-        run = start(config, cleanup)
-        world, stop = run.world, cleanup.enter_context(stop_requests())
-        loop = _Loop(run, stop, cleanup.enter_context(closing(Background(world.device))))
+        stages = Stages(config, cleanup)
+        run, world, stop = stages.first(), stages.world, cleanup.enter_context(stop_requests())
+        background, seconds = cleanup.enter_context(closing(Background(world.device))), Counter[str]()
         try:
-            ending = loop.run()
+            while True:
+                loop = _Loop(run, stop, background)
+                ending = loop.run()
+                seconds.update(loop.seconds())
+                if run.final or ending == "interrupted":
+                    break
+                state = run.backend.state()
+                del run, loop  # their memory is needed
+                run = stages.next(state)
+                del state
             if not run.reporter:
                 return None
             if ending == "interrupted":
                 log.warning("interrupted at step %s; continue with resume=%s", run.progress.step, config.run_dir)
             facts = {"backend": run.backend.name, "device": world.device.type, "threads": world.threads}
             facts |= {"ranks": world.size, "ending": ending, "run_dir": config.run_dir}
-            return run.reporter.finish(run.progress, loop.weights(), facts | {"time_shares": loop.time_shares()})
+            facts["time_shares"] = {phase: spent / seconds.total() for phase, spent in seconds.items() if spent}
+            return run.reporter.finish(run.progress, loop.weights(), facts)
         except OSError as error:
             advice = f"the last checkpoint is kept; continue with resume={config.run_dir}"
             raise TrainingError(f"{error.filename or config.run_dir}: {error.strerror or error}; {advice}") from None
 
 
 class _Loop:
+    """One stage."""
+
     def __init__(self, run: Run, stop: threading.Event, background: Background) -> None:
         self._run, self._stop, self._world, self._background = run, stop, run.world, background
         self._unwritten: deque[tuple[int, Callable[[], Totals], dict[str, float]]] = deque()
@@ -70,6 +83,7 @@ class _Loop:
         config = run.config
         steered = config.train.early_stopping or config.schedule.kind == "plateau"
         self._in_step = bool(steered or config.elo.opponent or config.model.custom_class or config.loss._target_)
+        self._result_weights = ResultWeights(run.dataset.sources, run.world.device)
         self._logged = run.progress.positions, time.monotonic()
         self._tick, self._seconds = time.perf_counter(), defaultdict[str, float](float)
 
@@ -81,12 +95,12 @@ class _Loop:
             return ending
 
         hidden = not (self._world.leads and config.train.progress_bar)
-        bar = progress_bar("step", hidden=hidden, total=run.steps, initial=progress.step)
+        bar = progress_bar("step", hidden=hidden, total=run.total, initial=progress.step)
         with closing(iter(run.dataset)) as batches, bar:
             self._clock("reporting")
             for batch in batches:
                 self._clock("loading")
-                step = self._next_step()
+                step = self._next_step(batch)
                 run.backend.step(batch, step)
                 self._clock("step")
                 self._count_step(step)
@@ -97,19 +111,24 @@ class _Loop:
                     break
         return str(ending)
 
-    def _next_step(self) -> Step:
-        config, number, steps = self._run.config, self._run.progress.step, self._run.steps
+    def _result_weight(self, stage_step: int) -> float:
+        return self._run.config.loss.result_weight_at(stage_step / max(self._run.steps - 1, 1))
+
+    def _next_step(self, batch: Batch) -> Step:
+        config, progress, steps = self._run.config, self._run.progress, self._run.steps
+        number, source = progress.stage_step, None if batch.source is None else batch.source[:, None]
         return Step(
-            lr=config.optim.lr * lr_factor(config.schedule, number, steps, self._run.progress.record.drops),
-            result_weight=config.loss.result_weight_at(number / max(steps - 1, 1)),
+            lr=config.optim.lr * lr_factor(config.schedule, number, steps, progress.record.drops, progress.warm),
+            result_weight=self._result_weights.of(source, self._result_weight(number)),
             settling=is_settling(config.schedule, number, steps),
-            number=number,
+            number=progress.step,
         )
 
     def _count_step(self, step: Step) -> None:
         config, progress = self._run.config, self._run.progress
         progress.step += 1
         progress.positions += config.train.batch_size
+        progress.warm |= progress.stage_step >= config.schedule.warmup * self._run.steps
         progress.mover_bonus = None  # of an earlier end
         if config.optim.average and progress.step % AVERAGE_EVERY == 0:
             weights, layers = self._run.backend.weights(), self._run.architecture.trained_layers
@@ -118,28 +137,31 @@ class _Loop:
 
     def _report(self, step: Step, bar: tqdm) -> str | None:
         """Log, validate and save, as each falls due. Returns how the run ends, if it does."""
-        last = self._run.progress.step == self._run.steps
-        due = self._run.config.train.due(self._run.progress.step, last)
+        config, progress, steps = self._run.config, self._run.progress, self._run.steps
+        last = progress.stage_step == steps
+        stable = config.schedule.kind == "wsd" and progress.stage_step == decay_start(config.schedule, steps)
+        due = config.train.due(progress.step, last)
         # Ranks must agree to stop, and ask each other only when they talk anyway.
         interrupted = ("log" in due or self._world.size == 1) and self._world.anyone(self._stop.is_set())
-        if not (interrupted or due):
+        if not (interrupted or due or stable):
             return None
         validate, numbered = "val" in due, "checkpoint" in due
-        self._log(bar, step, at_once=interrupted or validate or numbered or self._world.device.type != "cuda")
+        self._log(bar, step, at_once=interrupted or validate or numbered or stable or self._world.device.type != "cuda")
         if self._world.size == 1 and not self._background.busy:
             self._background.wait()  # for its error
         if validate and self._in_step:  # it may end the run, and then there is more to save
             self._hand_over(wait=True, validate=True, save=False, last=last)
             validate = False
         ending = self._ending() or ("interrupted" if interrupted else None)
-        if validate or numbered or ending:
-            tasks = {"validate": validate, "save": numbered or bool(ending), "numbered": numbered, "last": last}
+        if validate or numbered or stable or ending:
+            tasks = {"validate": validate, "numbered": numbered, "stable": stable, "last": last}
+            tasks["save"] = numbered or stable or bool(ending)
             self._hand_over(wait=self._in_step or bool(ending), **tasks)
         return ending
 
     def _ending(self) -> str | None:
         patience, progress = self._run.config.train.early_stopping, self._run.progress
-        if progress.step >= self._run.steps:
+        if progress.stage_step >= self._run.steps:
             return "finished"
         return "stopped early" if patience is not None and progress.record.since_best >= patience else None
 
@@ -156,18 +178,22 @@ class _Loop:
         self._seconds[phase] += self._tick - before
         self._run.progress.seconds += self._tick - before
 
-    def time_shares(self) -> dict[str, float]:
+    def seconds(self) -> dict[str, Any]:
         """`loading` is the wait for a batch. The loader's threads also slow the other phases, by sharing cores."""
         parts = self._run.backend.seconds
-        seconds = {**self._seconds, "step": self._seconds["step"] * (not parts), **parts}
-        return {phase: spent / sum(seconds.values()) for phase, spent in seconds.items() if spent}
+        return {**self._seconds, "step": self._seconds["step"] * (not parts), **parts}
 
     def _log(self, bar: tqdm, step: Step, at_once: bool) -> None:
         """Unless `at_once`, the losses are written at the next call, so that a GPU is not left idle for them."""
         run, progress, now = self._run, self._run.progress, time.monotonic()
         (positions, then), self._logged = self._logged, (progress.positions, now)
         speed = (progress.positions - positions) / max(now - then, 1e-9)
-        values = {"lr": step.lr, "positions_per_second": speed, "result_weight": step.result_weight}
+        values = {
+            "lr": step.lr,
+            "positions_per_second": speed,
+            "result_weight": self._result_weight(progress.stage_step - 1),
+        }
+        values |= {"stage": progress.stage + 1} if progress.stage or not run.final else {}
         self._unwritten.append((progress.step, run.backend.take_totals(), values | {"epoch": self._place().epoch}))
         while len(self._unwritten) > (not at_once):
             number, arrived, values = self._unwritten.popleft()

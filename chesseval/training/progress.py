@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from chesseval.backends.base import State
+from chesseval.config.data import Filter
+from chesseval.config.run import LossConfig
 from chesseval.data.stream import Place
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
@@ -13,6 +15,8 @@ from chesseval.optim import adamw
 from chesseval.optim.schedule import Record
 
 log = logging.getLogger(__name__)
+
+LENGTH = "the number of steps"
 
 
 @dataclass
@@ -28,6 +32,24 @@ class Progress:
     counted: bool = False  # whether the stream is planned from exact block sizes
     average: Weights | None = None
     mover_bonus: float | None = None  # found at the last step, and taken off all weights that the run gives out
+    starts: list[int] = field(default_factory=lambda: [0])  # of the stages so far
+    warm: bool = False  # whether the stage's warm-up is over
+
+    @property
+    def stage(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def stage_step(self) -> int:
+        return self.step - self.starts[-1]
+
+    def next_stage(self) -> None:
+        self.starts, self.machine, self.warm = [*self.starts, self.step], {}, False
+        self.record = Record(self.record.best)
+
+    def _notice(self, *message: Any) -> None:
+        """A change is no surprise where a stage begins."""
+        log.log(logging.WARNING if self.machine else logging.INFO, *message)
 
     def pack(self, state: State) -> dict[str, Any]:
         """For `Checkpoint.training`."""
@@ -41,6 +63,7 @@ class Progress:
             progress, state = cls(**saved["progress"]), State(**saved["state"])
             progress.places = [Place(*place) for place in progress.places]
             progress.record = Record(**saved["progress"]["record"])
+            _add_new_keys(progress)
             optimiser = state.optimiser or {"kind": None}
             moments = [optimiser["mean"], optimiser["square"]] if optimiser["kind"] == adamw.KIND else []
             for weights in (state.weights, *moments):
@@ -51,9 +74,10 @@ class Progress:
         """Go on under these conditions, and say where they differ from those of the checkpoint."""
         stream = stream | {"the number of ranks": ranks}
         if not self.places:
-            self.places = [Place()] * ranks
+            self.places = [Place(int(self.step > 0))] * ranks
         elif changed := [name for name in stream if stream[name] != self.stream.get(name)]:
-            log.warning("changed since the checkpoint: %s; the data goes on with a new epoch", ", ".join(changed))
+            since = "the checkpoint" if self.machine else "the last stage"
+            self._notice("changed since %s: %s; the data goes on with a new epoch", since, ", ".join(changed))
             self.places = [Place(max(place.epoch for place in self.places) + 1)] * ranks
         for name, before in self.machine.items():
             if machine.get(name) != before:
@@ -64,6 +88,15 @@ class Progress:
     def measure_by(self, validation: dict[str, Any]) -> None:
         """A best loss from other rows, or of another kind, could keep best.pt stale and stop the run early."""
         if self.validation and self.validation != validation:
-            log.warning("the validation rows or the loss changed, so the best loss so far is forgotten")
+            self._notice("the validation rows or the loss changed, so the best loss so far is forgotten")
             self.record = Record(drops=self.record.drops)
         self.validation = validation
+
+
+def _add_new_keys(progress: Progress) -> None:
+    """A setting that an older run did not know was at its default."""
+    progress.stream["the filter"] = asdict(Filter(**progress.stream["the filter"]))
+    if progress.validation:
+        progress.validation["loss"] = asdict(LossConfig(**progress.validation["loss"]))
+        for facts in progress.validation["sets"]:
+            facts[1] = asdict(Filter(**facts[1]))

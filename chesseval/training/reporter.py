@@ -5,19 +5,21 @@ import math
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from chesseval import __version__
-from chesseval.backends.base import Backend, Setup, State
+from chesseval.backends.base import Backend, State
 from chesseval.config.run import Config
 from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.inference.scorer import Scorer
+from chesseval.model.architecture import Architecture
 from chesseval.model.scorecard import Scorecard
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
 from chesseval.netfile.writing import default_name, export
-from chesseval.play.match import MatchSettings, play_match
+from chesseval.play.match import Entrant, MatchSettings, play_match
 from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool
@@ -28,10 +30,12 @@ from chesseval.training.dashboard import Dashboard, safe_tag
 from chesseval.training.progress import Progress
 from chesseval.training.run_data import RunData
 from chesseval.training.run_folder import RunFolder, new_folder
+from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
 
 LOSSES = ("loss", "cp_loss", "result_loss")
+OUTCOME_ROWS = 16_384
 
 
 def _losses(report: dict[str, Any]) -> dict[str, float | None]:
@@ -50,49 +54,50 @@ class Moment(NamedTuple):
     validate: bool
     save: bool
     numbered: bool = False
+    stable: bool = False  # the last step before the decay of `wsd`
     last: bool = True
     counts: bool = True  # only such a validation moves the plateau and early-stopping record
 
 
 class Reporter:
     def __init__(
-        self,
-        config: Config,
-        setup: Setup,
-        backend: Backend,
-        data: RunData,
-        progress: Progress,
-        steps: int,
-        folder: RunFolder | None,
-        cleanup: ExitStack,
+        self, config: Config, architecture: Architecture, world: World, progress: Progress, cleanup: ExitStack
     ) -> None:
-        """The folder is made last, so that a run that cannot start leaves none."""
-        self._config, self._setup, self._data, self._progress = config, setup, data, progress
-        self._custom_loss, self._tuned = backend.custom_loss, backend.name != "reference"
-        self._sets = data.validation_sets()
+        self._whole, self._architecture, self._world, self._progress = config, architecture, world, progress
+        self._cleanup, self._val_step = cleanup, -1
         self._val: dict[str, Any] = {}
-        self._val_step, self._centres = -1, wants_centring(config, setup.architecture, steps)
-        self._net_name = None if config.model.custom_class else default_name(setup.architecture)
+        self._net_name = None if config.model.custom_class else default_name(architecture)
         if config.elo.opponent:
-            setup.architecture.require_description()
-            limit = Limit(nodes=config.elo.nodes)
-            self._settings = MatchSettings(
-                config.elo.games, limit, Openings(config.elo.book, None, config.seed), setup.world.threads
+            architecture.require_description()
+            self._limit, openings = (
+                Limit(nodes=config.elo.nodes),
+                Openings.for_matches(config.elo.book, None, config.seed),
             )
+            self._settings = MatchSettings(config.elo.games, openings, world.threads)
             self._opponent = cleanup.enter_context(
-                PlayerPool(config.elo.opponent, {}, limit.timeout, trust_code=config.trust_code)
+                PlayerPool(config.elo.opponent, {}, self._limit.timeout, trust_code=config.trust_code)
             )
+
+    def begin_stage(self, config: Config, backend: Backend, data: RunData, final_steps: int) -> None:
+        """`final_steps` are the stage's, if it is the last."""
+        self._config, self._data, self._sets = config, data, data.validation_sets()
+        self._custom_loss, self._tuned = backend.custom_loss, backend.name != "reference"
+        self._centres = wants_centring(config, self._architecture, final_steps)
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
 
-        self.folder = folder or RunFolder(new_folder())
-        if not config.resume:
-            cleanup.enter_context(claimed(self.folder.path))
+    def open(self, folder: RunFolder | None, claimed_already: bool, steps: int) -> None:
+        """The folder is made last, so that a run that cannot start leaves none."""
+        self.folder, config = folder or RunFolder(new_folder()), self._whole
+        if not claimed_already:
+            self._cleanup.enter_context(claimed(self.folder.path))
             self.folder.check_unused()  # again, now that no other run can start in it
         config.run_dir = str(self.folder.path)
         self.folder.write_config(config)
-        data.index.save(self.folder.index)
-        self.dashboard = cleanup.enter_context(closing(Dashboard(self.folder.path, config, progress.step, steps)))
+        self._data.index.save(self.folder.index)
+        dashboard = Dashboard(self.folder.path, config, self._progress.step, steps)
+        self.dashboard = self._cleanup.enter_context(closing(dashboard))
+        log.info("%s: %s", self.folder.path, self._architecture)
 
     def _checkpoint(self, weights: Weights, training: dict[str, Any] | None = None) -> Checkpoint:
         config, progress = self._config, self._progress
@@ -100,6 +105,8 @@ class Reporter:
             "chesseval": __version__,
             "steps": progress.step,
             "positions": progress.positions,
+            "stage_starts": progress.starts,
+            "teacher": self._data.teacher,
             "batch_size": config.train.batch_size,
             "seed": config.seed,
             "data": [self._data.train.source_name(n) for n in range(min(len(self._data.train.sources), 100))],
@@ -107,28 +114,28 @@ class Reporter:
             **{group: asdict(getattr(config, group)) for group in ("filter", "loss", "optim", "schedule")},
             "val": _losses(self._val["val"]) if self._val and self._val_step == progress.step else None,
         }
-        return Checkpoint(self._setup.architecture, weights, provenance, training)
+        return Checkpoint(self._architecture, weights, provenance, training)
 
     def _scorer(self, weights: Weights) -> Scorer:
-        world = self._setup.world
-        return Scorer(self._setup.architecture, weights, world.threads, world.device, self._tuned)
+        world = self._world
+        return Scorer(self._architecture, weights, world.threads, world.device, self._tuned)
 
     def _published(self, weights: Weights) -> Weights:
         """The weights to validate, save and export: those of training, and at its end without a bonus for the mover."""
-        architecture, step = self._setup.architecture, self._progress.step
+        architecture, step = self._architecture, self._progress.step
         if first_not_finite(architecture, weights):
             raise TrainingError(f"the weights are not finite at step {step}; the last checkpoint is kept")
         bonus = self._progress.mover_bonus
         return weights if bonus is None else without_bonus(architecture, weights, bonus)
 
-    def report(self, moment: Moment, stop: threading.Event) -> None:
+    def report(self, moment: Moment, stop: threading.Event | None) -> None:
         """Validate and save. The run may have gone on meanwhile, so this looks only at the moment."""
         self._progress = progress = moment.progress
         state, progress.average = on_host(moment.state), on_host(progress.average)
         if moment.validate:
             self._validate(progress.average or state.weights, moment.last, moment.counts)
         if moment.save:
-            self._save(state, moment.numbered, stop)
+            self._save(state, moment, stop)
 
     def _validate(self, weights: Weights, last: bool, counts: bool) -> None:
         progress, loss = self._progress, self._config.loss
@@ -140,7 +147,7 @@ class Reporter:
         predicted = {name: net.score_boards(rows.boards) for name, rows in self._sets.items()}
         reports, pooled = {}, Scorecard(loss)
         for name, rows in self._sets.items():
-            card = Scorecard(loss).add(predicted[name], rows)
+            card = Scorecard(loss).add(predicted[name], rows, self._data.val_sources(name))
             if self._custom_loss:
                 card.set_loss(net.mean_loss(self._custom_loss, rows, self._config.train.batch_size))
             reports[name] = card.report()
@@ -150,7 +157,10 @@ class Reporter:
         self._val, self._val_step = {"val": pooled.report(), "val_sets": reports}, progress.step
         self.dashboard.scalars(progress.step, _losses(self._val["val"]), "val/")
         first = next(iter(self._sets))
-        self.dashboard.panels(progress.step, net, self._sets[first], predicted[first], last)
+        if self._architecture.outcomes:
+            self._val["val"]["outcome_loss"] = net.outcome_loss(self._sets[first][:OUTCOME_ROWS])
+            self.dashboard.scalars(progress.step, {"val/outcome_loss": self._val["val"]["outcome_loss"]})
+        self.dashboard.panels(progress.step, net, self._sets[first], predicted[first], loss, last)
 
         value = self._val["val"]["loss"]
         if value < progress.record.best:
@@ -158,22 +168,24 @@ class Reporter:
         if counts or value < progress.record.best:
             progress.record.note(value, self._config.schedule.patience)
 
-    def _save(self, state: State, numbered: bool, stop: threading.Event) -> None:
-        progress, train = self._progress, self._config.train
+    def _save(self, state: State, moment: Moment, stop: threading.Event | None) -> None:
+        progress, train, folder = self._progress, self._config.train, self.folder
         weights = self._published(progress.average or state.weights)
-        if numbered and (train.keep_checkpoints or train.keep_every):
-            self._checkpoint(weights).save(self.folder.numbered(progress.step))
         if not self._sets:
-            self._checkpoint(weights).save(self.folder.best)
-        self._checkpoint(weights, progress.pack(state)).save(self.folder.last)
-        self.folder.prune(train.keep_checkpoints, train.keep_every)
-        if numbered and self._config.elo.opponent:
+            self._checkpoint(weights).save(folder.best)
+        kept = moment.numbered and bool(train.keep_checkpoints or train.keep_every)
+        paths = *[folder.numbered(progress.step)] * kept, *[folder.stable] * moment.stable, folder.last
+        self._checkpoint(weights, progress.pack(state)).save(*paths)
+        folder.prune(train.keep_checkpoints, train.keep_every)
+        if moment.numbered and self._config.elo.opponent and stop:
             self._play(self._scorer(weights), stop)
 
     def _play(self, net: Scorer, stop: threading.Event) -> None:
         step = self._progress.step
-        with PlayerPool(f"step {step}", {}, self._settings.limit.timeout, net.integer_net) as player:
-            report = play_match(player, self._opponent, self._settings, interrupted=stop.is_set)
+        with PlayerPool(f"step {step}", {}, self._limit.timeout, net.integer_net) as player:
+            report = play_match(
+                Entrant(player, self._limit), Entrant(self._opponent, self._limit), self._settings, stop.is_set
+            )
         if not stop.is_set():
             elo, error = report["elo"], report["elo_error"]
             self.dashboard.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")
@@ -202,11 +214,12 @@ class Reporter:
         complete = facts["ending"] != "interrupted"
         summary = {
             "steps": progress.step,
+            "stage_steps": [end - start for start, end in pairwise([*progress.starts, progress.step])],
             "positions": progress.positions,
             "seconds": progress.seconds,
             "positions_per_second": progress.positions / progress.seconds if progress.seconds else 0.0,
             **facts,
-            "architecture": str(self._setup.architecture),
+            "architecture": str(self._architecture),
             "val": dict.fromkeys(LOSSES),
             **self._val,
             "best_val_loss": progress.record.best if math.isfinite(progress.record.best) else None,

@@ -1,7 +1,9 @@
 """A run's data: what it trains on, validates on, tests on and predicts for."""
 
 import logging
-from dataclasses import asdict, replace
+import os
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from chesseval.board.positions import Positions
+from chesseval.board.tablebase import Tablebase
 from chesseval.config.data import Filter, Source, as_filter, as_sources
 from chesseval.config.run import Config
 from chesseval.data.contradictions import check_sample
@@ -16,16 +19,19 @@ from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.index import Index
 from chesseval.data.plan import source_rows
+from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.data.shuffling import permutation
-from chesseval.errors import DataError
+from chesseval.errors import ConfigError, DataError
 from chesseval.formats.writers import as_table
 from chesseval.inference.scorer import Scorer
 from chesseval.model.architecture import Architecture
+from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import bundled
 from chesseval.storage.objects import is_uri
 from chesseval.storage.writing import atomic
+from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +51,17 @@ def anchored(spec: Any) -> Any:
     return spec if spec is None or is_uri(str(spec)) else str(Path(spec).expanduser().absolute())
 
 
+def anchor_paths(config: Config) -> None:
+    """So that the run resumes from any folder."""
+    for data in (vars(config.data), *(stage.get("data", {}) for stage in config.stages)):
+        data.update({key: anchored(data[key]) for key in data.keys() & {"train", "val", "test", "predict", "teacher"}})
+        if data.get("syzygy"):
+            data["syzygy"] = os.pathsep.join(anchored(data["syzygy"].split(os.pathsep)))
+    config.init_from, config.elo.book = anchored(config.init_from), anchored(config.elo.book)
+    if config.elo.opponent and Path(config.elo.opponent).expanduser().exists():
+        config.elo.opponent = anchored(config.elo.opponent)
+
+
 def _inode(path: str) -> object:
     """Equal for all the names of one file."""
     if is_uri(path):
@@ -53,26 +70,60 @@ def _inode(path: str) -> object:
     return status.st_dev, status.st_ino or path  # some file systems give no numbers
 
 
+class Library:
+    """Opens what a run's stages read, each thing once."""
+
+    def __init__(self, config: Config, world: World, index: Index) -> None:
+        self.index, self._threads = index, world.threads if config.data.workers is None else config.data.workers
+        self._corpora: dict[str, Corpus] = {}
+        self.teacher = cache(lambda path: Teacher(path, config.trust_code, world.threads, world.device))
+        self.tables = cache(Tablebase)
+
+    def corpus(self, spec: Any, config: Config) -> Corpus:
+        data = config.data
+        sources, reading = (
+            as_sources(spec, data),
+            (config.model.own_units if data.engine_units else None, data.find_games),
+        )
+        if (key := repr((sources, reading))) not in self._corpora:
+            corpus = self._corpora[key] = Corpus(sources, self._threads, self.index, *reading)
+            corpus.announce()
+            findings = check_sample(corpus)
+            if data.check and (fatal := [finding.message for finding in findings if finding.fatal]):
+                raise DataError("\n".join([*fatal, "data.check=false trains on them as they are"]))
+            for finding in findings:
+                log.warning("%s", finding.message)
+        return self._corpora[key]
+
+
 class RunData:
     """Opening them checks every path and the points of view, before any work is done."""
 
-    def __init__(self, config: Config, threads: int, index: Index) -> None:
-        self._config, self._threads, self.index = config, threads, index
+    def __init__(self, config: Config, library: Library) -> None:
+        self._config, self._library, self.index = config, library, library.index
         data, embedded = config.data, bundled("default_data", "data")
         own_data = data.train is not None
-        self._whole = self._open(data.train if own_data else [Source(path=str(embedded / "train"))])
+        self._whole = library.corpus(data.train if own_data else [Source(path=str(embedded / "train"))], config)
         val = data.val if own_data or data.val is not None else [Source(path=str(embedded / "val"))]
         self._holdout = data.holdout if val is None else 0.0
-        self.train = self._whole.select(Selection(config.filter.labelled(), low=self._holdout, seed=config.seed))
+        teacher = library.teacher(data.teacher) if data.teacher else None
+        self.teacher = teacher and teacher.fingerprint
+        labels = teacher, data.teacher_weight, library.tables(data.syzygy) if data.syzygy else None
+        chosen = Selection(config.filter.labelled(), low=self._holdout, seed=config.seed)
+        if data.teacher_plies and not teacher:
+            raise ConfigError("data.teacher_plies leads to positions without labels, so it needs a data.teacher")
+        self.train = self._whole.select(chosen, Relabelling(*labels, data.teacher_plies))
+        self.train.name_idle_rules()
 
-        rules = replace(config.filter, random_skip=0) if config.val_filter is None else as_filter(config.val_filter)
+        rules = config.filter.steady() if config.val_filter is None else as_filter(config.val_filter)
         self._val: dict[str, Corpus] = {}
         for source in as_sources(val, data) if val is not None else []:
             corpus = self._open([source], rules.labelled())
             name = corpus.source_name(0)
             self._val[name if name not in self._val else f"{name}-{len(self._val) + 1}"] = corpus
         if self._holdout:
-            self._val["held_out"] = self._whole.select(Selection(rules.labelled(), high=self._holdout))
+            chosen = Selection(rules.labelled(), high=self._holdout, steady=config.val_filter is None)
+            self._val["held_out"] = self._whole.select(chosen, Relabelling(*labels))
         self.test = None if data.test is None else self._open(data.test, as_filter(config.test_filter).labelled())
         self.predict = None if data.predict is None else self._open(data.predict, as_filter(config.predict_filter))
         self._warn_of_shared_files()
@@ -81,16 +132,11 @@ class RunData:
             rule = f"{stored}, unless data.pawn_units is given" if self._whole.in_own_units else "scores are converted"
             log.info("the net's score has %s units to the pawn; %s", units, rule)
 
-    def _open(self, spec: Any, rules: Filter | None = None) -> Corpus:
-        units = self._config.model.own_units if self._config.data.engine_units else None
-        corpus = Corpus(as_sources(spec, self._config.data), self._threads, self.index, units)
-        corpus.announce()
-        findings = check_sample(corpus)
-        if self._config.data.check and (fatal := [finding.message for finding in findings if finding.fatal]):
-            raise DataError("\n".join([*fatal, "data.check=false trains on them as they are"]))
-        for finding in findings:
-            log.warning("%s", finding.message)
-        return corpus.select(Selection(rules)) if rules else corpus
+    def _open(self, spec: Any, rules: Filter) -> Corpus:
+        return self._library.corpus(spec, self._config).select(Selection(rules))
+
+    def val_sources(self, name: str) -> list[Source]:
+        return self._val[name].sources
 
     def _warn_of_shared_files(self) -> None:
         others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
@@ -102,10 +148,12 @@ class RunData:
         """All but the ranks that a place in the stream depends on."""
         config = self._config
         weights = [source.weight for source in self.train.sources]
+        filters = [source.filter for source in self.train.sources]
         return {
             "the data files": self.train.fingerprint(),
             "the sources' weights": weights if any(weights) else None,
             "the filter": asdict(config.filter),
+            "the sources' filters": filters if any(filters) else None,
             "data.holdout": self._holdout,
             "data.shuffle_rows": config.data.shuffle_rows,
             "seed": config.seed,
@@ -114,7 +162,11 @@ class RunData:
     def validation_settings(self) -> dict[str, Any]:
         """All that must stay for two validation losses to be comparable."""
         sets = [[rows.fingerprint(), asdict(rows.selection.rules), rows.selection.high] for rows in self._val.values()]
-        return {"sets": sets, "rows": self._config.data.val_rows, "loss": asdict(self._config.loss)}
+        data, own = self._config.data, [(x.filter, x.result_weight, x.teacher_weight) for x in self._whole.sources]
+        labels = [self.teacher and data.teacher_weight and [self.teacher, data.teacher_weight], data.syzygy]
+        labels += [list(keys) for keys in own if keys != (None,) * 3]
+        found = {"sets": sets, "rows": data.val_rows, "loss": asdict(self._config.loss)}
+        return found | {"labels": labels} if self._holdout and any(labels) else found
 
     def check_size(self, sizes: Array, architecture: Architecture) -> None:
         rows = int(sizes.sum())

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -13,6 +14,11 @@ from chesseval.netfile.reading import LAST_CHECKPOINT
 from chesseval.storage.writing import write_bytes
 
 RUNS = Path("runs")
+# A run from before these keys goes on as it began.
+_BEFORE: dict[str, dict[str, Any]] = {
+    "data": {"engine_units": False, "find_games": False},
+    "optim": {"output_lr": 1.0, "output_decay": 1.0},
+}
 
 
 def new_folder(prefix: str = "") -> Path:
@@ -34,6 +40,20 @@ class RunFolder:
         self.config, self.summary, self.index = path / "config.yaml", path / "summary.json", path / "data-index.json"
         self.last = path / LAST_CHECKPOINT
         self.best = self.last.with_name("best.pt")
+        self.stable = self.last.with_name("stable.pt")
+
+    @classmethod
+    def holding(cls, resume: str) -> tuple["RunFolder", Path]:
+        """The run and the checkpoint that a run folder, or a checkpoint in one, stands for."""
+        path = Path(resume).expanduser()
+        return (cls(path.absolute().parent.parent), path) if path.is_file() else (cls(path), cls(path).last)
+
+    @classmethod
+    def forks(cls, resume: str, run_dir: str | None) -> bool:
+        """Whether a run goes on in another folder. From any checkpoint but the last, it must."""
+        source, checkpoint = cls.holding(resume)
+        elsewhere = run_dir is not None and Path(run_dir).expanduser().resolve() != source.path.resolve()
+        return elsewhere or checkpoint.name != source.last.name
 
     def check_unused(self) -> None:
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
@@ -51,8 +71,7 @@ class RunFolder:
         """As plain YAML, so that nothing in a stranger's file is interpolated or run. Nor can it trust itself."""
         try:
             values = {**yaml.safe_load(self.config.read_bytes()), "trust_code": False}
-            # A run from before this key goes on reading its scores as it began.
-            return Config.from_dict(values | {"data": {"engine_units": False, **values.get("data", {})}})
+            return Config.from_dict(values | {group: keys | values.get(group, {}) for group, keys in _BEFORE.items()})
         except OSError as error:
             raise ConfigError(f"{self.path} is no run folder: {self.config.name}: {error.strerror}") from None
         except (ConfigError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:
@@ -65,6 +84,12 @@ class RunFolder:
         """By step, oldest first."""
         found = (path for path in self.last.parent.glob("step-*.pt") if path.stem[5:].isdigit())
         return dict(sorted((int(path.stem[5:]), path) for path in found))
+
+    def set_aside_after(self, step: int) -> None:
+        """The run is about to take these steps again, in another way."""
+        for number, path in self.numbered_checkpoints().items():
+            if number > step:
+                path.replace(path.with_name(f"decayed-{number:09d}.pt"))
 
     def prune(self, newest: int, every: int | None) -> None:
         """Of the numbered checkpoints, keep the `newest` and those at multiples of `every`."""

@@ -1,145 +1,195 @@
-"""From a config to all that the loop needs: a new run, one grown from a net, or one resumed."""
+"""From a config to all that the loop needs, stage by stage."""
 
 import logging
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from chesseval.backends.base import Backend, Setup, State
 from chesseval.backends.choice import choose_backend
-from chesseval.config.run import Config
+from chesseval.config.run import Config, Stage
 from chesseval.data.batch import Batch
 from chesseval.data.dataset import Opened, PositionVectorIterableDataset
 from chesseval.data.index import Index
 from chesseval.errors import ConfigError
-from chesseval.features.inputs import has_custom_features
 from chesseval.model.architecture import Architecture
-from chesseval.model.grow import grow
-from chesseval.model.initial import initial_weights
-from chesseval.model.ranges import with_range_of
-from chesseval.model.tensors import Weights
-from chesseval.netfile.checkpoint import Checkpoint
-from chesseval.netfile.reading import IMPORTED, open_net
 from chesseval.optim import adamw
+from chesseval.optim.schedule import Record, lr_factor
+from chesseval.optim.settings import check_patterns
+from chesseval.runtime.jit import Array
 from chesseval.storage.writing import claimed, clear_partials
-from chesseval.training.progress import Progress
-from chesseval.training.reporter import Reporter
-from chesseval.training.run_data import RunData, anchored
+from chesseval.training.origin import starting_point
+from chesseval.training.progress import LENGTH, Progress
+from chesseval.training.reporter import Moment, Reporter
+from chesseval.training.run_data import Library, RunData, anchor_paths
 from chesseval.training.run_folder import RunFolder
 from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
 
 
+class _Plan(NamedTuple):
+    config: Config
+    data: RunData
+    sizes: Array
+    counted: bool
+    steps: int
+
+
 @dataclass
 class Run:
-    config: Config
+    """During one stage."""
+
+    config: Config  # the stage's
     architecture: Architecture
     world: World
-    steps: int
+    steps: int  # the stage's
+    total: int  # all stages'
+    final: bool
     dataset: PositionVectorIterableDataset
     backend: Backend
     progress: Progress
     reporter: Reporter | None  # rank 0's
 
 
-def first_weights(config: Config) -> tuple[Architecture, Weights]:
-    """Random, or from `init_from`."""
-    if not config.init_from:
-        architecture = Architecture.of(config.model)
-        return architecture, initial_weights(architecture, config.seed)
-    source = open_net(Path(config.init_from), config.trust_code)
-    # The stored table spares importing a class that the net names, and the user perhaps does not.
-    same = has_custom_features(config.model) and config.model.features == source.architecture.config.features
-    architecture = Architecture.of(config.model, source.architecture.features if same else None)
-    theirs = (
-        with_range_of(source.architecture, source.weights) if IMPORTED in source.provenance else source.architecture
-    )
-    if kept := {name: limit for name, limit in theirs.config.limits.items() if name in architecture.layers}:
-        config.model.limits = kept | config.model.limits
-        architecture = Architecture(config.model, architecture.inputs)
-        log.info("init_from goes beyond the usual limits in %s, and keeps that range", ", ".join(kept))
-    return architecture, grow(source.architecture, source.weights, architecture, config.seed)
+class Stages:
+    """Making it opens every stage's data. Only rank 0 reads the run folder, so the others need not see it."""
 
+    def __init__(self, config: Config, cleanup: ExitStack) -> None:
+        self._config, self._cleanup, self.world = config, cleanup, World.join(config)
+        anchor_paths(config)
+        self._reporter: Reporter | None = None
+        self._forks, self._folder, index, (self._architecture, self._progress, self._state) = self.world.from_leader(
+            self._open
+        )
+        stages, current = config.staged(), self._progress.stage
+        if current >= len(stages):
+            raise ConfigError(f"the run is in its stage {current + 1}, so `stages` must list as many")
+        library = Library(config, self.world, index)
+        self._plans = {number: self._plan(stages[number], number, library) for number in range(current, len(stages))}
+        self._extend(self._plans[current])
 
-def _starting_point(config: Config, folder: RunFolder | None) -> tuple[Architecture, Progress, State]:
-    if not (config.resume and folder and folder.last.exists()):
-        architecture, weights = first_weights(config)
-        return architecture, Progress(), State(weights)
-    checkpoint = Checkpoint.load(folder.last, config.trust_code)
-    if checkpoint.architecture.config != config.model:
-        raise ConfigError("a resumed run keeps its model; to change it, start a new run with init_from=")
-    progress, state = Progress.unpack(folder.last, checkpoint)
-    if state.optimiser and state.optimiser["kind"] != (config.optim._target_ or adamw.KIND):
-        log.warning("the optimiser was %s, so the new one starts without a state", state.optimiser["kind"])
-        state = state._replace(optimiser=None)
-    return checkpoint.architecture, progress, state
-
-
-def _anchor_paths(config: Config) -> None:
-    """So that the run resumes from any folder."""
-    for key in ("train", "val", "test", "predict"):
-        setattr(config.data, key, anchored(getattr(config.data, key)))
-    config.init_from, config.elo.book = anchored(config.init_from), anchored(config.elo.book)
-    if config.elo.opponent and Path(config.elo.opponent).expanduser().exists():
-        config.elo.opponent = anchored(config.elo.opponent)
-
-
-def start(config: Config, cleanup: ExitStack) -> Run:
-    """Only rank 0 reads the run folder, so the others need not see it."""
-    world = World.join(config)
-    if config.train.batch_size < world.size:
-        raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {world.size}")
-    _anchor_paths(config)
-    place = config.resume or config.run_dir
-    folder = RunFolder(Path(place).expanduser()) if place else None
-
-    def open_run() -> tuple[Index, tuple[Architecture, Progress, State]]:
-        if folder and config.resume:
-            cleanup.enter_context(claimed(folder.path))
-            clear_partials(folder.last.parent)
+    def _open(self) -> tuple[bool, RunFolder | None, Index, tuple[Architecture, Progress, State]]:
+        config = self._config
+        source, checkpoint = RunFolder.holding(config.resume) if config.resume else (None, None)
+        forks = bool(config.resume) and RunFolder.forks(str(config.resume), config.run_dir)
+        folder = (
+            source if source and not forks else RunFolder(Path(config.run_dir).expanduser()) if config.run_dir else None
+        )
+        if source and not forks:
+            self._cleanup.enter_context(claimed(source.path))
+            clear_partials(source.last.parent)
         elif folder:
             folder.check_unused()
-        return Index(folder.index if folder else None), _starting_point(config, folder)
+        start = starting_point(config, checkpoint if checkpoint and checkpoint.exists() else None)
+        if forks:
+            start[1].record = Record(drops=start[1].record.drops)  # best.pt stays behind
+        return forks, folder, Index(source.index if source else None), start
 
-    index, (architecture, progress, state) = world.from_leader(open_run)
-    data = RunData(config, world.threads if config.data.workers is None else config.data.workers, index)
-    if not progress.places or (config.train.steps is None and not progress.counted):
-        progress.counted = config.train.steps is None
-    sizes = world.from_leader(lambda: data.train.sizes(exact=progress.counted))
-    data.check_size(sizes, architecture)
-    steps = config.train.steps
-    if steps is None:
-        steps = math.ceil(config.train.epochs * int(sizes.sum()) / config.train.batch_size)
+    def _plan(self, stage: Stage, number: int, library: Library) -> _Plan:
+        config, progress, train = stage.config, self._progress, stage.config.train
+        if train.batch_size < self.world.size:
+            raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {self.world.size}")
+        if not (config.model.custom_class or config.loss._target_):
+            check_patterns(self._architecture.trained_layers, config.optim)
+        data = RunData(config, library)
+        counted = train.steps is None or (number == progress.stage and bool(progress.places) and progress.counted)
+        sizes = self.world.from_leader(lambda: data.train.sizes(exact=counted))
+        data.check_size(sizes, self._architecture)
+        steps = train.epochs * int(sizes.sum()) / train.batch_size if train.steps is None else train.steps
+        return _Plan(config, data, sizes, counted, math.ceil(round(steps * stage.share, 6)))
 
-    batch_size = len(range(world.rank, config.train.batch_size, world.size))
-    setup = Setup(architecture, config.loss, config.optim, batch_size, world, config.seed)
-    backend = choose_backend(config.train.backend, setup, state, lambda: Batch.of(data.sample()))
-    settings = data.stream_settings() | {"epochs in place of steps": progress.counted}
-    if len({theirs["the data files"] for theirs in world.gather(settings)}) > 1:
-        raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
-    machine = {"backend": backend.name, "device": world.device.type, "threads": world.threads}
-    machine |= {"the number of steps": steps, "train.batch_size": config.train.batch_size}
-    progress.carry_over(settings, machine, world.size)
-    progress.measure_by(data.validation_settings())
+    def _extend(self, plan: _Plan) -> None:
+        """For a stage that is resumed with more steps: go back to before its decay, or say what jumps."""
+        progress, config = self._progress, plan.config
+        before, done = progress.machine.get(LENGTH, plan.steps), progress.stage_step
+        if plan.steps <= before or not done:
+            return
+        if config.schedule.kind == "wsd" and (stable := self.world.from_leader(self._stable_point)):
+            self._progress, self._state = progress, _ = stable
+            log.info("going back to step %s, before the rate fell; later checkpoints are kept", f"{progress.step:,}")
+        places = (progress.stage_step - 1, before), (progress.stage_step, plan.steps)
+        rates = [
+            config.optim.lr * lr_factor(config.schedule, step, steps, progress.record.drops, progress.warm)
+            for step, steps in places
+        ]
+        if rates[1] > 1.2 * rates[0]:
+            advice = "a run with schedule=wsd is extended without a jump, and a further item of `stages` starts anew"
+            log.warning("with more steps, the learning rate jumps from %.2g to %.2g; %s", *rates, advice)
+        weights = [config.loss.result_weight_at(step / max(steps - 1, 1)) for step, steps in places]
+        if abs(weights[1] - weights[0]) > 0.01:
+            log.warning("with more steps, the result weight goes back from %.2f to %.2f", *weights)
 
-    reporter = world.on_leader(lambda: Reporter(config, setup, backend, data, progress, steps, folder, cleanup))
-    dataset = PositionVectorIterableDataset(
-        Opened(data.train, sizes),
-        batch_size,
-        seed=config.seed,
-        shuffle_rows=config.data.shuffle_rows,
-        rank=world.rank,
-        world_size=world.size,
-        mirror=0 if architecture.features.is_mirrored and not config.model.custom_class else config.data.mirror,
-        endless=True,
-        device=world.device,
-        device_share=config.data.device_share,
-    )
-    dataset.load_state_dict({"place": progress.places[world.rank]})
-    if reporter:
-        log.info("%s: %s", reporter.folder.path, architecture)
-        plan = f"steps {progress.step:,} to {steps:,}, of {config.train.batch_size:,} positions each"
-        log.info("%s; %s backend on %s", plan, backend.name, world.device)
-    return Run(config, architecture, world, steps, dataset, backend, progress, reporter)
+    def _stable_point(self) -> tuple[Progress, State] | None:
+        source = RunFolder.holding(str(self._config.resume))[0]
+        if not source.stable.exists():
+            return None
+        _, progress, state = starting_point(self._config, source.stable)
+        if progress.starts != self._progress.starts or progress.step >= self._progress.step:
+            return None
+        if not self._forks:
+            source.set_aside_after(progress.step)
+        return progress, state
+
+    def first(self) -> Run:
+        state, self._state = self._state, State({})
+        run = self._begin(state)
+        if self._forks and self._reporter:  # or a kill would leave a folder that resumes from nothing
+            self._reporter.report(Moment(self._progress, run.backend.state(), validate=False, save=True), None)
+        return run
+
+    def next(self, state: State) -> Run:
+        del self._plans[self._progress.stage]
+        self._progress.next_stage()
+        return self._begin(state)
+
+    def _begin(self, state: State) -> Run:
+        world, progress, architecture = self.world, self._progress, self._architecture
+        config, data, sizes, progress.counted, steps = self._plans[progress.stage]
+        if state.optimiser and state.optimiser["kind"] != (config.optim._target_ or adamw.KIND):
+            log.warning("the optimiser was %s, so the new one starts without a state", state.optimiser["kind"])
+            state = state._replace(optimiser=None)
+        progress.average = progress.average if config.optim.average else None
+        batch_size = len(range(world.rank, config.train.batch_size, world.size))
+        setup = Setup(architecture, config.loss, config.optim, batch_size, world, config.seed)
+        backend = choose_backend(config.train.backend, setup, state, lambda: Batch.of(data.sample()))
+        settings = data.stream_settings() | {"epochs in place of steps": progress.counted}
+        if len({theirs["the data files"] for theirs in world.gather(settings)}) > 1:
+            raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
+        machine = {"backend": backend.name, "device": world.device.type, "threads": world.threads}
+        machine |= {LENGTH: steps, "train.batch_size": config.train.batch_size, "the teacher": data.teacher}
+        progress.measure_by(data.validation_settings())
+        progress.carry_over(settings, machine, world.size)
+
+        total, final = progress.starts[-1] + sum(plan.steps for plan in self._plans.values()), len(self._plans) == 1
+
+        def report_on_stage() -> Reporter:
+            reporter = self._reporter or Reporter(self._config, architecture, world, progress, self._cleanup)
+            reporter.begin_stage(config, backend, data, steps if final else 0)
+            if not self._reporter:
+                reporter.open(self._folder, bool(self._config.resume) and not self._forks, total)
+            return reporter
+
+        self._reporter = world.on_leader(report_on_stage)
+        dataset = PositionVectorIterableDataset(
+            Opened(data.train, sizes),
+            batch_size,
+            seed=config.seed,
+            shuffle_rows=config.data.shuffle_rows,
+            rank=world.rank,
+            world_size=world.size,
+            mirror=0 if architecture.features.is_mirrored and not config.model.custom_class else config.data.mirror,
+            endless=True,
+            device=world.device,
+            device_share=config.data.device_share,
+        )
+        dataset.load_state_dict({"place": progress.places[world.rank]})
+        stage = f"stage {progress.stage + 1} of {len(self._config.stages)}: " * bool(self._config.stages)
+        plan = (
+            f"steps {progress.step:,} to {progress.starts[-1] + steps:,}, of {config.train.batch_size:,} positions each"
+        )
+        if self._reporter:
+            log.info("%s%s; %s backend on %s", stage, plan, backend.name, world.device)
+        return Run(config, architecture, world, steps, total, final, dataset, backend, progress, self._reporter)

@@ -13,7 +13,8 @@ from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.choice import disagreement
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.network import TiledNetwork
-from chesseval.config.run import LossConfig, OptimConfig
+from chesseval.config.optim import OptimConfig
+from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.network import Network
 from chesseval.runtime.threads import ThreadPool
@@ -94,6 +95,8 @@ def test_steps_are_torchs_adamw_but_for_rows_that_the_batch_lacks(kind, device):
         {"params": [values], **({"lr": 0.02, "weight_decay": 3} if name.startswith("feature") else {})}
         for name, values in plain.layers.items()
     ]
+    for group, name in zip(groups, plain.layers, strict=True):
+        group |= {"lr": 0.03, "weight_decay": 0} if name.startswith("out") else {}
     optimiser = torch.optim.AdamW(groups, lr=0.01, weight_decay=setup.optim.weight_decay)
     for batch in (first, second):
         before = backend.weights()["feature_weight"].cpu()

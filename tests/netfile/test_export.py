@@ -175,3 +175,12 @@ def test_a_declared_layout_is_what_is_written_and_leaves_the_scores_alone(tmp_pa
     assert load(tmp_path / "a.net").evaluate(fens, quantised=True) == Evaluator(net).evaluate(fens, quantised=True)
     with pytest.raises(ChessevalError, match="does not so hold feature_weight"):
         export(random_net("simple", file={"parts": ["feature_bias"]}), tmp_path / "b.bin")
+
+
+@pytest.mark.parametrize("name", ["multilayer", "stockfish15", "buckets", "threats"])
+def test_reordering_bunches_the_zeros_and_changes_no_score(cli, rows, name):
+    random_net(name, outcomes=True).save(Path("a.pt"))
+    report, fens = cli("export", "a.pt", "net", "--reorder", "--json").json, [row.fen for row in rows]
+    assert report["zero_runs"] > 1.1 * report["zero_runs_before"]
+    assert load("net").evaluate(fens, quantised=True) == load("a.pt").evaluate(fens, quantised=True)
+    assert (load("net").integer_net.arrays["feature_bias"] != load("a.pt").integer_net.arrays["feature_bias"]).any()

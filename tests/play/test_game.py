@@ -7,7 +7,7 @@ import pytest
 from chesseval import load
 from chesseval.board.fen_writer import to_fens
 from chesseval.netfile.evaluator import Evaluator
-from chesseval.play.game import play_game
+from chesseval.play.game import Side, play_game
 from chesseval.play.net_player import NetPlayer
 from chesseval.play.openings import Openings
 from chesseval.play.player import Choice, Limit
@@ -58,7 +58,7 @@ def test_games_end_when_and_as_python_chess_says():
     endings = set()
     for seed in range(60):
         player, opening = Wanderer(seed, returns=0.4 * (seed % 2)), chess.Board(starts[seed % 3])
-        game = play_game(player, player, opening, Limit(nodes=1), NEVER)
+        game = play_game(*[Side(player, Limit(nodes=1))] * 2, opening, NEVER)
         assert to_fens(game.positions) == player.seen
         board = opening.copy()
         for move in [*player.board.move_stack, player.move]:
@@ -81,7 +81,9 @@ def test_games_end_when_and_as_python_chess_says():
 def test_adjudication_needs_both_sides_to_agree(scores, plies, result):
     player = Wanderer(1, scores=scores)
     game = play_game(
-        player, player, chess.Board(), Limit(nodes=1), Adjudication(plies=5 if result == 0.5 else 8, draw_from_ply=18)
+        *[Side(player, Limit(nodes=1))] * 2,
+        chess.Board(),
+        Adjudication(plies=5 if result == 0.5 else 8, draw_from_ply=18),
     )
     assert (game.ending, len(game.positions), game.result) == ("adjudication", plies, result)
 
@@ -92,9 +94,10 @@ def test_a_compiled_game_is_the_one_that_is_played_move_by_move(trained, limit, 
     white = NetPlayer("white", load(trained).integer_net, {})
     black = white if alone else NetPlayer("black", Evaluator(random_net("buckets")).integer_net, {})
     opening = Openings(None, None, seed=2).pick(alone)
-    compiled = play_game(white, black, opening, limit, Adjudication())
+    other = limit if alone else Limit(nodes=200)
+    compiled = play_game(Side(white, limit), Side(black, other), opening, Adjudication())
     hidden = type("Hidden", (), {"searcher": None, "new_game": white.new_game, "choose": white.choose})()
-    stepped = play_game(hidden, hidden if alone else black, opening, limit, Adjudication())
+    stepped = play_game(Side(hidden, limit), Side(hidden if alone else black, other), opening, Adjudication())
     assert len(compiled.positions) > 20 and compiled[2:] == stepped[2:]
-    for own, other in zip(compiled.positions.columns(), stepped.positions.columns(), strict=True):
-        np.testing.assert_array_equal(own, other)
+    for own, theirs in zip(compiled.positions.columns(), stepped.positions.columns(), strict=True):
+        np.testing.assert_array_equal(own, theirs)

@@ -88,4 +88,4 @@ def test_text_cannot_break_out_of_an_option_or_a_tag(cli, trained, tmp_path):
 def test_checkpoints_are_ranked(cli, trained):
     ranked = cli("rank", trained, "--games", 4, "--nodes", 100, "--json").json
     assert {report["step"] for report in ranked} == {200, 400}
-    assert next(report["elo"] for report in ranked if "last.pt" in report["checkpoints"]) == 0
+    assert next((report["elo"], report["games"]) for report in ranked if "last.pt" in report["checkpoints"]) == (0, 0)

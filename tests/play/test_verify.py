@@ -59,7 +59,8 @@ def test_the_mistake_that_fits_is_named(cli, mistake, kind, words):
 
 
 def test_a_score_that_comes_after_readyok_is_waited_for(cli):
-    assert cli("verify", "net.bin", "--engine", engine('input(), print("readyok", flush=True)'), "--positions", 9).out
+    path = engine('input(), print("readyok", flush=True)')
+    assert "200 of 200" in cli("verify", "net.bin", "--engine", path, "--pattern", r"score (\S+)").out
 
 
 def test_a_recipe_can_be_given_as_options(cli):

@@ -16,7 +16,7 @@ from chesseval.backends.choice import choose_backend
 from chesseval.backends.cpu import pieces
 from chesseval.backends.cpu.mixed import AutogradBackend, MixedBackend
 from chesseval.backends.cpu.shortcuts import Shortcuts
-from chesseval.config.run import OptimConfig
+from chesseval.config.optim import OptimConfig
 from tests.backends.test_backends import assert_close, mixed_batch, setting
 from tests.support import random_net, write
 from tests.training.test_runs import events

@@ -10,7 +10,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from chesseval import load
-from chesseval.config.run import ScheduleConfig
+from chesseval.config.optim import ScheduleConfig
 from chesseval.optim.schedule import Record, lr_factor
 from tests.support import VAL, as_csv, game_rows, random_net, write
 

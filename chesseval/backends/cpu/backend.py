@@ -1,25 +1,40 @@
-"""Training a described net with the built-in loss and AdamW, all of it in the Numba kernels."""
+"""Training a described net with a built-in loss and optimiser, all of it in the Numba kernels."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.cpu.layout import ADAM, HEAD_LANES, TILE
-from chesseval.backends.cpu.network import LearningNetwork
-from chesseval.backends.cpu.update import FlatHead, RowFacts, gather_kernel, update_head, update_tile
+from chesseval.backends.cpu.network import LearningNetwork, labels_of
+from chesseval.backends.cpu.update import FlatHead, RowFacts, gather_kernel, look_ahead, update_head, update_tile
 from chesseval.data.batch import Batch
 from chesseval.model.loss import CustomLoss, Totals
 from chesseval.model.tensors import Weights
 from chesseval.optim import adamw
+from chesseval.optim.settings import check_patterns, with_settings
+from chesseval.optim.soap import Soap
 from chesseval.runtime.arrays import aligned
-from chesseval.runtime.jit import Array
+from chesseval.runtime.jit import Array, f32
 from chesseval.runtime.threads import ThreadPool
 
 HEAD_TASK = 1 << 16  # weights of the head that one task updates
+
+
+@contextmanager
+def torch_on_one_thread() -> Iterator[None]:
+    """Its idle threads would spin on the cores that ours need."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class CpuBackend:
@@ -32,7 +47,9 @@ class CpuBackend:
         self._setup, self._pool = setup, self._net.pool
         self._net.load(state.weights)
         placement = self._placement = self._net.placement
-        self._layers = setup.architecture.trained_layers
+        if net is None:
+            check_patterns(setup.architecture.trained_layers, setup.optim)
+        self._layers = with_settings(setup.architecture.trained_layers, setup.optim)
         self._tile_parts = min(math.ceil(threads / placement.tiles), 32)
         self._tiles = aligned((placement.tiles, placement.row_count, 3, TILE), np.float32)
         self._rows, self._head, self._adam = self._row_facts(), self._flat_head(), np.zeros(len(self._layers), ADAM)
@@ -44,6 +61,11 @@ class CpuBackend:
                 self._tiles[:, :, i],
                 self._head.state[i],
             )
+        self._soap = Soap(self._layers, setup.optim, torch.device("cpu"), moments.get("soap", {}))
+        self._slow: tuple[Array, Array] | None = None  # Ranger's, as tiles and a flat head
+        if setup.optim.kind == "ranger":
+            self._slow = np.ascontiguousarray(self._tiles[:, :, 0]), self._head.state[0].copy()
+            placement.put({name: x for name, x in moments.get("slow", {}).items() if name in self._layers}, *self._slow)
 
         self._adam["beta1"], self._adam["beta2"] = setup.optim.beta1, setup.optim.beta2
         for settings, (name, layer) in zip(self._adam, self._layers.items(), strict=True):
@@ -80,9 +102,8 @@ class CpuBackend:
         gather = gather_kernel(whole=net.lone_output is not None)
         gather(net.deltas[tile], net.steps[tile], net.slots, net.uses, self._rows.owner, part, grad)
 
-    def _learn(self, batch: Batch, result_weight: float) -> Array:
-        labels = np.hstack([batch.cp.numpy(), batch.result.numpy()])
-        return self._net.learn(np.ascontiguousarray(batch.x.numpy()), labels, result_weight)
+    def _learn(self, batch: Batch, result_weight: float | Tensor) -> Array:
+        return self._net.learn(np.ascontiguousarray(batch.x.numpy()), labels_of(batch, result_weight))
 
     def _gather_all(self, grads: Array, totals: Array) -> Array:
         """The whole gradient and the totals, summed over the ranks in place. Returns the head's, [1][size]."""
@@ -100,7 +121,7 @@ class CpuBackend:
         factors = [adamw.factors(self._setup.optim, layer, step.lr, self._steps) for layer in layers]
         with np.errstate(over="ignore"):
             adam["rate"], adam["eps"], adam["keep"] = np.transpose(factors)
-        adam["scale"], adam["settled"] = 1 / max(rows, 1), [step.settling and layer.rounded for layer in layers]
+        adam["scale"], adam["settled"] = 1 / max(rows, 1), [step.settling and layer.settles for layer in layers]
 
     def step(self, batch: Batch, step: Step) -> None:
         started = time.perf_counter()
@@ -116,20 +137,44 @@ class CpuBackend:
         net, alone = self._net, self._setup.world.size == 1
         head_grads = net.head_grads if alone else self._gather_all(self._grads, totals)
         self._set_adam(step, Totals.of(totals).rows)
-        tile_tasks, head_size = self._placement.tiles * self._tile_parts, self._placement.head_size
+        size = self._placement.head_size
+        stretches = [(first, min(first + HEAD_TASK, size)) for first in range(0, size, HEAD_TASK)]
+        matrices = [name for name in self._soap.names if not (step.settling and self._layers[name].settles)]
+        stretches = [(0, size)] if matrices else stretches
 
         def update(task: int, thread: int) -> None:
-            if task >= tile_tasks:
-                first = (task - tile_tasks) * HEAD_TASK
-                update_head(self._adam, self._head, head_grads, first, min(first + HEAD_TASK, head_size))
+            if task < len(stretches):
+                for name in matrices:
+                    self._take_soap_step(name, head_grads, step.lr)
+                update_head(self._adam, self._head, head_grads, *stretches[task])
                 return
-            tile, part = divmod(task, self._tile_parts)
+            tile, part = divmod(task - len(stretches), self._tile_parts)
             grad = self._grads[thread if alone else tile]
             if alone:
-                self._gather(task, grad)
+                self._gather(task - len(stretches), grad)
             update_tile(self._adam, self._rows, part, self._tiles[tile], grad, net.net.packed[tile])
 
-        self._pool.run(update, tile_tasks + math.ceil(head_size / HEAD_TASK))
+        frozen = alone and all(self._layers[name].frozen for name in self._placement.rows)
+        with torch_on_one_thread() if matrices else nullcontext():
+            self._pool.run(update, len(stretches) + (0 if frozen else self._placement.tiles * self._tile_parts))
+        if self._slow and adamw.looks_ahead(self._setup.optim, self._steps):
+            self._look_ahead(*self._slow)
+
+    def _take_soap_step(self, name: str, head_grads: Array, lr: float) -> None:
+        self._soap.prepare(name, lr)
+        grad = self._placement.matrix_in(head_grads, name).sum(axis=0) * self._adam["scale"][0]
+        self._placement.matrix_in(self._head.state, name)[0] -= self._soap.step(name, torch.from_numpy(grad)).numpy()
+
+    def _look_ahead(self, tiles: Array, head: Array) -> None:
+        share, packed, weights = f32(adamw.LOOKAHEAD_SHARE), self._net.net.packed, self._head.state[0]
+        self._pool.run(
+            lambda tile, _: look_ahead(self._adam, self._rows, share, tiles[tile], self._tiles[tile], packed[tile]),
+            len(tiles),
+        )
+        settings = self._adam[self._head.tensor.repeat(HEAD_LANES)]
+        weights[:] = head[:] = np.where(settings["settled"], weights, head + (weights - head) * share)
+        scale = np.where(settings["rounding"], settings["rounding"], 1)
+        self._head.used[: len(head)] = np.where(settings["rounding"], np.rint(weights * scale) / scale, weights)
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
         return self.mean_gradients(self._learn(batch, result_weight))
@@ -153,4 +198,5 @@ class CpuBackend:
 
     def state(self) -> State:
         weights, mean, square = (self._placement.take(self._tiles[:, :, i], self._head.state[i]) for i in range(3))
-        return State(weights, adamw.packed(mean, square, self._steps))
+        slow = self._slow and self._placement.take(*self._slow)
+        return State(weights, adamw.packed(mean, square, self._steps, slow=slow, soap=self._soap.state()))

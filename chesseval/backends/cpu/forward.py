@@ -8,8 +8,8 @@ import numpy as np
 from chesseval.backends.cpu.activation import Slopes, activate, write_bfloat16, write_whole
 from chesseval.backends.cpu.interpreter import Group, run_backward, run_forward
 from chesseval.backends.cpu.layout import CHUNK, GROUP, HEAD_LANES, LANES, TILE, Net, Part, Rows, Scratch
-from chesseval.backends.cpu.loss import loss_slope
-from chesseval.backends.cpu.program import PSQT
+from chesseval.backends.cpu.loss import loss_slope, outcome_slopes
+from chesseval.backends.cpu.program import OUTCOMES, PENALTY, PSQT
 from chesseval.board.bits import mix, popcount
 from chesseval.features.listing import colour_of, king_of, list_blocks, list_pieces, set_bitboards
 from chesseval.runtime.jit import Array, f32, flag, i64, inline, kernel, routine
@@ -58,7 +58,7 @@ def record_score(net: Net, rows: Rows, position: int, out: float, totals: Array)
     if len(rows.labels) == 0:
         return f32(0)
     logit, labels = np.float64(rows.scores[position] * net.shape.logit_scale), rows.labels[position]
-    return f32(loss_slope(net.shape, logit, labels[0], labels[1], totals) * sign * net.shape.logit_scale)
+    return f32(loss_slope(net.shape, logit, labels, totals) * sign * net.shape.logit_scale)
 
 
 @kernel
@@ -115,6 +115,23 @@ def _psqt(net: Net, rows: Rows, slots: Array, group: Group, row: int, grads: Arr
 
 
 @routine
+def _side_losses(net: Net, rows: Rows, positions: Array, scratch: Scratch, group: Group) -> None:
+    """Start the gradients that `model.loss.side_losses` stands for."""
+    values, half = group.values, len(group.values) // 2
+    for step in net.program:
+        for row in range(group.rows if step.kind in (PENALTY, OUTCOMES) else 0):
+            at, position = step.a + row * step.a_stride, positions[scratch.group[row]]
+            if step.kind == PENALTY:
+                for i in range(step.a_width):
+                    values[np.uint64(half + at + i)] += step.factor
+            elif not np.isnan(rows.labels[position, 1]):
+                lead = (2.0 * rows.labels[position, 1] - 1) * (
+                    1 - 2 * colour_of(rows.boards[position], 0, net.lookup.views)
+                )
+                outcome_slopes(values[at:], lead, step.factor, values[half + at :])
+
+
+@routine
 def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, group: Group) -> None:
     shape, views, values, half = net.shape, net.lookup.views, group.values, len(group.values) // 2
     inputs, output = net.program[0], net.program[-1]
@@ -133,6 +150,7 @@ def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, g
     if len(rows.labels) == 0:
         return
 
+    _side_losses(net, rows, part.positions[first:], scratch, group)
     run_backward(net.program, net.head, part.grads, group)
     for row in range(group.rows):
         n = scratch.group[row]

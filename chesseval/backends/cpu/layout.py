@@ -34,7 +34,7 @@ GROUP = 32  # positions of one output bucket that pass through a program togethe
 SPAN = 1024  # slots whose deltas, for one tile, are in cache together
 RUN, LEVELS = 16, 2040
 
-SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, GIVEN = range(4)  # GIVEN: in place of a label, the loss's slope
+SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, WIN_RATE, GIVEN = range(5)  # GIVEN: in place of a label, the loss's slope
 
 SHAPE = np.dtype(
     [
@@ -50,8 +50,8 @@ SHAPE = np.dtype(
         ("delta_unit", np.float32),  # the same for its slope, by the first layer's real weights
         ("logit_scale", np.float32),
         ("label_scale", np.float32),
-        ("result_weight", np.float32),
         ("power", np.float32),
+        ("win_rate", np.float32, 4),  # see `model.loss.win_rate_terms`
     ],
     align=True,
 )
@@ -77,7 +77,7 @@ class Rows(NamedTuple):
 
     boards: Array
     kings: Array  # [position][view]
-    labels: Array  # float32 [position][cp, result]; empty, for scoring alone
+    labels: Array  # float32 [position][cp, result, its weight]; empty, for scoring alone
     scores: Array  # float32 [position]: for White, over `eval_scale`
     lists: Array  # int32: the slots' rows, each list beginning with the bias
     spans: Array  # int64 [slot][start, end] in `lists`

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.backends.cpu.layout import CROSS_ENTROPY, GIVEN, POWER_ERROR
+from chesseval.backends.cpu.layout import CROSS_ENTROPY, GIVEN, SQUARED_ERROR, WIN_RATE
+from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.model.loss import MATE_DECAY, MATE_UNITS
 from chesseval.runtime.jit import Array, inline
 
 
@@ -15,27 +17,58 @@ def _sigmoid(logit: float) -> float:
 
 
 @inline
-def loss_slope(shape: Any, logit: float, cp: float, result: float, totals: Array) -> float:
+def _win_rate(units: float, offset: float, scale: float) -> tuple[float, float]:
+    """And its slope."""
+    win, loss = _sigmoid((units - offset) / scale), _sigmoid((-units - offset) / scale)
+    return (1 + win - loss) / 2, (win * (1 - win) + loss * (1 - loss)) / (2 * scale)
+
+
+@inline
+def _label_units(cp: float, units_per_cp: float) -> float:
+    if abs(cp) < MATE_THRESHOLD:
+        return cp * units_per_cp
+    return math.copysign(MATE_UNITS * (1 + math.pow(MATE_DECAY, max(MATE_CP - abs(cp), 0.0))), cp)
+
+
+@inline
+def loss_slope(shape: Any, logit: float, labels: Array, totals: Array) -> float:
     """Add a row to the totals (see `model.loss.Totals`), and return its loss's slope. All is for White."""
+    cp, result = labels[0], labels[1]
     if shape.loss == GIVEN:
         return np.float64(cp)
     predicted, target = _sigmoid(logit), 0.0
+    fitted, rise = predicted, predicted * (1 - predicted)
     if cp == cp:
         target = _sigmoid(np.float64(cp * shape.label_scale))
         totals[1] += (predicted - target) * (predicted - target)
         totals[4] += 1
+    if shape.loss == WIN_RATE:
+        terms = shape.win_rate
+        fitted, rise = _win_rate(logit * terms[0] / shape.label_scale, terms[1], terms[2])
+        rise *= terms[0] / shape.label_scale
+        target = _win_rate(_label_units(np.float64(cp), terms[0]), terms[1], terms[3])[0] if cp == cp else 0.0
     if result == result:
-        target += (shape.result_weight if cp == cp else 1.0) * (result - target)
+        target += (labels[2] if cp == cp else 1.0) * (result - target)
         totals[2] += (predicted - result) * (predicted - result)
         totals[5] += 1
     elif cp != cp:
         return 0.0
     totals[3] += 1
-    error = predicted - target
+    error = fitted - target
     if shape.loss == CROSS_ENTROPY:
         totals[0] += math.log1p(math.exp(-abs(logit))) + (logit if logit > 0 else 0.0) - logit * target
         return error
-    power = np.float64(shape.power) if shape.loss == POWER_ERROR else 2.0
-    steep = math.copysign(math.pow(abs(error), power - 1), error) if shape.loss == POWER_ERROR else error
+    power = 2.0 if shape.loss == SQUARED_ERROR else np.float64(shape.power)
+    steep = error if shape.loss == SQUARED_ERROR else math.copysign(math.pow(abs(error), power - 1), error)
     totals[0] += steep * error
-    return power * steep * predicted * (1 - predicted)
+    return power * steep * rise
+
+
+@inline
+def outcome_slopes(logits: Array, lead: float, weight: float, slopes: Array) -> None:
+    """Of `model.loss.outcome_losses`. `lead` is the first view's result, from -1 to 1."""
+    most = max(logits[0], logits[1], logits[2])
+    odds = math.exp(logits[0] - most), math.exp(logits[1] - most), math.exp(logits[2] - most)
+    shares = max(lead, 0.0), 1.0 - abs(lead), max(-lead, 0.0)
+    for i in range(3):
+        slopes[i] = weight * (odds[i] / (odds[0] + odds[1] + odds[2]) - shares[i])

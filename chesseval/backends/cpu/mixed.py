@@ -1,15 +1,15 @@
 """Training on the CPU with a user's head, loss or optimiser: the kernels do all that those classes leave to them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from chesseval.backends.autograd import LOSS, ROWS, ReferenceBackend
 from chesseval.backends.base import Setup, State, Step
-from chesseval.backends.cpu.backend import CpuBackend
-from chesseval.backends.cpu.network import LearningNetwork
+from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
+from chesseval.backends.cpu.network import LearningNetwork, labels_of
 from chesseval.backends.cpu.pieces import PiecewiseNetwork, treats_rows_apart
 from chesseval.backends.cpu.shortcuts import Shortcuts
 from chesseval.backends.cpu.sums import cpu_kernels
@@ -20,17 +20,6 @@ from chesseval.model.tensors import Weights
 from chesseval.optim import adamw
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
-
-
-@contextmanager
-def _torch_on_one_thread() -> Iterator[None]:
-    """Its idle threads would spin on the cores that ours need."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class AutogradBackend(ReferenceBackend):
@@ -68,15 +57,15 @@ class MixedBackend(ReferenceBackend):
         )
         self._fused = CpuBackend(setup, State(state.weights) if self._custom_optimiser else state, self._net)
 
-    def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float) -> tuple[Array, Array]:
+    def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:
         """A user's loss sees the whole batch at once, so it needs a pass of its own. Returns labels and `Totals`."""
         predicted = torch.from_numpy(self._net.predict(boards))[:, None].requires_grad_()
         totals = self._totals_of(predicted.clone(), batch, {}, result_weight)
         totals[LOSS].backward()
         slopes = torch.zeros_like(predicted) if predicted.grad is None else predicted.grad * self._setup.loss.scale
-        return slopes.repeat(1, 2).numpy(), totals.detach().double().numpy()
+        return labels_of(replace(batch, cp=slopes), 0), totals.detach().double().numpy()
 
-    def _learn(self, batch: Batch, result_weight: float) -> Array:
+    def _learn(self, batch: Batch, result_weight: float | Tensor) -> Array:
         """Phases 1 and 2. The parameters of a user's classes get the gradient of this rank's summed loss."""
         net, boards = self._net, np.ascontiguousarray(batch.x.numpy())
         self._clear_gradients()
@@ -84,9 +73,9 @@ class MixedBackend(ReferenceBackend):
             net.batch = batch
         if self.custom_loss:
             labels, totals = self._custom_slopes(batch, boards, result_weight)
-            net.learn(boards, labels, result_weight)
+            net.learn(boards, labels)
         else:
-            totals = net.learn(boards, np.hstack([batch.cp.numpy(), batch.result.numpy()]), result_weight)
+            totals = net.learn(boards, labels_of(batch, result_weight))
         if isinstance(net, PiecewiseNetwork):
             net.leave_gradients()
         return totals
@@ -100,7 +89,7 @@ class MixedBackend(ReferenceBackend):
         for name in described.keys() & self._parameters.keys():
             self._parameters[name].grad = described[name] if self._parameters[name].requires_grad else None
 
-    @_torch_on_one_thread()
+    @torch_on_one_thread()
     def step(self, batch: Batch, step: Step) -> None:
         self._prepare(step)
         totals = self._learn(batch, step.result_weight)
@@ -112,9 +101,10 @@ class MixedBackend(ReferenceBackend):
             self._fused.update(totals, step)
             self._finish_gradients(totals, {})
             self._optimiser.step()
+            self._optimiser.finish()
         self._totals += torch.from_numpy(totals)
 
-    @_torch_on_one_thread()
+    @torch_on_one_thread()
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
         self._seed(0)
         totals = self._learn(batch, result_weight)
@@ -129,5 +119,5 @@ class MixedBackend(ReferenceBackend):
         if self._custom_optimiser:
             return state
         ours, theirs = state.optimiser or {}, self._fused.state().optimiser or {}
-        moments = (ours[key] | theirs[key] for key in ("mean", "square"))
-        return state._replace(optimiser=adamw.packed(next(moments), next(moments), theirs["steps"]))
+        parts = {key: ours.get(key, {}) | theirs.get(key, {}) for key in ("mean", "square", "slow", "soap")}
+        return state._replace(optimiser=adamw.packed(steps=theirs["steps"], **parts))

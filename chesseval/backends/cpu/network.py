@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 import numpy as np
+from torch import Tensor
 
 from chesseval.backends.cpu import layout
 from chesseval.backends.cpu.forward import find_kings, forward_lone_output, forward_program
@@ -13,21 +14,29 @@ from chesseval.backends.cpu.placement import Placement
 from chesseval.backends.cpu.program import Program
 from chesseval.backends.fusion import PAIRWISE, SQUARE, lone_output
 from chesseval.config.run import LossConfig
+from chesseval.data.batch import Batch
 from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import folded
-from chesseval.model.loss import Totals, steepest_slope
+from chesseval.model.loss import Totals, steepest_slope, win_rate_terms
 from chesseval.model.tensors import Weights, as_used, rounded
 from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
 
-SHARES: tuple[int, ...] = (
-    4,
-    2,
-    1,
-)  # of the parts that each thread takes in turn: small ones come last, so that all end together
-_LOSSES = {"squared": layout.SQUARED_ERROR, "power": layout.POWER_ERROR, "cross_entropy": layout.CROSS_ENTROPY}
+SHARES = (4, 2, 1)  # of the parts that each thread takes in turn: small ones come last, so that all end together
+_LOSSES = {
+    "squared": layout.SQUARED_ERROR,
+    "power": layout.POWER_ERROR,
+    "cross_entropy": layout.CROSS_ENTROPY,
+    "win_rate": layout.WIN_RATE,
+}
+
+
+def labels_of(batch: Batch, result_weight: float | Tensor) -> Array:
+    labels = np.empty((len(batch), 3), np.float32)
+    labels[:, :1], labels[:, 1:2], labels[:, 2:] = batch.cp.numpy(), batch.result.numpy(), np.asarray(result_weight)
+    return labels
 
 
 class TiledNetwork:
@@ -35,11 +44,14 @@ class TiledNetwork:
 
     shares: tuple[int, ...] = SHARES
 
-    def __init__(self, architecture: Architecture, pool: ThreadPool, capacity: int) -> None:
+    def __init__(
+        self, architecture: Architecture, pool: ThreadPool, capacity: int, loss: LossConfig | None = None
+    ) -> None:
         self.architecture, self.pool, self.capacity = architecture, pool, capacity
         config, inputs, self.placement = architecture.config, architecture.inputs, Placement(architecture)
-        self.lone_output = None if config.custom_class else lone_output(architecture.head)
-        tiles, program = self.placement.tiles, Program(self.placement)
+        side_losses = loss and (loss.activation_penalty or config.outcomes)
+        self.lone_output = None if config.custom_class or side_losses else lone_output(architecture.head)
+        tiles, program = self.placement.tiles, Program(self.placement, loss)
         self.net = Net(
             shape=self._shape(program),
             lookup=inputs.lookup,
@@ -85,6 +97,7 @@ class TiledNetwork:
             used[name] = (
                 rounded(values * layer.scale).short() if name in self.placement.rows else as_used(values, layer)
             )
+        used |= {name: weights[name] for name in (architecture.outcomes.layers if architecture.outcomes else ())}
         self.placement.put(used, self.net.packed, self.net.head)
 
     def _arrange(self, boards: Array) -> tuple[Array, Array, Array]:
@@ -136,7 +149,7 @@ class TiledNetwork:
 
     def predict(self, boards: Array) -> Array:
         """Centipawns for White."""
-        unlabelled, cp = np.empty((0, 2), np.float32), np.empty(len(boards), np.float32)
+        unlabelled, cp = np.empty((0, 3), np.float32), np.empty(len(boards), np.float32)
         for start in range(0, len(boards), self.capacity):
             cp[start : start + self.capacity] = self._run(boards[start : start + self.capacity], unlabelled)[0]
         return cp * np.float32(self.architecture.config.cp_per_output)
@@ -146,7 +159,7 @@ class LearningNetwork(TiledNetwork):
     """Also does phases 1 and 2 of a training step."""
 
     def __init__(self, architecture: Architecture, pool: ThreadPool, capacity: int, loss: LossConfig) -> None:
-        super().__init__(architecture, pool, capacity)
+        super().__init__(architecture, pool, capacity, loss)
         config, placement, shape = architecture.config, self.placement, self.net.shape
         rows, slots = architecture.inputs.size + 1, capacity * config.views
         spans, entries = -(-slots // SPAN), SPAN * (1 + architecture.inputs.most)
@@ -162,6 +175,7 @@ class LearningNetwork(TiledNetwork):
         self._cursors = [aligned(rows, np.uint32) for _ in range(pool.size)]
         shape["loss"], shape["power"] = layout.GIVEN if loss._target_ else _LOSSES[loss.kind], loss.power
         shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
+        shape["win_rate"] = win_rate_terms(loss)
         partner = placement.activation.top if placement.activation.kind in (SQUARE, PAIRWISE) else 1
         self._loss, self._largest = loss, shape["logit_scale"] * shape["delta_unit"] * partner  # for a slope of 1
 
@@ -173,12 +187,11 @@ class LearningNetwork(TiledNetwork):
         levels /= steps
         self.steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
 
-    def learn(self, boards: Array, labels: Array, result_weight: float) -> Array:
+    def learn(self, boards: Array, labels: Array) -> Array:
         """Leave what `gather` needs, add to `head_grads`, and return the `Totals`.
 
-        `labels` is [position][cp, result]. For a user's loss it holds that loss's slope by the logit instead of cp.
+        `labels` are from `labels_of`. For a user's loss they hold that loss's slope by the logit instead of cp.
         """
-        self.net.shape["result_weight"] = result_weight
         if self.lone_output:
             steepest = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else steepest_slope(self._loss)
             self._choose_steps(self.lone_output.weight, steepest)

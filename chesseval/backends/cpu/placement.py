@@ -1,5 +1,6 @@
 """Where each of a net's weights lies in the arrays of the CPU kernels (see `layout`)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class Placement:
         self.head_size = 0
         self.places: dict[str, Array] = {}  # for each tensor of the head, each weight's index in the flat array
         self.starts: dict[str, int] = {}
-        for dense in head.dense if head else ():
+        for dense in filter(None, [*head.dense, architecture.outcomes]) if head else ():
             self._place_dense(dense)
         if head and head.psqt:
             whole = self._allot("psqt", architecture.inputs.size, architecture.config.output_buckets)
@@ -68,6 +69,13 @@ class Placement:
             (dense.bias, biases[:, : dense.width]),
         ):
             self.places[name] = places.reshape(dense.layers[name].shape)
+
+    def matrix_in(self, flats: Array, name: str) -> Array:
+        """A view [flat][bucket][output][input] of a dense layer's weights in some flat heads."""
+        buckets, *outputs, inputs = self.places[name].shape
+        shape = buckets, round_up(math.prod(outputs), 4), stride_of(inputs)
+        padded = flats[:, self.starts[name] :][:, : math.prod(shape)].reshape(len(flats), *shape)
+        return padded[:, :, : math.prod(outputs), :inputs]
 
     def _tile_columns(self) -> list[tuple[int, slice, slice]]:
         """For each run of units that lies within a tile: the tile, its lanes there, and its units."""

@@ -9,11 +9,12 @@ import numpy as np
 from chesseval.backends.cpu.layout import GROUP, TILE
 from chesseval.backends.cpu.placement import Placement, stride_of
 from chesseval.backends.fusion import rescalings
+from chesseval.config.run import LossConfig
 from chesseval.model.dense import Dense
 from chesseval.model.head import Head
 from chesseval.model.operations import Arrange, Clip, Operation, Product, Psqt, Rescale, Sum
 
-INPUT, CLIP, PRODUCT, SUM, COPY, DENSE, PSQT, OUTPUT = range(8)
+INPUT, CLIP, PRODUCT, SUM, COPY, DENSE, PSQT, OUTPUT, PENALTY, OUTCOMES = range(10)
 INSTRUCTION = np.dtype(
     [
         ("kind", np.int64),
@@ -29,8 +30,9 @@ INSTRUCTION = np.dtype(
 class Program:
     """It opens with INPUT, the activations, and closes with OUTPUT, the score. For a user's head it is empty."""
 
-    def __init__(self, placement: Placement) -> None:
-        self._placement, self.input_factor = placement, 1.0
+    def __init__(self, placement: Placement, loss: LossConfig | None = None) -> None:
+        """With a `loss`, it also has the terms of `side_losses`."""
+        self._placement, self._loss, self.input_factor = placement, loss, 1.0
         self._steps: list[dict[str, float]] = []
         self.size = 0  # of the values
         self.head_size = placement.head_size  # with each dense layer's transposed copy
@@ -47,8 +49,21 @@ class Program:
         start = chain[-1] if chain else self._placement.activation.result
         given = {start: self._emit(INPUT, start)}
         self.size += TILE  # activations are written in whole vectors, and each row overruns into the next
-        output = head.walk(given, self._lower)[head.output]
-        self._steps.append({"kind": OUTPUT, "a": output, "a_stride": stride_of(1)})
+        places = head.walk(given, self._lower)
+        if self._loss and self._loss.activation_penalty:
+            x, factor = head.named["activations"], self._loss.activation_penalty
+            for step in rescalings(head, x) if x not in places else ():  # they were done on the way in
+                x, factor = step, factor / step.factor
+            self._read(PENALTY, x, places[x], factor / x.width)
+        if self._loss and (outcomes := self._placement.architecture.outcomes):
+            logits = self._lower_dense(outcomes, places[outcomes.inputs[0]])
+            self._read(OUTCOMES, outcomes, logits, self._loss.outcome_weight)
+        self._read(OUTPUT, head.output, places[head.output], 1)
+
+    def _read(self, kind: int, x: Operation, place: int, factor: float) -> None:
+        self._steps.append(
+            {"kind": kind, "a": place, "a_stride": stride_of(x.width), "a_width": x.width, "factor": factor}
+        )
 
     def _new_value(self, operation: Operation) -> int:
         self.size += GROUP * stride_of(operation.width)

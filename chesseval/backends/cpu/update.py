@@ -116,6 +116,14 @@ def _step_row(adam: Any, state: Array, grad: Array, row: int) -> None:
         store(grad, row * TILE + lane, zeros(HEAD_LANES))
 
 
+@inline
+def _pack_row(adam: Any, state: Array, factor: Array, row: int, packed: Array) -> None:
+    weight = load(state, row * STATE, TILE)
+    if factor[row]:
+        weight += load(state, item(factor, row) * STATE, TILE)
+    store(packed, row * TILE, as_int16(rint(weight * adam.rounding)))
+
+
 @kernel
 def update_tile(adam: Array, rows: RowFacts, part: int, state: Array, grad: Array, packed: Array) -> None:
     """Step the rows that the batch touched, clear their gradients, and round the weights into `packed`.
@@ -138,10 +146,19 @@ def update_tile(adam: Array, rows: RowFacts, part: int, state: Array, grad: Arra
         if touched[row]:
             _step_row(settings, state, grad, row)
         if row < summed and (touched[row] or factor[row]):
-            weight = load(state, row * STATE, TILE)
-            if factor[row]:
-                weight += load(state, item(factor, row) * STATE, TILE)
-            store(packed, row * TILE, as_int16(rint(weight * settings.rounding)))
+            _pack_row(settings, state, factor, row, packed)
+
+
+@kernel
+def look_ahead(adam: Array, rows: RowFacts, share: float, slow: Array, state: Array, packed: Array) -> None:
+    """Move a tile's `slow` weights [row][64] towards the others, which then start from there."""
+    for row in range(len(state) - 1, -1, -1):
+        weight = load(slow, row * TILE, TILE)
+        weight += (load(state, row * STATE, TILE) - weight) * share
+        store(slow, row * TILE, weight)
+        store(state, row * STATE, weight)
+        if row < len(packed):
+            _pack_row(adam[rows.tensor[row]], state, rows.factor, row, packed)
 
 
 @kernel

@@ -47,9 +47,12 @@ class TritonAdamW(AdamW):
         super().prepare(lr)
         self._on_device.copy_(self.factors, non_blocking=True)
 
+    def mean_of(self, grad: Tensor) -> Tensor:
+        return grad / self.divisor.clamp(min=1)
+
     def update(self, number: int, layer: Layer, weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> None:
         if weight.dtype != torch.float32 or not weight.is_contiguous():
-            return super().update(number, layer, weight, grad / self.divisor.clamp(min=1), mean, square)
+            return super().update(number, layer, weight, self.mean_of(grad), mean, square)
         width, size = weight.shape[1] if layer.sparse else _TILE, weight.numel()
         block = triton.next_power_of_2(width)
         rows = max(_TILE // block, 1)

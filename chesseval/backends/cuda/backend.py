@@ -1,11 +1,12 @@
 """Training on the Triton kernels."""
 
 import logging
+import math
 from collections.abc import Callable
 
 import torch
 
-from chesseval.backends.autograd import LOSS, ROWS, ReferenceBackend
+from chesseval.backends.autograd import ROWS, ReferenceBackend
 from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.cuda.adamw import TritonAdamW
 from chesseval.backends.cuda.fused import Fused
@@ -41,7 +42,7 @@ class GraphBackend(TritonBackend):
         super().__init__(setup, state)
         assert isinstance(self.network, Network)
         self._fused, device = Fused.of(self.network, setup.loss), setup.world.device
-        self._result_weight, self._weight_given = torch.zeros((), device=device), 0.0
+        self._result_weight, self._weight_given = torch.zeros(0, device=device), math.nan
         self._step_totals = torch.zeros(len(Totals._fields), device=device)
         self._optimiser.divisor = self._step_totals[ROWS]
         self._capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
@@ -53,14 +54,18 @@ class GraphBackend(TritonBackend):
         self._batch: Batch | None = None  # the one place where the graphs read their rows
         self._taken = 0
 
-    def _take_in(self, batch: Batch, result_weight: float) -> None:
+    def _take_in(self, batch: Batch, result_weight: float | torch.Tensor) -> None:
         if self._batch is None or len(self._batch) != len(batch):
             self._start_anew()
             tensors = (x.new_empty(x.shape, device=self._setup.world.device) for x in (batch.x, batch.cp, batch.result))
             self._batch = Batch(*tensors)
+            self._result_weight, self._weight_given = torch.empty_like(self._batch.cp), math.nan
         for name in ("x", "cp", "result"):
             getattr(self._batch, name).copy_(getattr(batch, name), non_blocking=True)
-        if result_weight != self._weight_given:
+        if isinstance(result_weight, torch.Tensor):
+            self._result_weight.copy_(result_weight)
+            self._weight_given = math.nan
+        elif result_weight != self._weight_given:
             self._result_weight.fill_(result_weight)
             self._weight_given = result_weight
 
@@ -72,8 +77,9 @@ class GraphBackend(TritonBackend):
             for name, values in self._parameters.items():
                 values.grad = grads[name] if values.requires_grad else None
         else:
-            totals = self._totals_of(self.network(self._batch), self._batch, {}, self._result_weight)
-            totals[LOSS].backward()
+            predicted, outputs = self.network.outputs(self._batch)
+            totals = self._totals_of(predicted, self._batch, outputs, self._result_weight)
+            self._trained_loss(totals, self._batch, outputs).backward()
         self._step_totals.copy_(totals.detach())
 
     def _add_up(self) -> None:
@@ -101,6 +107,10 @@ class GraphBackend(TritonBackend):
             self._start_anew()
         self._prepare(step)
         self._take_in(batch, step.result_weight)
+        self._launch()
+        self._optimiser.finish()
+
+    def _launch(self) -> None:
         self._taken += 1
         if not self._stream:
             return self._whole_step()

@@ -23,7 +23,9 @@ class Fused:
 
     @classmethod
     def of(cls, network: Network, loss: LossConfig) -> "Fused | None":
-        """None for a head of another build, or with very wide layers."""
+        """None for a head of another build, or with very wide layers; and for a run with `side_losses`."""
+        if loss.activation_penalty or network.config.outcomes:
+            return None
         head = network.architecture.head
         wide = Wide.of(head)
         return cls(network, wide, loss) if wide and tail.fits(head, wide.dense) else None

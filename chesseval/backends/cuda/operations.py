@@ -4,10 +4,17 @@ A value is float32 [position][unit], padded to a power of two. The padding may h
 is zero. `bucket` and `row` are columns.
 """
 
+import math
+
 import triton
 import triton.language as tl
 
 from chesseval.backends.cuda.sums import nearest
+from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.model.loss import MATE_DECAY, MATE_UNITS
+
+_MATE_CP, _MATE_THRESHOLD, _MATE_UNITS = map(tl.constexpr, (MATE_CP, MATE_THRESHOLD, MATE_UNITS))
+_MATE_FADING = tl.constexpr(math.log(MATE_DECAY))
 
 
 @triton.jit
@@ -94,15 +101,31 @@ def _sigmoid(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _win_rate(units: tl.tensor, OFFSET: tl.constexpr, SCALE: tl.constexpr) -> tuple:
+    """And its slope."""
+    win, loss = _sigmoid((units - OFFSET) / SCALE), _sigmoid((-units - OFFSET) / SCALE)
+    return (1 + win - loss) / 2, (win * (1 - win) + loss * (1 - loss)) / (2 * SCALE)
+
+
+@triton.jit
 def loss_slope(
-    logit: tl.tensor, label: tl.tensor, result: tl.tensor, weight: tl.tensor, totals: tl.tensor, POWER: tl.constexpr
-) -> tl.tensor:
-    """Stores the tile's `Totals`. `label` is the score as a logit; a `POWER` of 0 stands for cross-entropy."""
-    has_cp, has_result = label == label, result == result
-    labelled, p, by_score = has_cp | has_result, _sigmoid(logit), _sigmoid(tl.where(has_cp, label, 0.0))
-    result = tl.where(has_result, result, by_score)
-    target = tl.where(has_cp, by_score + weight * (result - by_score), result)
-    error = p - target
+    logit: tl.tensor, cp: tl.tensor, result: tl.tensor, weight: tl.tensor, totals: tl.tensor,
+    SCALE: tl.constexpr, POWER: tl.constexpr,
+    UNITS: tl.constexpr, OFFSET: tl.constexpr, PREDICTION_SCALE: tl.constexpr, LABEL_SCALE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Stores the tile's `Totals`. A `POWER` of 0 stands for cross-entropy; the last four are `win_rate_terms`."""
+    has_cp, has_result = cp == cp, result == result
+    cp = tl.where(has_cp, cp, 0.0)
+    labelled, p, by_score = has_cp | has_result, _sigmoid(logit), _sigmoid(cp / SCALE)
+    fitted, rise, wanted = p, p * (1 - p), by_score
+    if UNITS != 0:
+        mate = (1 + tl.exp(tl.maximum(-tl.abs(cp) + _MATE_CP, 0.0) * _MATE_FADING)) * _MATE_UNITS
+        units = tl.where(tl.abs(cp) >= _MATE_THRESHOLD, tl.where(cp > 0, mate, -mate), cp * UNITS)
+        fitted, rise = _win_rate(logit * (SCALE * UNITS), OFFSET, PREDICTION_SCALE)
+        wanted, rise = _win_rate(units, OFFSET, LABEL_SCALE)[0], rise * (SCALE * UNITS)
+    result = tl.where(has_result, result, wanted)
+    target = tl.where(has_cp, wanted + weight * (result - wanted), result)
+    error = fitted - target
     if POWER == 0:
         loss, slope = tl.log(1 + tl.exp(-tl.abs(logit))) + tl.where(logit > 0, logit, 0.0) - logit * target, error
     else:
@@ -110,7 +133,7 @@ def loss_slope(
         if POWER != 2:
             size = tl.exp((POWER - 1) * tl.log(tl.maximum(tl.abs(error), 1e-30)))
             steep = tl.where(error > 0, size, tl.where(error < 0, -size, 0.0))
-        loss, slope = steep * error, POWER * steep * p * (1 - p)
+        loss, slope = steep * error, POWER * steep * rise
     tl.store(totals, tl.sum(tl.where(labelled, loss, 0.0)))
     tl.store(totals + 1, tl.sum(tl.where(has_cp, (p - by_score) * (p - by_score), 0.0)))
     tl.store(totals + 2, tl.sum(tl.where(has_result, (p - result) * (p - result), 0.0)))

@@ -20,7 +20,7 @@ from chesseval.data.batch import Batch
 from chesseval.model.architecture import Architecture
 from chesseval.model.dense import Dense
 from chesseval.model.head import Head
-from chesseval.model.loss import Totals
+from chesseval.model.loss import Totals, win_rate_terms
 from chesseval.model.operations import Arrange, Clip, Operation, Product, Psqt, Rescale, Sum
 from chesseval.model.tensors import Weights
 
@@ -37,8 +37,9 @@ def tail(boards, cp, result, buckets, first, stride, psqt, result_weight, rows, 
     black = (tl.load(boards + 4 * row + 3, real, 0) >> 7) & {views} - 1
     steep = tl.where(black == 1, -{to_logit!r}, {to_logit!r})
     logit = tl.sum(tl.where(lanes({output}) == 0, {output}, 0.0), 1)[:, None] * steep
-    label, outcome = tl.load(cp + row, real, float("nan")) / {scale!r}, tl.load(result + row, real, float("nan"))
-    slope = loss_slope(logit, label, outcome, tl.load(result_weight), part, {power!r}) * steep
+    label, outcome = tl.load(cp + row, real, float("nan")), tl.load(result + row, real, float("nan"))
+    weight = tl.load(result_weight + row, real, 0.0)
+    slope = loss_slope(logit, label, outcome, weight, part, {scale!r}, {power!r}, {win_rate}) * steep
     d_{output} += tl.where(lanes({output}) == 0, slope, 0.0)
     {backward}
 """
@@ -94,7 +95,8 @@ class Tail:
             views=self._config.views,
             to_logit=float(self._config.cp_per_output / loss.scale),
             scale=float(loss.scale),
-            power={"cross_entropy": 0, "squared": 2, "power": float(loss.power)}[loss.kind],
+            power={"cross_entropy": 0, "squared": 2}.get(loss.kind, float(loss.power)),
+            win_rate=", ".join(repr(float(number)) for number in win_rate_terms(loss)),
         )
 
     def _tensor(self, name: str) -> str:
@@ -159,7 +161,7 @@ class Tail:
     def slopes(
         self, tensors: Weights, batch: Batch, buckets: Tensor, first: Tensor, psqt: Tensor | None, weight: Tensor
     ) -> Slopes:
-        """`first` is `WidePass.outputs`, and `weight` the result's."""
+        """`first` is `WidePass.outputs`, and `weight` [position] the result's."""
         rows, tiles = len(batch), triton.cdiv(len(batch), _TILE)
         slopes, psqt_slopes = first.new_empty(rows, self._first.width), first.new_empty(rows)
         steepest, parts = first.new_full((), 1e-20), first.new_empty(tiles, sum(self._sizes))

@@ -1,0 +1,59 @@
+"""`chesseval tournament`."""
+
+import itertools
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from chesseval.cli.match import LIMITS, add_contest, contest, sprt_in_words
+from chesseval.errors import ConfigError
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("players", metavar="PLAYER", nargs="+", help="a net, a UCI engine, or a sweep's folder")
+    text = f"for the Nth PLAYER alone: one of {', '.join(LIMITS)}, or a UCI option; may be repeated"
+    parser.add_argument("--player", action="append", nargs=2, default=[], metavar=("N", "NAME=VALUE"), help=text)
+    add_contest(parser)
+
+
+def _runs_in(spec: str) -> list[str]:
+    """A sweep's runs, or else the player itself."""
+    runs = sorted(path.parents[1].name for path in Path(spec).expanduser().glob("*/checkpoints/last.pt"))
+    return [str(Path(spec, run)) for run in runs] if runs and not Path(spec, "checkpoints").exists() else [spec]
+
+
+def run(args: Namespace) -> None:
+    from chesseval.play.elo import ratings
+
+    numbers = [str(number) for number in range(1, len(args.players) + 1)]
+    if wrong := [number for number, _ in args.player if number not in numbers]:
+        raise ConfigError(f"--player takes a player's number, from 1 to {len(numbers)}, not {wrong[0]}")
+    players = [
+        (spec, [setting for whose, setting in args.player if whose == number])
+        for number, given in zip(numbers, args.players, strict=True)
+        for spec in _runs_in(given)
+    ]
+    if len(players) < 2:
+        raise ConfigError("a tournament needs two players or more")
+    places = list(itertools.combinations(range(len(players)), 2))
+    reports = dict(zip(places, contest(args, players, places), strict=True))
+
+    rows: list[dict[str, Any]] = []
+    for place, (elo, error) in enumerate(ratings(len(players), {key: x["pairs"] for key, x in reports.items()})):
+        own = [
+            (x["games"], x["score"] if key[0] == place else 1 - x["score"])
+            for key, x in reports.items()
+            if place in key
+        ]
+        games = sum(count for count, _ in own)
+        rows.append({"name": players[place][0], "elo": elo, "elo_error": error, "games": games})
+        rows[-1] |= {"score": sum(count * score for count, score in own) / max(games, 1), "settings": players[place][1]}
+    rows.sort(key=lambda row: -row["elo"])
+    if args.json:
+        print(json.dumps({"players": rows, "pairings": list(reports.values())}))
+        return
+    for row in rows:
+        print("{elo:+7.1f} +- {elo_error:5.1f}  {score:6.1%} of {games:,}  {name}".format(**row), *row["settings"])
+    for report in reports.values() if args.sprt else ():
+        print(f"{report['a']} against {report['b']}: {sprt_in_words(report['sprt'])}")

@@ -1,0 +1,59 @@
+"""An item of `stages`, laid over the run's keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from chesseval.config.checks import one_of
+from chesseval.config.data import FILTERS
+from chesseval.config.presets import presets
+from chesseval.errors import ConfigError
+
+MAX_STAGES = 100
+GROUPS = ("data", "filter", "loss", "optim", "schedule", "train")
+_OF_THE_RUN = {"data": ("workers",), "train": ("timeout", "dashboard", "progress_bar")}
+
+
+def nested(item: Any) -> dict[str, Any]:
+    """With a mapping for each group, whether it was given so, by a preset's name, or in dotted keys."""
+    if not isinstance(item, Mapping):
+        raise ConfigError(f"a stage is a mapping, such as {{train:{{steps:100}}}}, not {item!r}")
+    found: dict[str, Any] = {}
+    for key, value in item.items():
+        group, dotted, rest = str(key).partition(".")
+        one_of(
+            "each key of a stage", key if group in ("share", "val_filter") else group, (*GROUPS, "val_filter", "share")
+        )
+        if group in GROUPS:
+            keys = {rest: value} if dotted else value if isinstance(value, Mapping) else {"preset": value}
+            value = found.get(group, {}) | dict(keys)
+        found[group] = value
+    return found
+
+
+def _preset(group: str, name: Any) -> dict[str, Any]:
+    known = {name: vars(rules) for name, rules in FILTERS.items()} if group == "filter" else presets(group)
+    if not known:
+        raise ConfigError(f"{group} has no presets, so it takes a mapping, not {name!r}")
+    one_of(f"a preset of {group}", str(name), known)
+    return known[name]
+
+
+def _group_over(group: str, below: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    given = dict(given)
+    preset = _preset(group, given.pop("preset")) if "preset" in given else {}
+    for key in given.keys() & _OF_THE_RUN.get(group, ()):
+        raise ConfigError(f"{group}.{key} holds for the whole run")
+    if preset and below.get("_target_"):
+        preset = preset | {"_target_": None, "arguments": {}}
+    values = below | preset | {key: value for key, value in given.items() if key in below}
+    if not values.get("_target_"):
+        return values | given | ({"steps": None} if "epochs" in given and "steps" not in given else {})
+    kept = below["arguments"] if values["_target_"] == below["_target_"] else {}
+    return values | {"arguments": kept | {key: value for key, value in given.items() if key != "_target_"}}
+
+
+def laid_over(run: dict[str, Any], stage: dict[str, Any], last: bool) -> dict[str, Any]:
+    """Only the last stage settles, unless another says so."""
+    run = run | {"stages": []} | ({} if last else {"schedule": run["schedule"] | {"settle": 0.0}})
+    changed = {group: _group_over(group, run[group], stage[group]) for group in GROUPS if group in stage}
+    return run | changed | {"val_filter": stage.get("val_filter", run["val_filter"])}

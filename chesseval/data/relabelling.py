@@ -1,0 +1,58 @@
+"""Changing rows' labels as they are read: by a teacher's scores, and by Syzygy tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from chesseval.board.playouts import stray
+from chesseval.board.positions import Positions
+from chesseval.board.tablebase import Tablebase
+from chesseval.runtime.jit import Array
+
+BLEND_SCALE = 400  # scores are blended as sigmoid(cp / this), so that a mate does not swamp the other
+TABLE_WIN_CP = 1000
+KEPT_ROWS = 1 << 28  # whose scores are remembered for later epochs
+
+
+def _blended(stored: Array, taught: Array, weight: float) -> Array:
+    if weight == 1:
+        return taught
+    own, theirs = (np.tanh(cp.astype("f8").clip(-12_000, 12_000) / (2 * BLEND_SCALE)) for cp in (stored, taught))
+    return np.where(np.isnan(stored), taught, 2 * BLEND_SCALE * np.arctanh(own + weight * (theirs - own)))
+
+
+@dataclass
+class Relabelling:
+    teacher: Callable[[Array], Array] | None = None  # from boards to centipawns for White; any thread may call it
+    weight: float = 1.0  # the teacher's, for a source that has none of its own
+    tables: Tablebase | None = None
+    plies: int = 0  # up to so many random moves are played in the rows that are taught
+    _kept: dict[object, Array] = field(default_factory=dict)
+    _kept_rows: int = 0
+
+    def _scores(self, rows: Positions, key: object) -> Array:
+        assert self.teacher
+        if (scores := self._kept.get(key)) is None:
+            scores = self.teacher(rows.boards)
+            if key is not None and not self.plies and self._kept_rows < KEPT_ROWS:
+                self._kept[key], self._kept_rows = scores, self._kept_rows + len(rows)
+        return scores
+
+    def teaches(self, weight: float | None) -> bool:
+        return bool(self.teacher and (self.weight if weight is None else weight))
+
+    def apply(self, rows: Positions, weight: float | None, key: object, seed: list[int]) -> None:
+        """In place. A `key` that is not None stands for these very rows."""
+        if self.teaches(weight) and len(rows):
+            if self.plies:
+                stray(rows, self.plies, np.random.default_rng([*seed, 2]))
+            stored = np.where(rows.marker == 0, rows.cp, np.nan)
+            rows.cp[:] = _blended(stored, self._scores(rows, key), self.weight if weight is None else weight)
+            rows.marker[:] = 0
+        if self.tables:
+            results = self.tables.results(rows)
+            known = np.flatnonzero(~np.isnan(results))
+            lead = 2 * results[known] - 1
+            rows.cp[known] = lead * np.fmax(lead * rows.cp[known], TABLE_WIN_CP)
+            rows.result[known], rows.marker[known] = results[known], 0

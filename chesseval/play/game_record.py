@@ -1,0 +1,36 @@
+"""A game as PGN."""
+
+import math
+from datetime import date
+
+import chess
+import chess.pgn
+
+from chesseval.board.notation import to_uci
+from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.play.game import Game
+
+
+def printable(text: str, forbidden: str = "") -> str:
+    return "".join(char if char.isprintable() and char not in forbidden else " " for char in text)
+
+
+def _score_comment(cp: float, depth: int) -> str:
+    """As cutechess writes it, so that the file can be trained on."""
+    if abs(cp) >= MATE_THRESHOLD:
+        return f"{'+' if cp > 0 else '-'}M{MATE_CP - abs(cp):.0f}/{depth}"
+    return f"{cp / 100:+.2f}/{depth}"
+
+
+def as_pgn(game: Game, white: str, black: str, number: int) -> str:
+    record = chess.pgn.Game()
+    record.setup(game.opening)
+    tags = {"Event": "chesseval match", "Date": f"{date.today():%Y.%m.%d}", "Round": str(number)}
+    tags |= {"White": white, "Black": black}
+    tags |= {"Result": {1.0: "1-0", 0.5: "1/2-1/2", 0.0: "0-1"}[game.result], "Termination": game.ending}
+    record.headers.update({name: printable(value, '"\\') for name, value in tags.items()})
+    node: chess.pgn.GameNode = record
+    for move, cp, depth in zip(game.positions.move.tolist(), game.positions.cp.tolist(), game.depths, strict=True):
+        comment = "" if math.isnan(cp) else _score_comment(cp if node.turn() == chess.WHITE else -cp, depth)
+        node = node.add_variation(chess.Move.from_uci(to_uci(move, game.opening.chess960)), comment=comment)
+    return f"{record}\n\n"

@@ -1,0 +1,36 @@
+"""Comparing a sweep's runs on one measure: on the same rows, whatever their losses, filters and scales."""
+
+import logging
+from pathlib import Path
+
+from chesseval.data.index import Index
+from chesseval.netfile.evaluator import load
+from chesseval.training.run_data import Library, RunData
+from chesseval.training.run_folder import RunFolder
+from chesseval.training.world import World
+
+log = logging.getLogger(__name__)
+
+_MEASURES = ("fitted_cp_loss", "fitted_result_loss")
+
+
+def compare_runs(folders: list[str]) -> None:
+    """Of runs that this process has just made, so the classes that they name are trusted."""
+    first = RunFolder(Path(folders[0]))
+    config = first.read_config().staged()[-1].config
+    config.trust_code = True
+    logging.disable(logging.WARNING)  # that run has said all about its data
+    try:
+        sets = RunData(config, Library(config, World(), Index(first.index))).validation_sets().values()
+    finally:
+        logging.disable(logging.NOTSET)
+    rows = []
+    for folder in folders:
+        report = load(folder, trust_code=True).score_blocks(sets, config.loss)
+        rows.append(([report[name] for name in _MEASURES if report[name] is not None], folder))
+    names = ", then ".join(name for name in _MEASURES if report[name] is not None)
+    log.info(
+        "the sweep on its first run's validation rows, by %s; `chesseval tournament` tells which plays best:", names
+    )
+    for losses, folder in sorted(rows):
+        log.info("  %s  %s", "  ".join(f"{loss:.6f}" for loss in losses), folder)
