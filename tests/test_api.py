@@ -31,7 +31,7 @@ def test_a_loop_of_ones_own_can_take_the_steps_of_a_run(csv):
     constant = "schedule=constant", "schedule.warmup=0", "schedule.settle=0", "optim._target_=torch.optim.Adam"
     chesseval.train(f"data.train={csv}", *TINY, *constant, "train.steps=30", "train.backend=reference", "run_dir=run")
     net = chesseval.build("model.hidden=16")
-    optimiser = torch.optim.Adam(net.parameters(), lr=0.006)
+    optimiser = torch.optim.Adam(net.parameters(), lr=0.008)
     batches = chesseval.PositionVectorIterableDataset(csv, 128, filter="quiet", holdout=0.02, mirror=0.5, endless=True)
     for _, batch in zip(range(30), batches, strict=False):
         optimiser.zero_grad()

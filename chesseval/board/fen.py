@@ -40,7 +40,7 @@ SPACE, SLASH, DASH, ZERO = b" /-0"
 _IS_PIECE, _IS_SLASH = 0x10, 0x20
 _BYTE_ONES = 0x0101010101010101
 _GATHER_BYTES = 0x0102040810204080
-_SCRATCH_BYTES = 256
+SCRATCH_BYTES = 256
 
 
 def _symbol_table() -> Array:
@@ -141,7 +141,7 @@ def _read_counter(text: Array, at: int, end: int) -> tuple[int, int]:
 
 
 @inline
-def _read_fen(text: Array, at: int, end: int, board: Array, scratch: Array, words: Array) -> int:
+def read_fen(text: Array, at: int, end: int, board: Array, scratch: Array, words: Array) -> int:
     at = _skip_spaces(text, at, end)
     if at == end:
         return NO_FEN
@@ -191,13 +191,13 @@ def _read_fens(
     text: Array, starts: Array, ends: Array, boards: Array, faults: Array, scratch: Array, words: Array
 ) -> None:
     for row in range(len(starts)):
-        faults[row] = _read_fen(text, starts[row], min(ends[row], len(text)), boards[row], scratch, words)
+        faults[row] = read_fen(text, starts[row], min(ends[row], len(text)), boards[row], scratch, words)
 
 
 def parse_fen_spans(text: bytes, starts: Array, ends: Array) -> tuple[Array, Array]:
     """Boards, and a fault number for each, from the FENs between these offsets. A faulty board is empty."""
     boards, faults = np.zeros((len(starts), 4), np.int64), np.empty(len(starts), np.uint8)
-    scratch = np.empty(_SCRATCH_BYTES, np.uint8)
+    scratch = np.empty(SCRATCH_BYTES, np.uint8)
     _read_fens(np.frombuffer(text, np.uint8), starts, ends, boards, faults, scratch, scratch.view(np.int64))
     boards[np.flatnonzero(faults)] = 0
     return boards, faults

@@ -17,7 +17,7 @@ def _span(a: int, b: int) -> int:
 
 
 @inline
-def _may_castle(state: Array, king: int, rook: int) -> bool:
+def may_castle(state: Array, king: int, rook: int) -> bool:
     king_to, rook_to = castling_targets(king, rook)
     others, path = occupancy(state) ^ 1 << king ^ 1 << rook, _span(king, king_to)
     if others & (path | _span(rook, rook_to)):
@@ -53,7 +53,7 @@ def list_moves(state: Array, moves: Array, only_tactical: bool) -> int:
             pieces = without_lowest(pieces)
     king, rooks = king_square(state, state[TURN]), 0 if only_tactical else state[CASTLING] & ours
     while rooks:
-        if _may_castle(state, king, lowest(rooks)):
+        if may_castle(state, king, lowest(rooks)):
             moves[count & MAX_MOVES - 1] = encode_move(king, lowest(rooks), CASTLES)
             count += 1
         rooks = without_lowest(rooks)

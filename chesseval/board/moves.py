@@ -15,6 +15,8 @@ from chesseval.board.state import (
     HALFMOVE,
     TURN,
     attackers,
+    copy_state,
+    in_check,
     kind_at,
     king_square,
     occupancy,
@@ -132,6 +134,30 @@ def play(state: Array, move: int) -> None:
     if kind == PAWN and origin ^ target == 16:
         state[EN_PASSANT] = (origin + target) >> 1
         settle_en_passant(state)
+
+
+@routine
+def is_legal(state: Array, move: int, after: Array) -> bool:
+    """If it is, `after` is the position that follows. Castling out of or through check is not seen."""
+    if not is_playable(state, move):
+        return False
+    copy_state(state, after)
+    play(after, move)
+    return not in_check(after, state[TURN])
+
+
+@inline
+def wing_of(king: int, king_side: bool) -> int:
+    """The squares of a king's rank on one side of it."""
+    return (-2 << king if king_side else ~(-1 << king)) & 0xFF << (king & 56)
+
+
+@inline
+def castling_move(state: Array, king_side: bool) -> int:
+    """0 if the mover has no such right."""
+    king = king_square(state, state[TURN])
+    rooks = state[CASTLING] & state[COLOUR + state[TURN]] & wing_of(king, king_side)
+    return encode_move(king, lowest(rooks), CASTLES) if rooks else 0
 
 
 @inline

@@ -37,6 +37,7 @@ class Marker(IntEnum):
     NO_SCORE = 1
     PLACEHOLDER = 2
     SIDELINE = 3
+    BOUND = 4
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 
 from chesseval.cli.options import DATA_HELP, add_filter, add_reading, add_trust, open_corpus, parse_filter
+from chesseval.cli.outputs import POSITIONS, Output, check_outputs
 from chesseval.config.checks import within
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
-    text = "ends in .parquet, or in .csv, .txt (bullet's text) or .bf (bulletformat), then perhaps .gz or .zst"
+    text = "ends in .parquet, or in .csv, .txt or .bf (bullet's), .vf (viriformat) or .binpack, and perhaps .gz or .zst"
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help=text)
     parser.add_argument("--shuffle", action="store_true", help="over all rows, through files beside the output")
     parser.add_argument("--dedupe", action="store_true", help="keep the first row of each position")
@@ -48,7 +49,10 @@ def run(args: Namespace) -> None:
         from chesseval.netfile.teacher import Teacher  # it needs torch
 
         relabelling.teacher = Teacher(args.teacher, args.trust_code)
-    written, dropped = convert(open_corpus(args, args.data, parse_filter(args.filter), relabelling=relabelling), plan)
+    corpus = open_corpus(args, args.data, parse_filter(args.filter), relabelling=relabelling)
+    outputs = [Output("--out", path, (POSITIONS,)) for part in plan.names() for path in part]
+    check_outputs(outputs, [args.teacher, *corpus.local_files])
+    written, dropped = convert(corpus, plan)
     logging.getLogger(__name__).info("dropped: %s", describe_drops(dropped))
     for path, rows in written.items():
         print(f"{path}: {rows:,} positions")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chesseval.cli.options import NET_HELP, add_reading, add_trust, open_corpus
+from chesseval.cli.outputs import Output, check_outputs
 from chesseval.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ def run(args: Namespace) -> None:
     args.fens = _whole_fens(args.fens)
     if args.svg and (len(args.fens) != 1 or args.file):
         raise ConfigError("--svg draws one position; give exactly one FEN")
+    check_outputs([Output("--svg", args.svg)], [args.net])
     net = load(args.net, args.trust_code)
     config = net.checkpoint.architecture.config
     for fens, rows in _blocks(args):

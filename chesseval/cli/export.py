@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from chesseval.cli.options import NET_HELP, add_trust, print_report
+from chesseval.cli.outputs import NET, SIDECAR, Output, check_outputs
 from chesseval.errors import ConfigError
-from chesseval.storage.writing import write_bytes
+from chesseval.storage.writing import Staging, write_bytes
 
 REORDER_ROWS = 4096
 
@@ -34,11 +35,11 @@ def run(args: Namespace) -> None:
     from chesseval.netfile.codegen import TEMPLATES, generate_source
     from chesseval.netfile.evaluator import load
     from chesseval.netfile.sidecar import sidecar_path
-    from chesseval.netfile.writing import FLOAT_ENDINGS, export
+    from chesseval.netfile.writing import FLOAT_ENDINGS, stage_export
 
-    if args.out.exists() and args.net.exists() and args.out.samefile(args.net):
-        raise ConfigError(f"{args.out} is the net itself; choose another name")
     wanted = {language: path for language in TEMPLATES if (path := getattr(args, language))}
+    outputs = [Output("OUT", args.out, (NET,)), Output("OUT", sidecar_path(args.out), (SIDECAR,))]
+    check_outputs([*outputs, *(Output(f"--{language}", path) for language, path in wanted.items())], [args.net])
     if args.embed and not wanted:
         raise ConfigError("--embed is for generated source; add --c or --rust")
     if wanted and args.out.suffix.lower() in FLOAT_ENDINGS:
@@ -53,11 +54,11 @@ def run(args: Namespace) -> None:
         source.weights, runs["zero_runs_before"], runs["zero_runs"] = reordered(
             net, source.weights, game_boards(REORDER_ROWS)
         )
-    facts = export(source, args.out, args.allow_overflow, **scales)
-    for language, path in wanted.items():
-        write_bytes(
-            path, generate_source(load(args.out, args.trust_code).integer_net, facts, language, args.embed).encode()
-        )
+    with Staging() as staging:
+        facts = stage_export(staging, source, args.out, args.allow_overflow, **scales)
+        for language, path in wanted.items():
+            written = load(staging.path_for(args.out), args.trust_code).integer_net
+            write_bytes(staging.path_for(path), generate_source(written, facts, language, args.embed).encode())
     report = {"net": str(args.out)} | ({"sidecar": str(sidecar_path(args.out))} if "layout" in facts else {})
     report |= {key: facts[key] for key in ("format", "summary", "bytes", "sha256")}
     report |= {f"{name}_difference_cp": cp for name, cp in facts.get("float_difference_cp", {}).items()}

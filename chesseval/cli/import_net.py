@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from chesseval.cli.options import add_trust
+from chesseval.cli.outputs import CHECKPOINT, Output, check_outputs
 from chesseval.errors import ConfigError
 
 
@@ -23,8 +24,9 @@ def run(args: Namespace) -> None:
     from chesseval.netfile.reading import family_of, read_engine_file
     from chesseval.netfile.sidecar import sidecar_path
 
-    if args.out.suffix != ".pt" or args.out.resolve() == args.file.resolve():
+    if args.out.suffix != ".pt":
         raise ConfigError(f"{args.out}: the checkpoint needs a name of its own, ending in .pt")
+    check_outputs([Output("OUT.pt", args.out, (CHECKPOINT,))], [args.file])
     with args.file.open("rb") as file:
         describes_itself = family_of(file.read(64)) or sidecar_path(args.file).exists()
     architecture = None

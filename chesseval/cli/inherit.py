@@ -1,6 +1,7 @@
 """The keys that a run takes from an earlier one. `keys` are those named on the command line."""
 
 import logging
+import shlex
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import asdict
@@ -15,6 +16,7 @@ from chesseval.config.targets import require_trust
 from chesseval.errors import ConfigError
 from chesseval.netfile.reading import open_net
 from chesseval.play.pool import program_of
+from chesseval.training.run_data import anchored
 from chesseval.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -46,8 +48,8 @@ def _resumed(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     folder = RunFolder.holding(given["resume"])[0]
     saved = asdict(folder.read_config())
     opponent = saved["elo"]["opponent"]
-    if "elo.opponent" not in keys and opponent and program_of(str(opponent)):
-        advice = f"if you trust it, add elo.opponent={opponent}"
+    if "elo.opponent" not in keys and opponent and any(map(program_of, (opponent, anchored(opponent)))):
+        advice = f"if you trust it, add elo.opponent={shlex.quote(opponent)}"
         raise ConfigError(f"a program named in a run folder is never started; {advice}")
     if "train.epochs" in keys and "train.steps" not in keys:
         saved["train"]["steps"] = None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chesseval.cli.options import DATA_HELP, add_reading, open_corpus, print_report
+from chesseval.cli.outputs import Output, check_outputs
 from chesseval.storage.writing import write_bytes
 
 BAR_WIDTH = 40
@@ -38,7 +39,9 @@ def run(args: Namespace) -> None:
     from chesseval.data.audit import audit
     from chesseval.training import plots
 
-    report = audit(open_corpus(args, args.data, check=False))
+    corpus = open_corpus(args, args.data, check=False)
+    check_outputs([Output("--plot", args.plot)], corpus.local_files)
+    report = audit(corpus)
     if args.plot:
         charts = [plots.bars(name, counts) for name, counts in report["histograms"].items()]
         plots.grid(charts, len(charts)).save(png := io.BytesIO(), "PNG")

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import logging
 import os
 import signal
@@ -64,6 +65,9 @@ def _dispatch(argv: list[str]) -> int | None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name may hold what the console cannot show
+            stream.reconfigure(errors="backslashreplace")
     _show_notices()
     try:
         with handling_stops(signal.default_int_handler):  # so that half-written files are cleared away

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chesseval.cli.options import add_games, adjudication_of, engine_options, limit_of
+from chesseval.cli.outputs import GAMES_FILE, Output, check_outputs
 from chesseval.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -66,12 +67,18 @@ def _entrant(args: Namespace, spec: str, settings: list[str], stack: ExitStack) 
 def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[tuple[int, int]]) -> list[dict]:
     """A report for each two `places` among the players, who come with their own settings."""
     from chesseval.play.elo import Sprt
+    from chesseval.play.game_record import prepare_to_append
     from chesseval.play.ledger import Ledger
     from chesseval.play.match import Pairing, play_pairings
     from chesseval.runtime.signals import stop_requests
 
     sprt = Sprt(args.sprt[0], args.sprt[1], args.alpha, args.beta, args.sprt_model) if args.sprt else None
     settings = settings_of(args, sprt)
+    named = engine_options(args.option).values(), *(engine_options(own).values() for _, own in players)
+    inputs = [args.book, *(spec for spec, _ in players), *(value for values in named for value in values)]
+    check_outputs([Output("--pgn", args.pgn, (GAMES_FILE,)), Output("--state", args.state)], inputs)
+    if args.pgn:
+        prepare_to_append(args.pgn)
     with ExitStack() as stack:
         entrants = [_entrant(args, spec, own, stack) for spec, own in players]
         names = Counter(entrant.pool.name for entrant in entrants)
@@ -85,9 +92,8 @@ def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[
             log.info(
                 "the SPRT expects to need about %s games", f"{sum(x.expected_games(settings) for x in pairings):,}"
             )
-        pgn = stack.enter_context(args.pgn.open("a", encoding="utf-8")) if args.pgn else None
         stop = stack.enter_context(stop_requests())
-        play_pairings(pairings, settings, pgn, stop.is_set, save)
+        play_pairings(pairings, settings, args.pgn, stop.is_set, save)
         if stop.is_set():
             log.warning(
                 "stopped; %s", "the same command goes on" if args.state else "with --state FILE, it could go on"

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
     from chesseval.play.referee import Adjudication
 
 NET_HELP = "a run folder, a checkpoint or an exported net"
-DATA_HELP = "files, folders, globs or Parquet URIs"
+DATA_HELP = "files, folders, archives, globs or URIs"
 
 
 def add_reading(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading options", "each defaults to the format's convention, or is inferred")
-    group.add_argument("--format", help="table, epd, lichess, plain, pgn, parquet, bullet, marlin, viri or binpack")
+    group.add_argument(
+        "--format",
+        help="table, epd, json, jsonl, lichess, plain, pgn, parquet, bullet, marlin, viri, binpack, sfbin, "
+        "grapheus or monty",
+    )
     group.add_argument("--score-pov", choices=POVS, help="whom the scores are for")
     group.add_argument("--result-pov", choices=POVS, help="whom the results are for")
     group.add_argument("--pawn-units", type=float, metavar="N", help="the stored score of one pawn: 100 for centipawns")

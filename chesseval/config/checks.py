@@ -2,34 +2,52 @@
 
 import difflib
 import inspect
+import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+import reprlib
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, MutableSequence
 from dataclasses import fields, is_dataclass
-from numbers import Integral
-from typing import Any, TypeVar
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+import yaml
 
 from chesseval.errors import ConfigError
 
 T = TypeVar("T")
 INF = float("inf")
+LARGEST = 2**63 - 1
+MAX_VALUES = 200_000
+# What passes for each type that a field may declare, and its name in a message.
+_TYPES: dict[Any, tuple[Any, str]] = {
+    bool: (Integral, "true or false"),
+    int: (Real, "a number"),
+    float: (Real, "a number"),
+    str: ((str, os.PathLike), "a text"),
+    list: ((list, tuple, range, MutableSequence), "a list"),
+    dict: (Mapping, "a mapping"),
+    NoneType: (NoneType, "null"),
+}
 
 
 def within(key: str, value: float | None, low: float, high: float = INF) -> None:
     """Require `low <= value <= high`, and finite. None passes."""
     if value is None:
         return
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high or value == INF:
-        span = f"at least {low:,}" if high == INF else f"between {low:,} and {high:,}"
-        raise ConfigError(f"{key} must be {span}, not {value!r}")
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= min(high, LARGEST):
+        is_huge = isinstance(value, int | float) and value > LARGEST
+        span = f"at least {low:,}" + ", and below 2**63" * is_huge if high == INF else f"between {low:,} and {high:,}"
+        raise ConfigError(f"{key} must be {span}, not {reprlib.repr(value)}")
 
 
 def positive(key: str, value: float | None) -> None:
-    if value is not None and not (isinstance(value, int | float) and 0 < value < INF):
-        raise ConfigError(f"{key} must be above 0, not {value!r}")
+    if value is not None and not (isinstance(value, int | float) and 0 < value <= LARGEST):
+        raise ConfigError(f"{key} must be above 0, and below 2**63, not {reprlib.repr(value)}")
 
 
 def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
-    if value is not None and value not in choices:
+    if value is not None and not (isinstance(value, Hashable) and value in choices):
         raise ConfigError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
 
 
@@ -60,14 +78,39 @@ def plain_name(key: str, value: Any) -> str:
     return value
 
 
+def check_type(key: str, value: Any, declared: Any) -> None:
+    """Loosely, by `_TYPES`. Any other type passes."""
+    choices = get_args(declared) if isinstance(declared, UnionType) else (declared,)
+    kinds = [_TYPES.get(get_origin(choice) or choice, (object, "")) for choice in choices]
+    if not any(isinstance(value, passing) for passing, _ in kinds):
+        raise ConfigError(f"{key} must be {' or '.join(name for _, name in kinds)}, not {reprlib.repr(value)}")
+    for choice in choices:
+        for item in value if get_origin(choice) is list and isinstance(value, list) else ():
+            check_type(f"each of {key}", item, get_args(choice)[0])
+
+
+def check_size(root: Any) -> None:
+    """YAML and pickle can name a list or mapping many times, and so make a huge value in a few bytes."""
+    waiting, count = [root], 0
+    while waiting:
+        if isinstance(value := waiting.pop(), Mapping | list | tuple | set):
+            if (count := count + len(value)) > MAX_VALUES:
+                raise ConfigError(f"it holds more than {MAX_VALUES:,} values, which is the limit")
+            waiting += [*value, *value.values()] if isinstance(value, Mapping) else value
+        elif isinstance(value, yaml.Node):
+            waiting.append(value.value)
+
+
 def build(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """A dataclass from nested mappings, refusing keys that it lacks."""
+    """A dataclass from nested mappings, refusing keys that it lacks and values of another type."""
+    check_type(prefix.rstrip(".") or kind.__name__, values, dict)
     types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
     built = {}
     for key, value in values.items():
         if key not in types:
             raise unknown_key(f"{prefix}{key}", [prefix + name for name in types])
         inner = types[key]
+        check_type(f"{prefix}{key}", value, inner)
         nested = isinstance(inner, type) and is_dataclass(inner) and not isinstance(value, inner)
         built[key] = build(inner, value, f"{prefix}{key}.") if nested else value  # type: ignore[arg-type]
     return kind(**built)

@@ -72,6 +72,12 @@ class Source(Reading):
         )
 
 
+def _source_keys(item: Any) -> dict[str, Any]:
+    """A name or a path such as 2024 arrives as a number."""
+    keys = dict(item) if isinstance(item, Mapping) else {"path": item}
+    return keys | {key: str(keys[key]) for key in ("name", "path") if type(keys.get(key)) in (int, float)}
+
+
 def as_sources(spec: Any, reading: Reading | None = None) -> list[Source]:
     """The sources of a path, a mapping or a list of them. `reading` supplies the options that they leave out."""
     shared = (reading or Reading()).reading_options()
@@ -79,12 +85,7 @@ def as_sources(spec: Any, reading: Reading | None = None) -> list[Source]:
     items = [spec] if single else list(spec)
     if not items:
         raise ConfigError("the list of data files is empty")
-    return [
-        item
-        if isinstance(item, Source)
-        else build(Source, shared | (dict(item) if isinstance(item, Mapping) else {"path": item}))
-        for item in items
-    ]
+    return [item if isinstance(item, Source) else build(Source, shared | _source_keys(item)) for item in items]
 
 
 @dataclass
@@ -184,5 +185,5 @@ def as_filter(spec: Filter | Mapping[str, Any] | str | None) -> Filter:
         return spec
     if isinstance(spec, Mapping):
         return build(Filter, spec, "filter.")
-    one_of("filter", spec if spec is None else str(spec), FILTERS)
+    one_of("filter", spec, FILTERS)
     return FILTERS[spec or "none"]

@@ -162,7 +162,8 @@ class ModelConfig(Replaceable):
     @property
     def own_units(self) -> dict[str, float]:
         """For the engine's own data formats: scores are read in the net's units, and so come back as stored."""
-        return dict.fromkeys((self.engine or {}).get("own_formats", ()), self.units_per_pawn or 100)
+        formats = list((self.engine or {}).get("own_formats", ()))
+        return dict.fromkeys(formats + ["sfbin"] * ("binpack" in formats), self.units_per_pawn or 100)
 
     @property
     def format_version(self) -> int:

@@ -117,7 +117,11 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
         yield f"{report['duplicates'] / rows:.0%} of the rows are duplicates; see `chesseval convert --dedupe`"
     for score, count in report["spikes"].items():
         yield f"the score {score} occurs {count:,} times, far more than its neighbours: it may be a marker or a clamp"
-    for key, name in (("no_score", "no-score markers (32002)"), ("placeholder", "placeholder zeros")):
+    for key, name in (
+        ("no_score", "no-score markers (32002)"),
+        ("placeholder", "placeholder zeros"),
+        ("bound", "bounds"),
+    ):
         if report[key]:
             yield f"{report[key]:,} {name}; filter=quiet drops them"
     if report["fitted_scale"] and not 40 <= report["fitted_scale"] <= 2000:
@@ -154,4 +158,4 @@ def audit(corpus: Corpus) -> dict[str, Any]:
         "overlap": list(tally.overlaps(corpus)),
         "histograms": tally.histograms(),
     }
-    return report | {"warnings": [*findings.values(), *_warnings(report)]}
+    return report | {"warnings": [*findings.values(), *corpus.vigil.doubts.values(), *_warnings(report)]}

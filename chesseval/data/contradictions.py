@@ -74,7 +74,8 @@ def check_rows(positions: Positions, file: DataFile, mixed: bool) -> Iterator[Fi
             advice += f", or in a mix give this source as {{path:PATH,{name}_pov:{value}}}" * mixed
             yield Finding(name, f"{start} look as if they were for {whose}; {advice}", True)
         elif verdict == "last mover":
-            yield Finding(name, f"{start} look as if they were for the side that has just moved; negate them", True)
+            advice = "for ChessBase's [%eval], set data.score_pov=stm" if file.format == "pgn" else "negate them"
+            yield Finding(name, f"{start} look as if they were for the side that has just moved; {advice}", True)
         elif verdict == "reversed":
             yield Finding(name, f"{start} favour the side with less material; their sign may be reversed", False)
         else:

@@ -1,27 +1,31 @@
 """`chesseval convert`. All is written in a scratch folder beside the output, and moved into place at the end."""
 
+import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
+from chesseval.board.chains import chain_starts, settle_moves
 from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
 from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
+from chesseval.data.earlier import outdated, replace_earlier
 from chesseval.data.spool import Spool, find_repeats
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.parquet import BLOCK_ROWS
-from chesseval.formats.writers import NEED_BOTH_LABELS, PARQUET, as_table, encode, ending_of
-from chesseval.storage.objects import is_uri
-from chesseval.storage.writing import PARTIAL, rename
+from chesseval.formats.writers import GAMES, NEED_RESULTS, NEED_SCORES, PARQUET, VIRI, as_table, encode, ending_of
+from chesseval.storage.row_groups import write_rows
+from chesseval.storage.writing import Staging
+
+log = logging.getLogger(__name__)
+
+_GIVEN_A_MOVE = "given a move"
 
 
 @dataclass(frozen=True)
@@ -53,64 +57,62 @@ class Conversion:
         return [main, [self.out.with_name(f"{stem}.val{ending}")]] if self.split else [main]
 
 
-@contextmanager
-def _scratch_beside(out: Path) -> Iterator[Path]:
-    """A write that fails there is reported under the output's name."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with TemporaryDirectory(PARTIAL, ".chesseval-", out.parent) as name:
-            yield Path(name)
-    except (OSError, pl.exceptions.ComputeError) as error:
-        in_polars = re.search(r"\(os error (\d+)\)", str(error))
-        number = int(in_polars[1]) if in_polars else getattr(error, "errno", None)
-        if number is None:
-            raise
-        raise OSError(number, os.strerror(number), str(out)) from error
-
-
 class _Output:
-    """One file in the scratch folder. Parquet is written in parts, which are joined at the end."""
+    """One file, before it is in its place."""
 
-    def __init__(self, scratch: Path, target: Path) -> None:
-        self.target, self.rows = target, 0
-        self._path, self._ending = scratch / target.name, ending_of(target)
-        self._parts: list[Path] = []
+    def __init__(self, staging: Staging, target: Path) -> None:
+        self.target, self.path, self.rows, self._ending = target, staging.path_for(target), 0, ending_of(target)
+        self._parts: list[Path] = []  # Parquet cannot be appended to, so it is joined at the end
+        self._last_game = Positions.blank(0)  # which the next rows may continue
+
+    def _write(self, positions: Positions) -> None:
+        if self._ending == PARQUET:
+            self._parts.append(self.path.with_name(f".{self.path.name}.{len(self._parts)}"))
+            self._parts[-1].write_bytes(as_table(positions).write_ipc_stream(None, compression="lz4").getbuffer())
+        else:
+            with self.path.open("ab") as file:
+                file.write(encode(positions, self._ending))
 
     def add(self, positions: Positions) -> None:
         self.rows += len(positions)
-        if self._ending == PARQUET:
-            self._parts.append(self._path.with_name(f"{self._path.name}.{len(self._parts)}"))
-            as_table(positions).write_parquet(self._parts[-1], compression="lz4")
-        else:
-            with self._path.open("ab") as file:
-                file.write(encode(positions, self._ending))
+        if self._ending.startswith(GAMES) and len(positions):
+            positions = Positions.concat([self._last_game, positions])
+            last = np.flatnonzero(chain_starts(positions))[-1]
+            positions, self._last_game = positions[:last], positions[last:]
+        self._write(positions)
 
     def finish(self) -> None:
-        if not self.rows:
-            self.add(Positions.blank(0))
+        if len(self._last_game) or not self.rows:
+            self._write(self._last_game)
         if self._parts:
-            pl.scan_parquet(self._parts, glob=False).sink_parquet(self._path, row_group_size=BLOCK_ROWS)
+            write_rows(self.path, (pl.read_ipc_stream(part.read_bytes()) for part in self._parts), BLOCK_ROWS)
             for part in self._parts:
                 part.unlink()
-        with self._path.open("rb+") as file:
+        with self.path.open("rb+") as file:
             os.fsync(file.fileno())
 
-    def publish(self) -> None:
-        rename(self._path, self.target)
 
-
-def _completed(positions: Positions, plan: Conversion, path: str, dropped: Counter[str]) -> Positions:
+def _completed(positions: Positions, plan: Conversion, path: str, counts: Counter[str]) -> Positions:
+    """With all that the output's format needs."""
+    ending = ending_of(plan.out)
     for labels, fill in ((positions.cp, plan.fill_cp), (positions.result, plan.fill_result)):
         if fill is not None:
             labels[np.isnan(labels)] = fill
-    incomplete = np.isnan(positions.cp) | np.isnan(positions.result)
     if plan.drop_incomplete:
-        dropped["incomplete"] += int(incomplete.sum())
-        return positions[~incomplete]
-    if ending_of(plan.out).startswith(NEED_BOTH_LABELS) and incomplete.any():
-        absent = "score" if np.isnan(positions.cp).any() else "result"
-        advice = "use --drop-incomplete, --fill-cp or --fill-result, or write CSV or Parquet"
-        raise DataError(f"{path} has rows with no {absent}, which bullet's formats cannot mark as absent; {advice}")
+        incomplete = np.isnan(positions.cp) | np.isnan(positions.result)
+        counts["incomplete"] += int(incomplete.sum())
+        positions = positions[~incomplete]
+    for name, labels, needing in (("score", positions.cp, NEED_SCORES), ("result", positions.result, NEED_RESULTS)):
+        if ending.startswith(needing) and np.isnan(labels).any():
+            advice = "use --drop-incomplete, --fill-cp or --fill-result, or write CSV or Parquet"
+            raise DataError(f"{path} has rows with no {name}, which {ending} cannot mark as absent; {advice}")
+    if ending.startswith(NEED_RESULTS) and (positions.result % 0.5).any():
+        raise DataError(f"{path} has results between a loss, a draw and a win, which {ending} cannot hold")
+    if ending.startswith(GAMES):
+        counts[_GIVEN_A_MOVE] += settle_moves(positions, fill=ending.startswith(VIRI))
+    if ending.startswith(VIRI):
+        counts["no_legal_move"] += int(np.count_nonzero(positions.move == 0))
+        return positions[positions.move != 0]
     return positions
 
 
@@ -127,10 +129,12 @@ def _rows(corpus: Corpus, plan: Conversion, scratch: Path, expected: int, droppe
         yield rows[~repeats]
 
 
-def _deal_evenly(spool: Spool, outputs: list[_Output]) -> None:
+def _deal_evenly(spool: Spool, outputs: list[_Output], by_game: bool) -> None:
     done = 0
     for rows in spool.drain():
         shard = np.arange(done, done + len(rows)) * len(outputs) // spool.rows
+        if by_game:
+            shard = np.maximum.accumulate(shard * chain_starts(rows))
         for number, start, count in zip(*np.unique(shard, return_index=True, return_counts=True), strict=True):
             outputs[number].add(rows[start : start + count])
         done += len(rows)
@@ -138,19 +142,17 @@ def _deal_evenly(spool: Spool, outputs: list[_Output]) -> None:
 
 def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[str]]:
     """Returns the rows in each file written, and those dropped for each reason."""
-    inputs = [file.path for file in corpus.files if not is_uri(file.path)]
-    for target in (name for part in plan.names() for name in part if name.exists()):
-        if target.is_dir() or any(target.samefile(path) for path in inputs):
-            raise ConfigError(
-                f"{target} is {'a folder' if target.is_dir() else 'one of the inputs'}; choose another --out"
-            )
-    expected = int(corpus.sizes(exact=False).sum())
+    targets = [name for part in plan.names() for name in part]
+    old = outdated(plan.out, targets, corpus.local_files)
+    expected, by_game = int(corpus.sizes(exact=False).sum()), ending_of(plan.out).startswith(GAMES)
     dropped: Counter[str] = Counter()
 
-    with _scratch_beside(plan.out) as scratch:
-        parts = [[_Output(scratch, target) for target in targets] for targets in plan.names()]
-        seed = plan.seed if plan.shuffle else None
-        sinks = [Spool(scratch, expected, seed) if plan.shuffle or len(part) > 1 else part[0] for part in parts]
+    with Staging() as staging:
+        parts = [[_Output(staging, target) for target in part] for part in plan.names()]
+        scratch, seed = parts[0][0].path.parent, plan.seed if plan.shuffle else None
+        sinks = [
+            Spool(scratch, expected, seed, by_game) if plan.shuffle or len(part) > 1 else part[0] for part in parts
+        ]
         for rows in _rows(corpus, plan, scratch, expected, dropped):
             if plan.split:
                 held_out = unit_interval(input_keys(rows, by_game=True)) < plan.split
@@ -159,10 +161,11 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
             sinks[0].add(rows)
         for sink, part in zip(sinks, parts, strict=True):
             if isinstance(sink, Spool):
-                _deal_evenly(sink, part)
+                _deal_evenly(sink, part, by_game)
         outputs = [output for part in parts for output in part]
         for output in outputs:
             output.finish()
-        for output in outputs:
-            output.publish()
+        replace_earlier(staging, plan.out, {output.target: output.path for output in outputs}, old)
+    if count := dropped.pop(_GIVEN_A_MOVE, 0):
+        log.warning("viriformat needs a move in each row, so %s without one got a legal move, quiet if possible", count)
     return {output.target: output.rows for output in outputs}, corpus.dropped + dropped

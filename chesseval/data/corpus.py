@@ -20,15 +20,19 @@ from chesseval.data.index import Index, identity
 from chesseval.data.played import game_starts, holds_games
 from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
+from chesseval.data.vigil import Vigil
+from chesseval.errors import DataError
 from chesseval.formats.reader import Part, decode_blocks, describe, likeness, settle_labels
-from chesseval.formats.registry import FORMATS
+from chesseval.formats.registry import FORMATS, holds_positions
 from chesseval.runtime.forks import with_polars
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import usable_cores
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.threads import ordered_map
+from chesseval.storage.cursors import Cursors
+from chesseval.storage.objects import is_uri
 from chesseval.storage.paths import expand
-from chesseval.storage.streams import Cursors
+from chesseval.storage.streams import split_member
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +57,12 @@ class Corpus:
         self.sources, self.index = list(sources), index or Index()
         self.threads = usable_cores() if threads is None else threads
         self.selection, self.relabelling = _EVERY_ROW, Relabelling()
-        named = [(number, path) for number, source in enumerate(sources) for path in expand(source.path)]
-        scanned = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, self.threads)
-        self.files = settle_labels(list(progress_bar("file", scanned, total=len(named), desc="scanning")))
+        named = [
+            (number, path) for number, source in enumerate(sources) for path in expand(source.path, holds_positions)
+        ]
+        scans = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, self.threads)
+        scanned, self._stamps = zip(*progress_bar("file", scans, total=len(named), desc="scanning"), strict=True)
+        self.files = settle_labels(scanned)
         self.in_own_units = False  # whether `units` applies to any file
         for at, ((number, _), file) in enumerate(zip(named, self.files, strict=True)):
             if units and file.format in units and sources[number].pawn_units is None:
@@ -67,6 +74,7 @@ class Corpus:
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
         self.block_source = np.array([number for number, _ in named])[self.block_file]
         self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
+        self.vigil = Vigil([file.path for file in self.files], self._stamps, self.block_file, self.block_source)
         folders = {Path(file.path).parent for file in self.files if find_games and file.format == "table"}
         self._played = set(filter(holds_games, folders))
         self._drops: dict[str, Array] = {}  # by reason: a count for each block
@@ -104,6 +112,10 @@ class Corpus:
                 log.log(
                     level, "%s has no %s, so %s cannot apply", self.files[self.block_file[block]].path, lacking, rule
                 )
+
+    @property
+    def local_files(self) -> list[Path]:
+        return [Path(path) for path in {split_member(file.path)[0] for file in self.files} if not is_uri(path)]
 
     def source_name(self, number: int) -> str:
         source = self.sources[number]
@@ -143,7 +155,12 @@ class Corpus:
                 yield group
                 group, rows = {}, 0
             last = block == file.scan.blocks[-1]
-            data = b"" if FORMATS[file.format].reads_itself else cursors.read(file.path, block, file.sequential, last)
+            entry = FORMATS[file.format]
+            try:
+                data = b"" if entry.reads_itself else cursors.read(file.path, block, entry.is_text, last)
+            except DataError:
+                self.vigil.check_unchanged(number, b"")
+                raise
             if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
                 file = replace(file, scan=replace(file.scan, blocks=[]))
             group[number], rows = (file, block, data), rows + block.rows
@@ -153,10 +170,14 @@ class Corpus:
     def _decode(self, group: dict[int, Part], epoch: int) -> list[Positions]:
         numbers, parts = list(group), list(group.values())
         entry = FORMATS[parts[0][0].format]
-        positions, lengths, bad = with_polars(decode_blocks, parts) if entry.uses_polars else decode_blocks(parts)
-        for number, (file, block, _), count in zip(numbers, parts, bad, strict=True):
-            if count and not self._drops_of("bad_rows")[number]:
-                log.warning("%s: skipped %s bad row(s) from %s %s on", file.path, count, entry.unit, block.first)
+        try:
+            positions, yields = with_polars(decode_blocks, parts) if entry.uses_polars else decode_blocks(parts)
+        finally:  # a change is the better explanation of any fault
+            for number, (_, _, data) in group.items():
+                self.vigil.check_unchanged(number, data)
+        for number, found in zip(numbers, yields, strict=True):
+            self.vigil.note(number, found)
+        lengths, bad = [found.rows for found in yields], [found.skipped for found in yields]
         positions.source[:] = np.repeat(self.block_source[numbers], lengths)
         if Path(parts[0][0].path).parent in self._played:
             name_games(positions, game_starts(positions, lengths))
@@ -198,7 +219,10 @@ class Corpus:
     def sizes(self, exact: bool) -> Array:
         """Selected rows in each block: counted, or estimated from a few blocks of each weighted source."""
         if exact:
-            files = [(identity(file.path), file.labels, file.scan.layout) for file in self.files]
+            files = [
+                (identity(file.path, stamp), file.labels, file.scan.layout)
+                for file, stamp in zip(self.files, self._stamps, strict=True)
+            ]
             selections = [self.selection_of(number) for number in range(len(self.sources))]
             key = (
                 "count "

@@ -27,7 +27,7 @@ def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Arr
     if rules.drop_unlabelled:
         yield "unlabelled", np.isnan(positions.cp) & np.isnan(positions.result)
     if rules.drop_markers:
-        for marker in (Marker.NO_SCORE, Marker.PLACEHOLDER, Marker.SIDELINE):
+        for marker in (Marker.NO_SCORE, Marker.PLACEHOLDER, Marker.SIDELINE, Marker.BOUND):
             yield marker.name.lower(), positions.marker == marker
     if rules.drop_mates:
         yield "mate", positions.is_mate

@@ -10,18 +10,14 @@ from chesseval.formats.base import DataFile, Labels, Scan
 from chesseval.formats.reader import scan_file
 from chesseval.runtime.forks import with_polars
 from chesseval.storage.objects import is_uri
-from chesseval.storage.streams import Block
+from chesseval.storage.streams import Block, Stamp, stamp_of
 from chesseval.storage.writing import write_bytes
 
-VERSION = 1
+VERSION = 2
 
 
-def identity(path: str) -> str:
-    """Changes when a local file does."""
-    if is_uri(path):
-        return path
-    status = Path(path).stat()
-    return f"{Path(path).absolute()} {status.st_size} {status.st_mtime_ns}"
+def identity(path: str, stamp: Stamp) -> str:
+    return f"{path if is_uri(path) else Path(path).absolute()} {tuple(stamp)}"
 
 
 class Index:
@@ -36,15 +32,17 @@ class Index:
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             pass
 
-    def scan(self, path: str, reading: Reading) -> DataFile:
-        key = f"scan {identity(path)} {reading.reading_options()}"
+    def scan(self, path: str, reading: Reading) -> tuple[DataFile, Stamp]:
+        """The stamp is from before the scan."""
+        stamp = stamp_of(path)
+        key = f"scan {identity(path, stamp)} {reading.reading_options()}"
         with suppress(KeyError, TypeError):
             entry = self.entries[key]
             scan = Scan(**entry["scan"] | {"blocks": [Block(*block) for block in entry["scan"]["blocks"]]})
-            return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])})
+            return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])}), stamp
         file = with_polars(scan_file, path, reading)
         self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
-        return file
+        return file, stamp
 
     def save(self, path: Path) -> None:
         write_bytes(path, json.dumps({"version": VERSION, "entries": self.entries}).encode())

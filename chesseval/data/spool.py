@@ -7,6 +7,7 @@ from tempfile import mkdtemp
 
 import numpy as np
 
+from chesseval.board.chains import chain_starts
 from chesseval.board.keys import exact_keys
 from chesseval.board.positions import Positions
 from chesseval.data.shuffling import permutation
@@ -48,27 +49,40 @@ class _Heaps:
             path.unlink()
 
 
+def _positions(rows: Array) -> Positions:
+    return Positions.of(rows[:, :4].copy(), *rows.view(np.float32)[:, 8:].T)
+
+
 class Spool:
     """Takes rows, and gives them back in uniformly random order, or with no seed in the same order."""
 
-    def __init__(self, folder: Path, expected_rows: int, seed: int | None) -> None:
-        self.rows, self._seed = 0, seed
+    def __init__(self, folder: Path, expected_rows: int, seed: int | None, by_game: bool = False) -> None:
+        """`by_game` keeps together the rows that follow from one another by their moves."""
+        self.rows, self._seed, self._by_game = 0, seed, by_game
         self._heaps = _Heaps(folder, 0 if seed is None else expected_rows, _ROW_WORDS)
         self._rng = np.random.default_rng(seed)
 
     def add(self, positions: Positions) -> None:
         labels = np.stack([positions.cp, positions.result], axis=1).view(np.int64)
-        self._heaps.add(
-            np.hstack([positions.boards, labels]), self._rng.integers(self._heaps.count, size=len(positions))
-        )
+        heaps = self._rng.integers(self._heaps.count, size=len(positions))
+        if self._by_game:
+            heaps = heaps[np.cumsum(chain_starts(positions)) - 1]
+        self._heaps.add(np.hstack([positions.boards, labels]), heaps)
         self.rows += len(positions)
+
+    def _order(self, heap: Array, number: int) -> Array:
+        if self._seed is None:
+            return np.arange(len(heap))
+        if not self._by_game:
+            return permutation(len(heap), [self._seed, number])
+        games = np.cumsum(chain_starts(_positions(heap))) - 1
+        return permutation(games[-1] + 1, [self._seed, number])[games].argsort(kind="stable")
 
     def drain(self) -> Iterator[Positions]:
         for number, heap in enumerate(self._heaps.drain(BLOCK_ROWS if self._seed is None else -1)):
-            order = np.arange(len(heap)) if self._seed is None else permutation(len(heap), [self._seed, number])
+            order = self._order(heap, number)
             for start in range(0, len(heap), BLOCK_ROWS):
-                rows = heap.take(order[start : start + BLOCK_ROWS], axis=0)
-                yield Positions.of(rows[:, :4].copy(), *rows.view(np.float32)[:, 8:].T)
+                yield _positions(heap.take(order[start : start + BLOCK_ROWS], axis=0))
 
 
 def find_repeats(blocks: Iterable[Positions], folder: Path, expected_rows: int) -> Iterator[Array]:

@@ -31,6 +31,7 @@ class Scan:
     evidence: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     joinable: bool = False  # a block has at most its `rows`, and they do not depend on their neighbours
+    views: dict[str, str] = field(default_factory=dict)  # score_pov and result_pov, where the file says
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,16 @@ class Decoded:
     starts: Array | None = None  # bool [n]: the row opens a game
     white_result: Array | None = None  # results that were spelt out (1-0), so need no convention; else NaN
     mated: Array | None = None  # bool [n]: the score says that the side to move is mated
+    white_cp: Array | None = None  # scores that came with their view and unit; else NaN
+    doubts: dict[str, tuple[int, str]] = field(default_factory=dict)  # by topic: the place, and a warning
 
     def only(self, keep: Array) -> "Decoded":
         places = np.arange(len(keep)) if self.places is None else self.places
-        optional = (None if column is None else column[keep] for column in (self.starts, self.white_result, self.mated))
-        return Decoded(self.positions[keep], self.faults[keep], places[keep], *optional)
+        columns = self.starts, self.white_result, self.mated, self.white_cp
+        starts, results, mated, scores = (None if column is None else column[keep] for column in columns)
+        return Decoded(
+            self.positions[keep], self.faults[keep], places[keep], starts, results, mated, scores, self.doubts
+        )
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Format:
     # For a format whose blocks are no byte ranges, so that `decode` gets no bytes: whole files, alike, as one block.
     decode_files: Callable[[Sequence[DataFile]], Decoded] | None = None
     uses_polars: bool = False
+    is_text: bool = False
 
     @property
     def reads_itself(self) -> bool:

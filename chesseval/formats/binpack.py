@@ -34,7 +34,7 @@ from chesseval.formats.base import Decoded, Format, Scan
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import LABELS, follow_games
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine
-from chesseval.storage.streams import Block, content_size, errors_of, open_stream
+from chesseval.storage.streams import Block, content_size, opened
 
 MAGIC = b"BINP"
 MAX_CHUNK_BYTES = 100 << 20
@@ -185,7 +185,7 @@ def scan(path: str, _reading: Reading) -> Scan:
     """A block for each chunk. Errors count in chunks, since the records before one are not known."""
     blocks: list[Block] = []
     size, start = content_size(path), 0
-    with errors_of(path), open_stream(path) as stream:
+    with opened(path) as stream:
         while start < size:
             stream.seek(start)
             header, place = stream.read(8), f"{path}, chunk {len(blocks) + 1}"

@@ -1,10 +1,12 @@
-"""Games as a Stockfish binpack, so that `chesseval bench` has one to read. Scores are stored as they are."""
+"""Games as a Stockfish binpack."""
+
+import itertools
 
 import numpy as np
 
 from chesseval.board.bits import lowest, popcount, shr, without_lowest
 from chesseval.board.moves import CASTLES, PROMOTES, targets
-from chesseval.board.positions import KING, NO_SQUARE, Positions, move_of
+from chesseval.board.positions import KING, MATE_THRESHOLD, NO_SQUARE, Positions, move_of
 from chesseval.board.state import (
     CASTLING,
     COLOUR,
@@ -13,13 +15,18 @@ from chesseval.board.state import (
     HALFMOVE,
     TURN,
     kind_at,
+    king_square,
     new_states,
     occupancy,
     unpack,
 )
+from chesseval.errors import DataError
 from chesseval.formats.binpack import MAGIC, MOVE_TYPES, STEM_BYTES, choice_bits
+from chesseval.formats.records import int16_at
+from chesseval.formats.stockfish import NO_SCORE, UNITS_PER_PAWN
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine
 
+CHUNK_ROWS = 1 << 16
 _STORED_TYPES = np.argsort(MOVE_TYPES)
 
 
@@ -52,7 +59,7 @@ def _put_stem(out: Array, at: int, state: Array, move: int, score: int, result: 
         out[(at >> 3) + 8 + (i >> 1)] |= (15 if code == 2 * KING + 1 and state[TURN] else code) << 4 * (i & 1)
         occupied = without_lowest(occupied)
     stored = _STORED_TYPES[move >> 14] << 14 | (move & 63) << 8 | (move >> 6 & 63) << 2 | move >> 12 & 3
-    progress = _fold(result) << 14 | 2 * state[FULLMOVE] - 2 + state[TURN]
+    progress = _fold(result) << 14 | 2 * min(max(state[FULLMOVE] - 1, 0), 0x1FFF) + state[TURN]
     at = _put(out, at, occupancy(state), i64(64)) + 128
     at = _put(out, at, stored << 32 | _fold(score) << 16 | progress, i64(48))
     return _put(out, at, state[HALFMOVE] << 16 | further, i64(32))
@@ -89,16 +96,34 @@ def _write(boards: Array, scores: Array, results: Array, bounds: Array, state: A
             if row == first:
                 at = _put_stem(out, at, state, move_of(boards[row, 3]), scores[row], results[row], end - first - 1)
             else:
-                at = _put_step(out, at, state, move_of(boards[row, 3]), scores[row] + scores[row - 1])
+                at = _put_step(out, at, state, move_of(boards[row, 3]), int16_at(scores[row] + scores[row - 1], 0))
         at = at + 7 & ~7
     return at >> 3
 
 
-def encode_games(games: Positions) -> bytes:
-    """One chunk, from whole games of standard chess with their moves and labels, and scores within +-16000."""
-    sign = np.where(games.black_to_move, -1, 1)
-    scores, results = ((sign * labels).astype(np.int64) for labels in (games.cp, 2 * games.result - 1))
-    bounds = np.flatnonzero(np.concatenate([[True], games.game[1:] != games.game[:-1], [True]]))
-    out = np.zeros(len(games) * STEM_BYTES, np.uint8)
-    size = _write(games.boards, scores, results, bounds, new_states(1)[0], out)
-    return MAGIC + size.to_bytes(4, "little") + out[:size].tobytes()
+@kernel
+def _is_standard(boards: Array, state: Array) -> bool:
+    for board in range(len(boards)):
+        unpack(boards[board], state)
+        for colour in range(2):
+            rooks = state[CASTLING] & state[COLOUR + colour]
+            if rooks and (rooks & ~(0x81 << 56 * colour) or king_square(state, colour) & 7 != 4):
+                return False
+    return True
+
+
+def encode_games(rows: Positions, starts: Array) -> bytes:
+    """From positions with their moves and results. `starts` is True on the first of each game."""
+    if not _is_standard(rows.boards, new_states(1)[0]):
+        raise DataError("binpack cannot hold the castling rights of Chess960; write viriformat")
+    sign = np.where(rows.black_to_move, -1, 1)
+    units = np.rint(rows.cp * np.float64(UNITS_PER_PAWN) / 100).clip(1 - MATE_THRESHOLD, MATE_THRESHOLD - 1)
+    scores = np.nan_to_num(sign * np.where(rows.is_mate, rows.cp, units), nan=NO_SCORE).astype(np.int64)
+    results, firsts, chunks = (sign * (2 * rows.result - 1)).astype(np.int64), np.flatnonzero(starts), []
+    cuts = np.unique(firsts // CHUNK_ROWS, return_index=True)[1].tolist()
+    bounds = np.append(firsts, len(rows))
+    for first, end in itertools.pairwise([*cuts, len(firsts)]):
+        out = np.zeros((bounds[end] - bounds[first]) * STEM_BYTES, np.uint8)
+        size = _write(rows.boards, scores, results, bounds[first : end + 1], new_states(1)[0], out)
+        chunks.append(MAGIC + size.to_bytes(4, "little") + out[:size].tobytes())
+    return b"".join(chunks)

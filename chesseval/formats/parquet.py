@@ -1,5 +1,6 @@
-"""Parquet, on disk or in an object store, read a range of rows and the needed columns at a time."""
+"""Parquet, read a range of rows and the needed columns at a time."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,59 +10,52 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.columns import given_roles, roles_by_name, unit_in_name
+from chesseval.formats.tables.columns import given_roles, roles_by_name, unit_in_name, views_in_names
 from chesseval.formats.tables.evidence import option, weigh
-from chesseval.storage.objects import parquet_errors
+from chesseval.storage.row_groups import parquet_errors, read_rows, survey
 from chesseval.storage.streams import Block
 
 BLOCK_ROWS = 1 << 18  # polars' own row groups
-
-
-def _open(paths: str | list[str], columns: dict[str, str] | None = None) -> pl.LazyFrame:
-    table = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
-    return table.select(pl.col(name).alias(role) for role, name in columns.items()) if columns else table
+_PLAIN_TYPE = re.compile(r"(dictionary<values=)?(u?int|(half)?float|double|decimal|bool|null|(large_)?(string|binary))")
 
 
 def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
-    with parquet_errors(path):
-        cells = _open(path, columns).slice(block.start, block.rows).collect()
-    if len(cells) != block.rows:
-        raise DataError(f"{path}: the file became shorter while it was being read")
-    return cells
+    cells = read_rows(path, list(columns.values()), block.start, block.end)
+    return cells.rename(dict(zip(cells.columns, columns, strict=True)))
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    table = _open(path)
-    with parquet_errors(path):
-        schema, rows = table.collect_schema(), table.select(pl.len()).collect().item()
-    names = schema.names()
+    fields, spans = survey(path, BLOCK_ROWS)
+    names = [field.name for field in fields]
     roles = given_roles(path, reading.columns, len(names)) if reading.columns else roles_by_name(path, names)
     if "fen" not in roles:
         raise DataError(f"{path}: none of the columns {names} is named like a FEN; set {option('columns')}")
     columns = {role: names[index] for role, index in roles.items()}
-    for role, name in columns.items():
-        if schema[name].is_nested():
-            raise DataError(f"{path}: the {role} column {name!r} holds {schema[name]}, not single values")
+    for role, index in roles.items():
+        if not _PLAIN_TYPE.match(kind := str(fields[index].type)):
+            raise DataError(f"{path}: the {role} column {names[index]!r} holds {kind}, not single numbers or texts")
 
-    spans = ((start, min(start + BLOCK_ROWS, rows)) for start in range(0, rows, BLOCK_ROWS))
     blocks = [Block(start, end, start + 1, end - start) for start, end in spans]
     evidence: Counter[str] = unit_in_name(columns.get("cp", ""))
     if labels := {role: name for role, name in columns.items() if role in ("cp", "result")}:
         for block in blocks:
-            weigh(_select(path, labels, block), reading.decimal, evidence)
+            with parquet_errors(path):
+                weigh(_select(path, labels, block), reading.decimal, evidence)
     note = "columns " + ", ".join(f"{role} = {name!r}" for role, name in columns.items())
     layout = {"columns": columns, "decimal": reading.decimal}
-    return Scan(blocks, layout, dict(evidence), [note], joinable=len(blocks) == 1 and "depth" not in columns)
+    joinable = len(blocks) == 1 and "depth" not in columns
+    return Scan(blocks, layout, dict(evidence), [note], joinable, views_in_names(path, columns, reading))
 
 
 def decode(file: DataFile, block: Block, _data: bytes) -> Decoded:
-    return decode_cells(_select(file.path, file.scan.layout["columns"], block), file)
+    with parquet_errors(file.path):
+        return decode_cells(_select(file.path, file.scan.layout["columns"], block), file)
 
 
 def decode_files(files: Sequence[DataFile]) -> Decoded:
     with parquet_errors(files[0].path):
-        cells = _open([file.path for file in files], files[0].scan.layout["columns"]).collect()
-    return decode_cells(cells, files[0])
+        parts = [_select(file.path, file.scan.layout["columns"], file.scan.blocks[0]) for file in files]
+        return decode_cells(pl.concat(parts), files[0])
 
 
 FORMAT = Format(

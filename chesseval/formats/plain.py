@@ -11,7 +11,8 @@ from chesseval.formats.base import DataFile, Decoded, Format, Scan
 from chesseval.formats.stockfish import LABELS, follow_games
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.lines import read_lines
-from chesseval.storage.streams import Block, text_blocks
+from chesseval.storage.streams import Block
+from chesseval.storage.text import text_blocks
 
 _REQUIRED = {"fen": "fen", "cp": "score", "result": "result"}
 
@@ -51,4 +52,4 @@ def recognise(head: bytes) -> bool:
     return all(re.search(pattern, head[:1024], re.MULTILINE) for pattern in (rb"^fen \S+/", rb"^(score|move) "))
 
 
-FORMAT = Format("plain", "line", LABELS, recognise, scan, decode, uses_polars=True)
+FORMAT = Format("plain", "line", LABELS, recognise, scan, decode, uses_polars=True, is_text=True)

@@ -2,8 +2,9 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,27 +14,39 @@ from chesseval.board.positions import MATE_CP, MATE_THRESHOLD, Marker, Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile, Decoded, Labels
-from chesseval.formats.registry import FORMATS, format_named, recognise
+from chesseval.formats.registry import FORMATS, recognise
 from chesseval.formats.stockfish import NO_SCORE
 from chesseval.formats.tables.evidence import option, settle
 from chesseval.runtime.jit import Array
 from chesseval.storage.objects import is_uri
-from chesseval.storage.streams import Block, read_head
+from chesseval.storage.streams import Block, stamp_of
 
 Part = tuple[DataFile, Block, bytes]
 
 _LOSS_AND_WIN = {"unit": (0, 1), "signed": (-1, 1), "points": (0, 2)}
 
 
+class Yield(NamedTuple):
+    """What a block gave."""
+
+    rows: int
+    skipped: int = 0
+    first_fault: str = ""
+    doubts: Mapping[str, str] = {}  # warnings, by topic
+
+
 def scan_file(path: str, reading: Reading) -> DataFile:
     """Recognise a file and find its blocks. What its labels mean may still be open: see `settle_labels`."""
-    head, sequential = (b"PAR1", False) if is_uri(path) else read_head(path)
-    chosen = format_named(reading.format) if reading.format else recognise(path, head)
-    if sequential and chosen.reads_itself:
-        raise DataError(f"{path}: Parquet has its own compression; decompress the file")
-    given = {key: value for key in vars(chosen.labels) if (value := getattr(reading, key)) is not None}
-    labels = replace(chosen.labels, **given)
+    if is_uri(path) and (reading.format == "parquet" or path.endswith(".parquet")):
+        chosen, head, sequential = FORMATS["parquet"], b"", False
+    else:
+        chosen, head, sequential = recognise(path, reading.format)
+    if is_uri(path):
+        head += repr(stamp_of(path)).encode()
     scan = chosen.scan(path, reading)
+    given = {key: value for key in vars(chosen.labels) if (value := getattr(reading, key)) is not None}
+    labels = replace(chosen.labels, **dict[str, Any](scan.views) | given)
+    sequential &= not chosen.reads_itself
     return DataFile(path, chosen.name, sequential, scan, labels, reading.skip_bad_rows, zlib.crc32(head))
 
 
@@ -76,6 +89,8 @@ def _convert_scores(decoded: Decoded, labels: Labels, sign: Array) -> None:
     np.clip(cp, -32767, 32767, out=cp)
     if labels.score_pov == "stm":
         cp *= sign
+    if decoded.white_cp is not None:
+        np.copyto(cp, decoded.white_cp.clip(-32767, 32767), casting="same_kind", where=~np.isnan(decoded.white_cp))
     if decoded.mated is not None and decoded.mated.any():
         cp[decoded.mated] = -MATE_CP * sign[decoded.mated]
 
@@ -83,20 +98,22 @@ def _convert_scores(decoded: Decoded, labels: Labels, sign: Array) -> None:
 def _convert_results(decoded: Decoded, labels: Labels, sign: Array) -> None:
     result = decoded.positions.result
     loss, win = _LOSS_AND_WIN[labels.result_coding or "unit"]
-    margin = (result - np.float32((loss + win) / 2)) / np.float32(win - loss)  # -0.5, 0 or 0.5
-    decoded.faults[(np.abs(margin) > 0) & (np.abs(margin) != 0.5) & (decoded.faults == 0)] = BAD_RESULT
-    result[:] = 0.5 + (margin * sign if labels.result_pov == "stm" else margin)
+    margin = (result - np.float32((loss + win) / 2)) / np.float32(win - loss)  # from -0.5 to 0.5
+    soft = (np.abs(margin) > 0) & (np.abs(margin) != 0.5)
+    decoded.faults[soft & ((np.abs(margin) > 0.5) | (win - loss > 1)) & (decoded.faults == 0)] = BAD_RESULT
+    turned = sign if labels.result_pov == "stm" else np.float32(1)
+    result[:] = np.where(soft & (turned > 0), result, 0.5 + margin * turned)
     if decoded.white_result is not None:
         np.copyto(result, decoded.white_result, casting="same_kind", where=~np.isnan(decoded.white_result))
 
 
-def _first_fault(file: DataFile, block: Block, data: bytes, decoded: Decoded) -> DataError:
+def _first_fault(file: DataFile, block: Block, data: bytes, decoded: Decoded) -> str:
     row, unit = int(np.flatnonzero(decoded.faults)[0]), FORMATS[file.format].unit
     offset = row if decoded.places is None else int(decoded.places[row])
     place = f"chunk {block.first}, record {row + 1}" if unit == "chunk" else f"{unit} {block.first + offset}"
-    quoted = f": {data.splitlines()[offset][:160].decode(errors='replace')!r}" if unit == "line" else ""
-    hint = f"{option('skip_bad_rows')} skips and counts such rows"
-    return DataError(f"{file.path}, {place}: {CAUSES[decoded.faults[row]]}{quoted}\n{hint}")
+    line = data.split(b"\n", offset + 1)[offset][:160].rstrip(b"\r") if unit == "line" else b""
+    quoted = f": {line.decode(errors='replace')!r}" if unit == "line" else ""
+    return f"{file.path}, {place}: {CAUSES[decoded.faults[row]]}{quoted}"
 
 
 def _converted(decoded: Decoded, labels: Labels) -> Decoded:
@@ -108,12 +125,19 @@ def _converted(decoded: Decoded, labels: Labels) -> Decoded:
     return decoded
 
 
-def _decode_alone(file: DataFile, block: Block, data: bytes) -> tuple[Positions, int]:
-    decoded = _converted(FORMATS[file.format].decode(file, block, data), file.labels)
-    bad = int(np.count_nonzero(decoded.faults))
-    if bad and not file.skip_bad_rows:
-        raise _first_fault(file, block, data, decoded)
-    return (decoded.positions[decoded.faults == 0] if bad else decoded.positions), bad
+def _decode_alone(file: DataFile, block: Block, data: bytes) -> tuple[Positions, Yield]:
+    entry = FORMATS[file.format]
+    decoded = _converted(entry.decode(file, block, data), file.labels)
+    doubts = {
+        topic: f"{file.path}, {entry.unit} {block.first + place}: {text}"
+        for topic, (place, text) in decoded.doubts.items()
+    }
+    if not (bad := int(np.count_nonzero(decoded.faults))):
+        return decoded.positions, Yield(len(decoded.positions), doubts=doubts)
+    fault = _first_fault(file, block, data, decoded)
+    if not file.skip_bad_rows:
+        raise DataError(f"{fault}\n{option('skip_bad_rows')} skips and counts such rows")
+    return decoded.positions[decoded.faults == 0], Yield(len(decoded.positions) - bad, bad, fault, doubts)
 
 
 def _decode_joined(parts: Sequence[Part]) -> Positions | None:
@@ -130,12 +154,12 @@ def _decode_joined(parts: Sequence[Part]) -> Positions | None:
     return decoded.positions if sound else None
 
 
-def decode_blocks(parts: Sequence[Part]) -> tuple[Positions, list[int], list[int]]:
-    """The blocks' rows, end to end; how many each block gave; and how many bad ones it had skipped.
+def decode_blocks(parts: Sequence[Part]) -> tuple[Positions, list[Yield]]:
+    """The blocks' rows, end to end.
 
     Several blocks must be `joinable` and read alike. Decoding them in one call spares small files its fixed cost.
     """
     if len(parts) > 1 and (joined := _decode_joined(parts)) is not None:
-        return joined, [block.rows for _, block, _ in parts], [0] * len(parts)
-    blocks, bad = zip(*(_decode_alone(*part) for part in parts), strict=True)
-    return Positions.concat(blocks), [len(rows) for rows in blocks], list(bad)
+        return joined, [Yield(block.rows) for _, block, _ in parts]
+    blocks, yields = zip(*(_decode_alone(*part) for part in parts), strict=True)
+    return Positions.concat(blocks), list(yields)

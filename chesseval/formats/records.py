@@ -1,36 +1,57 @@
-"""What the binary formats share: 32-byte records, and labels in 16-bit scores and result bytes."""
+"""What the binary formats share: records or games, castling rights, and labels in 16-bit scores and result bytes."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from chesseval.board.bits import popcount
-from chesseval.board.faults import board_fault, used_codes
-from chesseval.board.positions import Positions
+from chesseval.board.bits import highest, lowest, popcount
+from chesseval.board.faults import BAD_EN_PASSANT, BAD_KINGS, OK, TOO_MANY_PIECES, board_fault, used_codes
+from chesseval.board.moves import wing_of
+from chesseval.board.positions import KING, MAX_PIECES, NO_SQUARE, ROOK, Positions
+from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, king_square, occupancy
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import Decoded, Scan
-from chesseval.runtime.jit import Array, inline
-from chesseval.storage.streams import Block, content_size
+from chesseval.runtime.jit import Array, inline, routine
+from chesseval.storage.streams import Block, content_size, opened
 
 RECORD_BYTES = 32
 BLOCK_RECORDS = 1 << 15
+GAMES_BYTES = 1 << 18
 
 
-def scan_records(path: str, _reading: Reading) -> Scan:
-    records, spare = divmod(content_size(path), RECORD_BYTES)
+def scan_records(path: str, _reading: Reading, size: int = RECORD_BYTES, header: int = 0) -> Scan:
+    records, spare = divmod(max(content_size(path) - header, 0), size)
     if spare:
-        raise DataError(f"{path}, record {records + 1}: the file is truncated, {spare} bytes into a 32-byte record")
+        raise DataError(f"{path}, record {records + 1}: the file is truncated, {spare} bytes into a {size}-byte record")
     spans = ((first, min(first + BLOCK_RECORDS, records)) for first in range(0, records, BLOCK_RECORDS))
-    blocks = [Block(first * RECORD_BYTES, end * RECORD_BYTES, first + 1, end - first) for first, end in spans]
+    blocks = [Block(header + first * size, header + end * size, first + 1, end - first) for first, end in spans]
     return Scan(blocks, joinable=True)
 
 
-def decode_records(decode: Callable[..., None], data: bytes) -> Decoded:
-    words = np.frombuffer(data, np.int64, len(data) // RECORD_BYTES * 4).reshape(-1, 4)
+def decode_records(decode: Callable[..., None], data: bytes, *scratch: Array, size: int = RECORD_BYTES) -> Decoded:
+    words = np.frombuffer(data, np.int64, len(data) // size * size // 8).reshape(-1, size // 8)
     positions, faults = Positions.blank(len(words)), np.empty(len(words), np.uint8)
-    decode(words, positions.boards, positions.cp, positions.result, faults)
+    decode(words, positions.boards, positions.cp, positions.result, faults, *scratch)
     return Decoded(positions, faults)
+
+
+def scan_games(path: str, whole_games: Callable[[bytes], tuple[int, int]]) -> Scan:
+    """`whole_games` says how many bytes the complete games in some data take, and how many positions they hold."""
+    blocks: list[Block] = []
+    start, first, data = 0, 1, b""
+    with opened(path) as stream:
+        while more := stream.read(GAMES_BYTES):
+            data += more
+            size, rows = whole_games(data)
+            if rows:
+                blocks.append(Block(start, start + size, first, rows))
+            start, first, data = start + size, first + rows, data[size:]
+            if len(data) > GAMES_BYTES:
+                raise DataError(f"{path}, record {first}: a game of over {GAMES_BYTES // 4:,} moves; this is damage")
+    if data:
+        raise DataError(f"{path}, record {first}: the file is truncated in the middle of a game")
+    return Scan(blocks, joinable=True)
 
 
 def mostly_sound(decoded: Decoded) -> bool:
@@ -44,6 +65,26 @@ def read_pieces(occupied: int, low: int, high: int, board: Array) -> int:
     count = popcount(occupied)
     board[0], board[1], board[2] = occupied, used_codes(low, count), used_codes(high, count - 16)
     return board_fault(board[0], board[1], board[2])
+
+
+@routine
+def grant_castling(state: Array, rights: int) -> None:
+    """From the bits K, Q, k, q. A right belongs to the outermost rook, and is ignored if that or the king has left."""
+    for right in range(4):
+        colour, king_side = right >> 1, right & 1 == 0
+        king = king_square(state, colour)
+        rooks = state[ROOK] & state[COLOUR + colour] & wing_of(king, king_side) & 0xFF << 56 * colour
+        if rights >> right & 1 and rooks:
+            state[CASTLING] |= 1 << (highest(rooks) if king_side else lowest(rooks))
+
+
+@inline
+def state_fault(state: Array) -> int:
+    if popcount(occupancy(state)) > MAX_PIECES:
+        return TOO_MANY_PIECES
+    if state[EN_PASSANT] != NO_SQUARE and state[EN_PASSANT] >> 3 != 2 and state[EN_PASSANT] >> 3 != 5:
+        return BAD_EN_PASSANT
+    return OK if popcount(state[KING] & state[COLOUR]) == 1 and popcount(state[KING]) == 2 else BAD_KINGS
 
 
 @inline

@@ -4,44 +4,89 @@ import codecs
 
 from chesseval.config.checks import one_of
 from chesseval.errors import DataError
-from chesseval.formats import binpack, bullet, epd, lichess, marlin, parquet, pgn, plain, table, viri
+from chesseval.formats import (
+    binpack,
+    bullet,
+    epd,
+    grapheus,
+    lichess,
+    marlin,
+    monty,
+    parquet,
+    pgn,
+    plain,
+    sfbin,
+    table,
+    viri,
+)
 from chesseval.formats.base import Format
-from chesseval.formats.records import RECORD_BYTES
+from chesseval.formats.json_records import DOCUMENT, LINES
 from chesseval.formats.tables.evidence import option
+from chesseval.formats.tables.sniff import BOARD, head_lines
+from chesseval.storage.streams import packing_of, read_head
+from chesseval.storage.text import looks_like_text, read_text_head
 
 # In the order of trying: the plainer a format's sign, the earlier.
-_HEADERLESS = [bullet.FORMAT, marlin.FORMAT, viri.FORMAT]
-_SIGNED = [parquet.FORMAT, binpack.FORMAT, lichess.FORMAT, pgn.FORMAT, plain.FORMAT, epd.FORMAT, table.FORMAT]
-FORMATS = {entry.name: entry for entry in _SIGNED + _HEADERLESS}
+_SIGNED = [parquet.FORMAT, binpack.FORMAT]
+_HEADERLESS = [bullet.FORMAT, marlin.FORMAT, viri.FORMAT, grapheus.FORMAT, sfbin.FORMAT, monty.FORMAT]
+_TEXTS = [lichess.FORMAT, DOCUMENT, LINES, pgn.FORMAT, plain.FORMAT, epd.FORMAT, table.FORMAT]
+_TELLING_BYTES = 256  # only a few records can pass for two formats
+FORMATS = {entry.name: entry for entry in _SIGNED + _TEXTS + _HEADERLESS}
 _ALIASES = {
     **dict.fromkeys(["csv", "tsv", "text", "txt"], "table"),
     "bulletformat": "bullet",
     "marlinformat": "marlin",
     "viriformat": "viri",
-    "jsonl": "lichess",
 }
 
 
-def format_named(name: str) -> Format:
-    name = _ALIASES.get(name, name)
-    one_of("format", name, FORMATS)
-    return FORMATS[name]
-
-
-def recognise(path: str, head: bytes) -> Format:
-    if head.startswith(b"PK\x03\x04"):
-        raise DataError(f"{path}: this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+def _binary_format(path: str, head: bytes) -> Format | None:
     for entry in _SIGNED:
-        if entry.recognise(head.removeprefix(codecs.BOM_UTF8)):
+        if entry.recognise(head):
             return entry
     fitting = []
-    for entry in _HEADERLESS:
+    for entry in () if looks_like_text(head) else _HEADERLESS:
         if entry.recognise(head):
             fitting.append(entry)
-            if len(head) > 8 * RECORD_BYTES:  # only a few records can pass for two formats
+            if len(head) > _TELLING_BYTES:
                 break
-    if len(fitting) == 1:
-        return fitting[0]
-    if fitting:
+    if len(fitting) > 1:
         raise DataError(f"{path}: this could be {' or '.join(entry.name for entry in fitting)}; set {option('format')}")
+    return fitting[0] if fitting else None
+
+
+def recognise(path: str, name: str | None = None) -> tuple[Format, bytes, bool]:
+    """The format, the first bytes as it reads them, and whether the file is cheap to read only from front to back."""
+    name = _ALIASES.get(name or "", name)
+    one_of("format", name, FORMATS)
+    head, sequential = read_head(path)
+    if packing_of(head) in ("zip", "tar"):
+        raise DataError(f"{path}: this is an archive or a spreadsheet; unpack it, or save it as CSV")
+    chosen = FORMATS[name] if name else _binary_format(path, head)
+    if chosen and not chosen.is_text:
+        return chosen, head, sequential
+    is_plain, (head, sequential) = looks_like_text(head), read_text_head(path)
+    text = head.removeprefix(codecs.BOM_UTF8)
+    if chosen is LINES and lichess.recognise(text):
+        chosen = lichess.FORMAT
+    if not chosen and looks_like_text(text) and (is_plain or b"/" in text[:4096] or text.isascii()):
+        chosen = next(entry for entry in _TEXTS if entry.recognise(text))
+    if chosen:
+        return chosen, head, sequential
     raise DataError(f"{path}: damaged, or in none of the known formats ({', '.join(FORMATS)}); see {option('format')}")
+
+
+def holds_positions(path: str) -> bool:
+    """Whether a file is data, and not merely something that mentions a FEN."""
+    try:
+        chosen, head, _ = recognise(path)
+    except DataError:
+        return False
+    if chosen in (table.FORMAT, LINES):
+        lines = [line for line in head_lines(head)[:100] if line.strip()]
+        return 2 * sum(bool(BOARD.search(line)) for line in lines) >= len(lines) > 0
+    return (
+        not chosen.is_text
+        or chosen is pgn.FORMAT
+        or bool(BOARD.search(head.decode(errors="replace").replace("\\", "")))
+    )

@@ -1,4 +1,4 @@
-"""What Stockfish's two data formats share: conventions, game borders and placeholder scores."""
+"""What Stockfish's data formats share: conventions, game borders and placeholder scores."""
 
 import numpy as np
 
@@ -7,7 +7,8 @@ from chesseval.board.positions import Marker, turn_of
 from chesseval.formats.base import Decoded, Labels
 from chesseval.runtime.jit import Array, kernel
 
-LABELS = Labels("stm", "stm", pawn_units=208, result_coding="signed")
+UNITS_PER_PAWN = 208
+LABELS = Labels("stm", "stm", pawn_units=UNITS_PER_PAWN, result_coding="signed")
 NO_SCORE = 32002
 LONGEST_GAP = 16  # plies that a filter may have taken out of a game
 _PLACEHOLDER = int(Marker.PLACEHOLDER)
@@ -22,7 +23,9 @@ def _follow_games(boards: Array, scores: Array, results: Array, starts: Array) -
         ply, pieces = 2 * (boards[row, 3] >> 16 & 0xFFFF) + turn, popcount(boards[row, 0])
         result = -results[row] if turn else results[row]
         starts[row] = not (0 < ply - last_ply <= LONGEST_GAP and pieces <= last_pieces and result == last_result)
-        if score == 0 and result != 0 and ply > last_ply and abs(last_score) > 100:
+        if starts[row] or ply != last_ply + 1 or popcount(boards[row, 0] ^ boards[row - 1, 0]) > 4:
+            last_score = np.float32(0)
+        if score == 0 and result != 0 and abs(last_score) > 100:
             boards[row, 3] |= _PLACEHOLDER << 48
         elif score != NO_SCORE:
             last_score = score
@@ -30,7 +33,7 @@ def _follow_games(boards: Array, scores: Array, results: Array, starts: Array) -
 
 
 def follow_games(decoded: Decoded) -> Decoded:
-    """Find where games start, and mark each 0 that follows a clear advantage in a decided game as a placeholder."""
+    """Find where games start. A 0 one move after a clear advantage, in a decided game, is a placeholder."""
     positions = decoded.positions
     decoded.starts = np.empty(len(positions), bool)
     _follow_games(positions.boards, positions.cp, positions.result, decoded.starts)

@@ -12,13 +12,14 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.columns import unit_in_name
+from chesseval.formats.tables.columns import unit_in_name, views_in_names
 from chesseval.formats.tables.evidence import ENOUGH_ROWS, weigh, weigh_results, weigh_scores
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.formats.tables.quick import split_quickly
 from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
 from chesseval.runtime.jit import Array, kernel
-from chesseval.storage.streams import Block, count_byte, looks_like_text, read_head, text_blocks
+from chesseval.storage.streams import Block
+from chesseval.storage.text import count_byte, count_lines, looks_like_text, read_text_head, text_blocks
 
 _UNIT_SEPARATOR = 0x1F
 
@@ -37,7 +38,7 @@ def _mark_fields(text: Array, separator: int, width: int, faults: Array) -> None
             faults[line] = BAD_QUOTES if quoted else OK if used <= width <= fields else BAD_COLUMNS
             line, used, fields, quoted = line + 1, 0, 1, False
         elif byte == separator and not quoted:
-            text[at] = _UNIT_SEPARATOR
+            text[at] = _UNIT_SEPARATOR if fields <= width else ord(" ")
             fields += 1
         elif byte == ord('"') or byte == _UNIT_SEPARATOR:
             text[at] = ord(" ")
@@ -52,9 +53,10 @@ def _read_csv(data: bytes, separator: str, layout: dict[str, Any], roles: list[s
     return cells.select(pl.col(str(layout["roles"][role])).alias(role) for role in roles).collect()
 
 
-def _split_delimited(data: bytes, lines: int, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
-    separator, faults = layout["separator"], np.zeros(lines, np.uint8)
-    if count_byte(data, separator.encode()) == lines * (layout["width"] - 1) and b'"' not in data:
+def _split_delimited(data: bytes, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
+    separator, faults = layout["separator"], np.zeros(count_lines(data), np.uint8)
+    marks = [count_byte(part, separator.encode()) for part in (data, data.partition(b"\n")[0])]
+    if marks == [len(faults) * (layout["width"] - 1), layout["width"] - 1] and b'"' not in data:
         try:
             # polars refuses a long line only when it reads the last column; then none can be short either.
             last = {**layout, "roles": {**layout["roles"], "last": layout["width"] - 1}}
@@ -81,11 +83,11 @@ def _split_spaced(data: bytes, layout: dict[str, Any], roles: list[str]) -> tupl
     return found.select(roles), np.where(found["fen"].is_null().to_numpy(), BAD_COLUMNS, OK).astype(np.uint8)
 
 
-def _split(data: bytes, lines: int, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
+def _split(data: bytes, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
     """The cells of these roles, a row for each line, and each line's fault."""
     if layout["separator"] == " ":
         return _split_spaced(data, layout, roles)
-    return _split_delimited(data, lines, layout, roles)
+    return _split_delimited(data, layout, roles)
 
 
 def decode(file: DataFile, block: Block, data: bytes) -> Decoded:
@@ -94,7 +96,7 @@ def decode(file: DataFile, block: Block, data: bytes) -> Decoded:
         boards, faults = parse_fen_spans(data, quick.fen_starts, quick.fen_ends)
         decoded = Decoded(Positions.of(boards, quick.cp, quick.result), faults)
     else:
-        cells, faults = _split(data, block.rows, layout, list(layout["roles"]))
+        cells, faults = _split(data, layout, list(layout["roles"]))
         decoded = decode_cells(cells, file)
         decoded.faults = np.where(faults != 0, faults, decoded.faults)
     return drop_non_rows(decoded, data, layout["header"])
@@ -104,12 +106,13 @@ def _check_last_result(path: str, block: Block, results: pl.Series) -> None:
     """A file cut inside its last result (`0.5` to `0`) still parses. The spelling of the other rows gives it away."""
     spellings = results.fill_null("").str.strip_chars()
     last, others = spellings[-1], spellings[:-1].unique()
-    if len(results) >= 10 and last not in others and others.str.starts_with(last).any():
+    if len(results) >= 10 and len(others) < 10 and last not in others and others.str.starts_with(last).any():
         raise DataError(f"{path}, line {block.first + block.rows - 1}: the file is truncated in its last result")
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    layout, notes = sniff(path, read_head(path)[0], reading)
+    layout, notes, names = sniff(path, read_text_head(path)[0], reading)
+    views = views_in_names(path, names, reading)
     labels = [role for role in ("cp", "result") if role in layout["roles"]]
     evidence, blocks = unit_in_name(layout.get("score_name", "")), []
     for block, data in text_blocks(path, skip_lines=layout.pop("skip")):
@@ -118,11 +121,11 @@ def scan(path: str, reading: Reading) -> Scan:
             weigh_scores(quick.cp, evidence)
             weigh_results(quick.result, bool(quick.pointed[:ENOUGH_ROWS].any()), evidence)
         elif labels:
-            cells, faults = _split(data, block.rows, layout, labels)
+            cells, faults = _split(data, layout, labels)
             weigh(cells.filter(faults == 0), reading.decimal, evidence)
             if not data.endswith(b"\n") and layout["roles"].get("result") == layout["width"] - 1 and not faults[-1]:
                 _check_last_result(path, block, cells["result"])
-    return Scan(blocks, layout, dict(evidence), notes, joinable="depth" not in layout["roles"])
+    return Scan(blocks, layout, dict(evidence), notes, "depth" not in layout["roles"], views)
 
 
 FORMAT = Format(
@@ -133,4 +136,5 @@ FORMAT = Format(
     scan=scan,
     decode=decode,
     uses_polars=True,
+    is_text=True,
 )

@@ -6,16 +6,12 @@ from chesseval.board.faults import BAD_MOVE, OK
 from chesseval.board.moves import is_playable, play, settle_en_passant
 from chesseval.board.positions import Positions
 from chesseval.board.state import new_states, pack, unpack
-from chesseval.config.data import Reading
-from chesseval.errors import DataError
-from chesseval.formats.base import Decoded, Format, Labels, Scan
+from chesseval.formats.base import Decoded, Format, Labels
 from chesseval.formats.marlin import encode_boards, read_record
-from chesseval.formats.records import int16_at, mostly_sound, whole_scores
+from chesseval.formats.records import int16_at, mostly_sound, scan_games, whole_scores
 from chesseval.runtime.jit import Array, i64, kernel
-from chesseval.storage.streams import Block, errors_of, open_stream
 
 HEADER_WORDS = 8  # of 32 bits
-BLOCK_BYTES = 1 << 18
 
 
 @kernel
@@ -72,21 +68,9 @@ def decode(data: bytes) -> Decoded:
     return Decoded(positions, faults, starts=starts)
 
 
-def scan(path: str, _reading: Reading) -> Scan:
-    blocks: list[Block] = []
-    start, first, data = 0, 1, b""
-    with errors_of(path), open_stream(path) as stream:
-        while more := stream.read(BLOCK_BYTES):
-            data += more
-            words, rows = _whole_games(_words(data))
-            if rows:
-                blocks.append(Block(start, start + 4 * words, first, rows))
-            start, first, data = start + 4 * words, first + rows, data[4 * words :]
-            if len(data) > BLOCK_BYTES:
-                raise DataError(f"{path}, record {first}: a game of over {BLOCK_BYTES // 4:,} moves; this is damage")
-    if data:
-        raise DataError(f"{path}, record {first}: the file is truncated in the middle of a game")
-    return Scan(blocks, joinable=True)
+def whole_games(data: bytes) -> tuple[int, int]:
+    words, rows = _whole_games(_words(data))
+    return 4 * words, rows
 
 
 def recognise(head: bytes) -> bool:
@@ -95,10 +79,14 @@ def recognise(head: bytes) -> bool:
     return mostly_sound(decoded) and not decoded.faults[0]
 
 
-def encode_game(game: Positions) -> bytes:
-    """One game, from its consecutive positions with their moves and labels."""
-    entries = np.stack([game.move, whole_scores(game).view(np.uint16)], axis=1)
-    return encode_boards(game[:1]).tobytes() + entries.tobytes() + bytes(4)
+def encode_games(rows: Positions, starts: Array) -> bytes:
+    """From positions with their moves and labels. `starts` is True on the first of each game."""
+    game, firsts = np.cumsum(starts) - 1, np.flatnonzero(starts)
+    words = np.zeros(len(rows) + (HEADER_WORDS + 1) * len(firsts), np.uint32)
+    places = np.arange(len(rows)) + (HEADER_WORDS + 1) * game + HEADER_WORDS
+    words[places] = rows.move | whole_scores(rows).view(np.uint16).astype(np.uint32) << 16
+    words[places[firsts, None] + np.arange(-HEADER_WORDS, 0)] = encode_boards(rows[firsts]).view(np.uint32)
+    return words.tobytes()
 
 
 FORMAT = Format(
@@ -106,6 +94,6 @@ FORMAT = Format(
     unit="record",
     labels=Labels(result_coding="points"),
     recognise=recognise,
-    scan=scan,
+    scan=lambda path, _reading: scan_games(path, whole_games),
     decode=lambda _file, _block, data: decode(data),
 )

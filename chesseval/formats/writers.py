@@ -7,15 +7,19 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from chesseval.board.chains import chain_starts
 from chesseval.board.fen_writer import fen_lines
 from chesseval.board.positions import Positions
 from chesseval.errors import ConfigError
-from chesseval.formats import bullet
+from chesseval.formats import binpack_writer, bullet, viri
 from chesseval.formats.records import whole_scores
 from chesseval.storage.streams import zstd
 
 PARQUET = ".parquet"
-NEED_BOTH_LABELS = (".txt", ".bf")
+VIRI, BINPACK = (".vf", ".viri"), ".binpack"
+GAMES = (*VIRI, BINPACK)
+NEED_SCORES = (".txt", ".bf", *VIRI)
+NEED_RESULTS = (*NEED_SCORES, BINPACK)
 
 
 def as_table(positions: Positions) -> pl.DataFrame:
@@ -36,6 +40,8 @@ _ENCODERS: dict[str, Callable[[Positions], bytes]] = {
     ".csv": lambda positions: _as_text(positions, ","),
     ".txt": lambda positions: _as_text(positions, " | "),
     ".bf": bullet.encode,
+    **dict.fromkeys(VIRI, lambda positions: viri.encode_games(positions, chain_starts(positions))),
+    BINPACK: lambda positions: binpack_writer.encode_games(positions, chain_starts(positions)),
 }
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "": lambda data: data,

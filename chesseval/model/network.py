@@ -58,10 +58,10 @@ class Net(nn.Module):
             FirstLayer.clip(module)
 
     @torch.no_grad()
-    def settle(self, names: Iterable[str]) -> None:
-        """Fix these integer weights at their rounded values, so that the rest of the net can adapt to them."""
+    def settle(self, names: Iterable[str] | None = None) -> None:
+        """Fix the head's integer weights, or these, at their rounded values, so that the rest can adapt to them."""
         tensors, layers = self.tensors(), self.described()
-        for name in names:
+        for name in (name for name, layer in layers.items() if layer.rounded) if names is None else names:
             tensors[name].requires_grad_(False).copy_(as_used(tensors[name], layers[name])).grad = None
 
 

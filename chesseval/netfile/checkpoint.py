@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from chesseval.config.checks import build
+from chesseval.config.checks import build, check_size
 from chesseval.config.model import ModelConfig
 from chesseval.config.targets import require_trust
 from chesseval.errors import ConfigError, NetError
@@ -59,6 +59,7 @@ class Checkpoint:
         with damage_in(path, "checkpoint"):
             _check_archive(path)
             content = torch.load(path, map_location="cpu", weights_only=True)
+            check_size(content)
             check_version(path, content["format_version"], FORMAT_VERSION)
             index, size, factor = (content["features"][key] for key in ("index", "size", "factor"))
             features = FeatureTable(

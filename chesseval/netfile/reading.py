@@ -16,7 +16,8 @@ from chesseval.model.ranges import with_range_of
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
 from chesseval.netfile.declaration import FileConfig
 from chesseval.netfile.layout import Layout, fitting_width
-from chesseval.netfile.sidecar import architecture_in, checksum, family_in_sidecar, read_sidecar
+from chesseval.netfile.raw import is_raw, read_raw
+from chesseval.netfile.sidecar import architecture_in, checked_sidecar, checksum, family_in_sidecar, read_sidecar
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,9 @@ def read_engine_file(path: Path, architecture: Architecture | None = None, trust
     provenance: dict[str, object] = {IMPORTED: path.name, "imported_sha256": checksum(content)}
     if path.suffix == ".onnx" and content[2:13] == b"\x12\tchesseval":
         raise NetError(f"{path} is ONNX, which is only written; open the run or the checkpoint that it came from")
+    if (architecture is None or architecture.config.file is None) and is_raw(path, content):
+        architecture, weights = read_raw(path, content, architecture)
+        return Checkpoint(with_range_of(architecture, weights), weights, provenance)
     if architecture:
         _refuse_another_engines(path, content, architecture.config)
     elif found := read_sidecar(path, content, trust_code):
@@ -77,6 +81,7 @@ def read_engine_file(path: Path, architecture: Architecture | None = None, trust
 
 def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:
     with damage_in(path, "net"), safetensors.safe_open(path, "pt") as file:
+        checked_sidecar(path, path.read_bytes())
         described = json.loads(file.metadata()[SAFETENSORS_KEY])
         architecture = architecture_in(path, described, trust_code)
         weights = {name: torch.zeros(layer.shape) for name, layer in architecture.trained_layers.items()}

@@ -54,14 +54,21 @@ def architecture_in(path: Path, described: dict[str, Any], trust_code: bool) -> 
     return stored_architecture(path, described["architecture"], features, trust_code)
 
 
-def read_sidecar(net: Path, content: bytes, trust_code: bool) -> tuple[Architecture, dict[str, Any]] | None:
-    """The net's architecture and provenance, if it has a sidecar."""
-    path = sidecar_path(net)
-    if not path.exists():
+def checked_sidecar(net: Path, content: bytes) -> dict[str, Any] | None:
+    """If the net has one."""
+    if not (path := sidecar_path(net)).exists():
         return None
     with damage_in(path, "sidecar"):
-        described = json.loads(path.read_bytes())
-        architecture = architecture_in(path, described, trust_code)
+        described = dict(json.loads(path.read_bytes()))
+        check_version(path, described["format_version"], FORMAT_VERSION)
         if described["sha256"] != checksum(content):
             raise NetError(f"{net} does not have the checksum in {path.name}: it is damaged, or another net")
-        return architecture, dict(described["provenance"])
+        return described
+
+
+def read_sidecar(net: Path, content: bytes, trust_code: bool) -> tuple[Architecture, dict[str, Any]] | None:
+    """The net's architecture and provenance, if it has a sidecar."""
+    if not (described := checked_sidecar(net, content)):
+        return None
+    with damage_in(sidecar_path(net), "sidecar"):
+        return architecture_in(sidecar_path(net), described, trust_code), dict(described["provenance"])

@@ -23,7 +23,7 @@ from chesseval.netfile.layout import Layout
 from chesseval.netfile.onnx_graph import onnx_file
 from chesseval.netfile.reading import SAFETENSORS_KEY, open_net
 from chesseval.netfile.sidecar import checksum, describe_layout, describe_net, sidecar_path
-from chesseval.storage.writing import write_bytes, write_json
+from chesseval.storage.writing import Staging, write_bytes, write_json
 
 FLOAT_ENDINGS = (".safetensors", ".onnx")
 _RESERVED = {".bin": "bullet's layout", ".nnue": "the file of an engine's preset, such as model=stockfish18"}
@@ -85,7 +85,6 @@ def _integer_facts(source: Checkpoint, net: Quantised) -> dict[str, Any]:
 def _export_onnx(source: Checkpoint, architecture: Architecture, path: Path) -> dict[str, Any]:
     architecture.require_no_python("no ONNX can be written")
     write_bytes(path, content := onnx_file(architecture, source.weights))
-    sidecar_path(path).unlink(missing_ok=True)
     return {"format": "onnx", "summary": str(architecture), "bytes": len(content), "sha256": checksum(content)}
 
 
@@ -94,9 +93,19 @@ def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scale
 
     `scales` may set `qa` and `qb`. Nothing is written for a net that could overflow. ONNX has no sidecar.
     """
-    architecture, floats = _at_scales(source.architecture, scales), path.suffix == ".safetensors"
+    with Staging() as staging:
+        return stage_export(staging, source, path, allow_overflow, **scales)
+
+
+def stage_export(
+    staging: Staging, source: Checkpoint, target: Path, allow_overflow: bool, **scales: int
+) -> dict[str, Any]:
+    """`export`, together with whatever else is staged."""
+    architecture, floats = _at_scales(source.architecture, scales), target.suffix == ".safetensors"
     config = architecture.config
-    _check_ending(path, architecture)
+    _check_ending(target, architecture)
+    # The sidecar comes first: after a kill between the two, its checksum refuses the old net.
+    sidecar_file, path = staging.path_for(sidecar_path(target)), staging.path_for(target)
     if path.suffix.lower() == ".onnx":
         return _export_onnx(source, architecture, path)
     net = None if floats and config.custom_class else Quantised.of(architecture, source.weights)
@@ -119,14 +128,11 @@ def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scale
         "provenance": source.provenance,
         **(_integer_facts(source, net) if net else {}),
     }
-    sidecar_path(path).unlink(missing_ok=True)
     write_bytes(path, content)
-    write_json(sidecar_path(path), sidecar)
+    write_json(sidecar_file, sidecar)
 
     stored = open_net(path, trust_code=True)  # it names what the source does
     again = Quantised.of(stored.architecture, stored.weights).arrays if net else {}
     if net and any(not np.array_equal(again[layer], values) for layer, values in net.arrays.items()):
-        for written in (path, sidecar_path(path)):
-            written.unlink()
-        raise NetError(f"{path} did not read back as it was written, and has been removed")
+        raise NetError(f"{target} did not read back as it was written, and has been left as it was")
     return sidecar

@@ -1,6 +1,7 @@
 """A file of openings. Books hold millions, so each is parsed only when it is wanted."""
 
 import codecs
+import hashlib
 import io
 import itertools
 import re
@@ -10,10 +11,11 @@ import chess.pgn
 
 from chesseval.errors import DataError
 from chesseval.formats import pgn
-from chesseval.storage.streams import looks_like_text, read_head, text_blocks
+from chesseval.storage.paths import expand
+from chesseval.storage.text import looks_like_text, read_text_head, text_blocks
 
 # Tags after anything but a tag, or a first move after moves.
-_NEXT_GAME = re.compile(r'[^\]\s]\s*\n(?=\[\w+\s+")|[^\]\s}(]\s*\n(?=1\.\s*[a-hN])')
+_NEXT_GAME = re.compile(r'(?:[^\]\s]\s*\n|(?:1-0|0-1|1/2|\*) *)(?=\[\w+\s+")|[^\]\s}(]\s*\n(?=1\.\s*[a-hN])')
 
 
 def board_of(fen: str) -> chess.Board:
@@ -44,11 +46,15 @@ class Book:
     """The position on each line of an EPD or FEN file, or at the end of each game of a PGN file."""
 
     def __init__(self, path: str) -> None:
-        head = read_head(path)[0]
+        path, *others = expand(path)
+        if others:
+            raise DataError(f"a book is one file, but {path} and {others[0]} are two")
+        head = read_text_head(path)[0]
         if not looks_like_text(head):
-            raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed with gzip, zstd or xz")
+            raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed or in an archive")
         self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(codecs.BOM_UTF8))
         text = "".join(data.decode(errors="replace").replace("\r", "") for _, data in text_blocks(path))
+        self.digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         self._parts = _games(text) if self._is_pgn else text.split("\n")
         self._filled = [number for number, part in enumerate(self._parts) if part.strip()[:1] not in "#;%"]
         if not self._filled:

@@ -54,7 +54,9 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
             PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout, trust_code=recipe.trust_code)
         )
         stop = stack.enter_context(stop_requests())
-        shards = stack.enter_context(open_shards(folder, recipe, shard_size))
+        shards = stack.enter_context(
+            open_shards(folder, recipe, shard_size, engine=pool.identity, book=openings.digest)
+        )
 
         def self_play(number: int) -> Game:
             rules = openings.pick(number), recipe.adjudication, lambda: finished.is_set() or stop.is_set()

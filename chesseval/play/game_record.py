@@ -1,14 +1,18 @@
 """A game as PGN."""
 
 import math
+import re
 from datetime import date
+from pathlib import Path
 
 import chess
 import chess.pgn
 
 from chesseval.board.notation import to_uci
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.errors import DataError
 from chesseval.play.game import Game
+from chesseval.storage.writing import append
 
 
 def printable(text: str, forbidden: str = "") -> str:
@@ -20,6 +24,18 @@ def _score_comment(cp: float, depth: int) -> str:
     if abs(cp) >= MATE_THRESHOLD:
         return f"{'+' if cp > 0 else '-'}M{MATE_CP - abs(cp):.0f}/{depth}"
     return f"{cp / 100:+.2f}/{depth}"
+
+
+def prepare_to_append(path: Path) -> None:
+    """New games must not become the rest of one that was cut off."""
+    tail = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 4096, 0))
+            tail = file.read()
+    if tail.strip() and not re.search(rb"(?:1-0|0-1|1/2-1/2|\*)\s*+(?:\{[^}]*\}\s*)?$", tail):
+        raise DataError(f"{path} ends in the middle of a game, or is no PGN; cut that off, or choose another --pgn")
+    append(path, b"\n\n" if tail.strip() and not tail.replace(b"\r", b"").endswith(b"\n\n") else b"")
 
 
 def as_pgn(game: Game, white: str, black: str, number: int) -> str:

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TextIO
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import chess
 
@@ -20,6 +21,7 @@ from chesseval.play.pool import PlayerPool
 from chesseval.play.referee import Adjudication
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.threads import ordered_map
+from chesseval.storage.writing import append
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +100,7 @@ class Pairing:
 def play_pairings(
     pairings: Sequence[Pairing],
     settings: MatchSettings,
-    pgn: TextIO | None = None,
+    pgn: Path | None = None,
     interrupted: Callable[[], bool] = lambda: False,
     after_pair: Callable[[], object] = lambda: None,
 ) -> None:
@@ -135,8 +137,8 @@ def play_pairings(
                 pairing.tally.add(games)
                 if pgn:
                     names, count = (pairing.a.pool.name, pairing.b.pool.name), sum(pairing.tally.games)
-                    pgn.write(as_pgn(games[0], *names, count - 1) + as_pgn(games[1], names[1], names[0], count))
-                    pgn.flush()
+                    text = as_pgn(games[0], *names, count - 1) + as_pgn(games[1], names[1], names[0], count)
+                    append(pgn, text.encode(errors="replace"))
                 after_pair()
                 expected[place] = pairing.expected_games(settings)
                 if len(pairings) == 1:

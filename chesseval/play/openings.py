@@ -48,7 +48,8 @@ class Openings:
         self._order = np.random.default_rng([seed, *use.encode()] if use else seed).permutation(len(self._book))
         self._random_plies = (0 if book else RANDOM_PLIES) if random_plies is None else random_plies
         self._seed, self._start = f"{use}{seed}", start
-        self.identity = [len(self._book), self._book[0].fen(), self._random_plies, self._seed, start]
+        self.digest = self._book.digest if isinstance(self._book, Book) else ""
+        self.identity = [self.digest, self._random_plies, self._seed, start]
 
     @classmethod
     def for_matches(cls, book: str | None, random_plies: int | None, seed: int, start: str = "standard") -> "Openings":

@@ -21,7 +21,7 @@ _NET_ENDINGS = (".pt", ".bin", ".nnue", ".safetensors")
 
 def program_of(spec: str) -> str | None:
     """The executable that `spec` names, or None if it is a net."""
-    return None if spec.endswith(_NET_ENDINGS) or Path(spec).is_dir() else find_program(spec)
+    return None if spec.endswith(_NET_ENDINGS) or os.path.isdir(os.path.expanduser(spec)) else find_program(spec)  # noqa: PTH111, PTH112
 
 
 class PlayerPool:

@@ -26,6 +26,7 @@ QUIT_SECONDS = 1
 
 def find_program(name: str) -> str | None:
     """An executable, by path or by name. Debian puts engines in /usr/games, which is often not on the PATH."""
+    name = os.path.expanduser(name)  # noqa: PTH111
     found = shutil.which(name) or shutil.which(str(Path(name).absolute())) or shutil.which(name, path="/usr/games")
     return found and str(Path(found).absolute())
 
@@ -47,7 +48,7 @@ class Program:
             self._process = _launch(command)
         except OSError as error:
             raise EngineError(f"could not be started: {error.strerror}") from None
-        self.scored = b""  # the last line with the best move's score
+        self.scored = b""  # the last line with the best move's score that is exact, and no bound
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._remarks: deque[bytes] = deque(maxlen=5)  # since the last question; they may explain a crash
         streams = (self._process.stdout, self._sort), (self._process.stderr, self._remarks.append)
@@ -70,7 +71,7 @@ class Program:
         elif self._with_info:
             self._answers.put(line)
         elif b" score " in line and (b" multipv 1 " in line or b" multipv " not in line):
-            self.scored = line
+            self.scored = self.scored if b" lowerbound" in line or b" upperbound" in line else line
 
     def ask(self, commands: list[str], answer: str, seconds: float) -> list[str]:
         """Send the commands, and return the lines up to the one that starts with `answer`, without `info` lines."""

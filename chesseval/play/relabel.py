@@ -44,7 +44,7 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
     with (
         PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout, trust_code=recipe.trust_code) as pool,
         stop_requests() as stop,
-        open_shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size) as shards,
+        open_shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size, engine=pool.identity) as shards,
     ):
 
         def label(rows: Positions) -> Positions:

@@ -7,12 +7,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from chesseval.board.positions import Positions
 from chesseval.config.checks import one_of, within
 from chesseval.config.data import Filter, as_filter
 from chesseval.data.played import MANIFEST
 from chesseval.errors import ConfigError, DataError
-from chesseval.formats.viri import encode_game
+from chesseval.formats.viri import encode_games
 from chesseval.formats.writers import encode
 from chesseval.play.player import Limit
 from chesseval.play.referee import Adjudication
@@ -58,8 +60,10 @@ class Recipe:
 
 
 class Shards:
-    def __init__(self, folder: Path, recipe: Recipe, shard_size: int) -> None:
-        self._folder, self._recipe, self._shard_size = folder, recipe, shard_size
+    def __init__(self, folder: Path, recipe: Recipe, shard_size: int, makers: dict[str, str]) -> None:
+        """`makers` tells the engine and the book from others of the same names."""
+        self._folder, self._recipe, self._shard_size, self._makers = folder, recipe, shard_size, makers
+        self._sizes: dict[str, int] = {}  # of the files; a manifest from an earlier version has none
         self.files = self.games = self._written_rows = self._waiting_rows = 0
         self._waiting: list[Positions] = []
         if (folder / MANIFEST).exists():
@@ -77,6 +81,8 @@ class Shards:
                 f"{key} {value}" for key, value in (_BEFORE | manifest["settings"]).items() if settings[key] != value
             ]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
+            self._sizes = dict(manifest.get("sizes", {}))
+            replaced = [name for name, mark in manifest.get("makers", {}).items() if self._makers.get(name) != mark]
         except DataError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -85,10 +91,27 @@ class Shards:
             raise ConfigError(
                 f"{self._folder} was made with other settings: {', '.join(changed)}; choose another --out"
             )
+        if replaced and self.files:
+            problem = f"the {' and the '.join(replaced)} changed since {self._folder} was begun"
+            raise ConfigError(f"{problem}; put that back, or choose another --out")
+        for shard in map(self._shard, range(self.files)):
+            if not shard.is_file() or shard.stat().st_size != self._sizes.setdefault(shard.name, shard.stat().st_size):
+                problem = (
+                    f"{shard} {'has changed' if shard.exists() else 'is missing'}, and {path.name} counts its rows"
+                )
+                raise DataError(f"{problem}; put it back, or choose another --out with another --seed")
+
+    def _shard(self, number: int) -> Path:
+        return self._folder / f"part-{number:05d}.{self._recipe.output}"
 
     def _write_manifest(self) -> None:
-        counts = {"files": self.files, "games": self.games, "positions": self._written_rows}
-        manifest = {"format_version": FORMAT_VERSION, "settings": self._recipe.settings(), **counts}
+        counts = {"files": self.files, "games": self.games, "positions": self._written_rows, "sizes": self._sizes}
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "settings": self._recipe.settings(),
+            "makers": self._makers,
+            **counts,
+        }
         write_json(self._folder / MANIFEST, manifest)
 
     @property
@@ -107,23 +130,24 @@ class Shards:
             return
         output = self._recipe.output
         if output == "viri":
-            content = b"".join(encode_game(game) for game in self._waiting if len(game))
+            content = b"".join(encode_games(game, np.arange(len(game)) == 0) for game in self._waiting)
         else:
             content = encode(Positions.concat(self._waiting), f".{output}")
         if not self.files:
             self._write_manifest()
-        write_bytes(self._folder / f"part-{self.files:05d}.{output}", content)
+        write_bytes(shard := self._shard(self.files), content)
+        self._sizes[shard.name] = len(content)
         self.files, self.games, self._written_rows = self.files + 1, self.games + len(self._waiting), self.total
         self._waiting, self._waiting_rows = [], 0
         self._write_manifest()
 
 
 @contextmanager
-def open_shards(folder: Path, recipe: Recipe, shard_size: int) -> Iterator[Shards]:
+def open_shards(folder: Path, recipe: Recipe, shard_size: int, **makers: str) -> Iterator[Shards]:
     """However the work ends, what is waiting is written."""
     within("--shard-size", shard_size, 1)
     with claimed(folder):
-        shards = Shards(folder, recipe, shard_size)
+        shards = Shards(folder, recipe, shard_size, makers)
         try:
             yield shards
         finally:

@@ -1,31 +1,120 @@
-"""Object stores. They are reached through polars, and so hold Parquet only."""
+"""Object stores. Every request goes through `with_polars`, since obstore's threads do not survive a fork either."""
 
+import io
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-import polars as pl
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from chesseval.errors import DataError
+from chesseval.runtime.forks import with_polars
+
+PAGE_BYTES = 1 << 16
+CACHED_PAGES = 4096
+# Exponential back-off with jitter, for as long as a request's signature lasts.
+_RETRIES: Any = {
+    "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=10), "base": 2},
+    "max_retries": 100,
+    "retry_timeout": timedelta(minutes=3),
+}
+
+_pages: dict[tuple[str, str | None, int], bytes] = {}  # by URI, version and number; the least lately used first
 
 
 def is_uri(path: str) -> bool:
     return "://" in path
 
 
+@cache
+def _store(root: str, _environment: tuple[tuple[str, str], ...]) -> Any:
+    from obstore.store import from_url
+
+    options: dict[str, Any] = {"client_options": {"allow_http": True}} if root.startswith("http:") else {}
+    has_profile = "AWS_PROFILE" in os.environ or Path("~/.aws").expanduser().exists()
+    if root.startswith("s3") and has_profile and "AWS_ACCESS_KEY_ID" not in os.environ:
+        from obstore.auth.boto3 import Boto3CredentialProvider
+
+        options["credential_provider"] = Boto3CredentialProvider()
+    return from_url(root + "/") if root == "file://" else from_url(root, retry_config=_RETRIES, **options)
+
+
 @contextmanager
-def parquet_errors(path: str) -> Iterator[None]:
+def _located(uri: str) -> Iterator[tuple[Any, str]]:
+    """Its store and its key."""
+    from obstore.exceptions import BaseError, PreconditionError
+
+    scheme, _, rest = uri.partition("://")
+    bucket, _, key = rest.partition("/")
     try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).splitlines()[0]
-        raise DataError(f"{path}: cannot be read as Parquet; it may be truncated or out of reach: {cause}") from None
+        yield _store(f"{scheme}://{bucket}", tuple(os.environ.items())), key
+    except PreconditionError:
+        raise DataError(f"{uri}: the object changed while it was being read") from None
+    except FileNotFoundError:
+        raise DataError(f"{uri}: no such object") from None
+    except (BaseError, ValueError, ImportError) as error:
+        raise DataError(f"{uri}: cannot be read: {str(error).splitlines()[0]}") from None
 
 
-def list_objects(uri: str) -> list[str]:
-    """The files that a URI names: itself, those under it as a folder, or those that it matches as a glob."""
-    if uri.endswith(".parquet") and "*" not in uri:
-        return [uri]
-    pattern = uri if "*" in uri else uri.rstrip("/") + "/**/*.parquet"
-    lenient = pl.scan_parquet(pattern, include_file_paths="\0path", missing_columns="insert", extra_columns="ignore")
-    with parquet_errors(uri):
-        return sorted(lenient.select(pl.col("\0path").unique()).collect().to_series())
+def _head(uri: str) -> tuple[int, str | None]:
+    with _located(uri) as (store, key):
+        facts = store.head(key)
+        return facts["size"], facts["e_tag"]
+
+
+def _keys_under(folder: str) -> list[str]:
+    with _located(folder) as (store, key):
+        return [entry["path"][len(key) :].lstrip("/") for entry in store.list(key).collect() if entry["size"]]
+
+
+def _fetch(uri: str, version: str | None, start: int, end: int) -> bytes:
+    with _located(uri) as (store, key):
+        return bytes(
+            store.get(key, options={"range": (start, end)} | ({"if_match": version} if version else {})).bytes()
+        )
+
+
+def size_and_version(uri: str) -> tuple[int, str | None]:
+    return with_polars(_head, uri)
+
+
+def list_objects(folder: str) -> list[str]:
+    """Relative to it. Empty objects are the marks that tools leave for folders."""
+    return with_polars(_keys_under, folder)
+
+
+class RemoteFile(io.RawIOBase):
+    """One version of an object. What was fetched lately is not fetched again."""
+
+    def __init__(self, uri: str) -> None:
+        self._uri, self._at = uri, 0
+        self._size, self._version = size_and_version(uri)
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(offset + (0, self._at, self._size)[whence], 0)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._at, min(self._at + len(buffer), self._size)
+        if end <= start:
+            return 0
+        keys = [(self._uri, self._version, n) for n in range(start // PAGE_BYTES, (end - 1) // PAGE_BYTES + 1)]
+        pages = [_pages.pop(key, b"") for key in keys]
+        if missing := [at for at, page in enumerate(pages) if not page]:
+            first, last = (keys[at][2] * PAGE_BYTES for at in (missing[0], missing[-1]))
+            data = with_polars(_fetch, self._uri, self._version, first, min(last + PAGE_BYTES, self._size))
+            pages[missing[0] : missing[-1] + 1] = [data[at : at + PAGE_BYTES] for at in range(0, len(data), PAGE_BYTES)]
+        _pages.update(zip(keys, pages, strict=True))
+        for key in list(_pages)[:-CACHED_PAGES]:
+            with suppress(KeyError):  # another thread was first
+                del _pages[key]
+        buffer[: end - start] = b"".join(pages)[start % PAGE_BYTES :][: end - start]
+        self._at = end
+        return end - start

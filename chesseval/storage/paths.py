@@ -1,38 +1,121 @@
-"""The files that a path, folder, glob or URI stands for."""
+"""The files that a path, folder, archive, glob or URI stands for."""
 
+import fnmatch
 import glob
-from pathlib import Path
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 from chesseval.errors import DataError
-from chesseval.runtime.forks import with_polars
 from chesseval.storage.objects import is_uri, list_objects
+from chesseval.storage.streams import MEMBER, errors_of, members, split_member
+
+IsData = Callable[[str], bool]
 
 _COMPANION_STARTS = (".", "_", "readme", "license", "licence")
-_COMPANION_ENDS = (".md", ".json", ".yaml", ".yml", ".crc", ".png", ".log", ".sha256")
+_COMPANION_ENDS = (".md", ".yaml", ".yml", ".crc", ".png", ".log", ".sha256")
+_SIGNS_OF_A_RUN = ("checkpoints", "data-index.json", "summary.json")
+_SIGNS_OF_A_SPREADSHEET = {"[Content_Types].xml", "mimetype"}
 
 
-def _is_companion(relative: Path) -> bool:
-    """Files that lie beside data in a folder without being data."""
-    hidden = any(part.lower().startswith(_COMPANION_STARTS) for part in relative.parts)
-    return hidden or relative.name.lower().endswith(_COMPANION_ENDS)
+def _is_companion(name: str) -> bool:
+    """Files and folders that lie beside data without being data."""
+    return name.lower().startswith(_COMPANION_STARTS) and name not in (".", "..")
 
 
-def expand(spec: str) -> list[str]:
-    """In sorted order. A name that exists is never taken for a glob."""
-    path = Path(spec).expanduser()
-    if is_uri(spec):
-        found = with_polars(list_objects, spec)
-    elif path.is_dir():
-        files = (file for file in path.rglob("*") if not file.is_dir())
-        found = sorted(str(file) for file in files if not _is_companion(file.relative_to(path)))
-    elif path.is_file():
-        found = [str(path)]
-    elif path.exists():
-        raise DataError(f"{spec}: data is read more than once, so it must be a file, not a pipe or a device")
-    else:
-        matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
-        found = sorted({file for match in matches for file in expand(match)} if matches != [str(path)] else ())
-    if not found:
-        missing = "no such file" + "; in an override, several paths are written [a,b]" * ("," in path.name)
-        raise DataError(f"{spec}: {'the folder holds no data files' if path.is_dir() else missing}")
+def is_run(folder: Path) -> bool:
+    return (folder / "config.yaml").exists() and any((folder / name).exists() for name in _SIGNS_OF_A_RUN)
+
+
+def _data_among(names: Sequence[str], prefix: str, is_data: IsData) -> list[str]:
+    """The rules for any folder, given the names of the files in and below it."""
+    runs = {name.partition("checkpoints/last.pt")[0] for name in names if name.endswith("/checkpoints/last.pt")}
+    return [
+        prefix + name
+        for name in sorted(names)
+        if not (any(map(_is_companion, PurePosixPath(name).parts)) or name.lower().endswith(_COMPANION_ENDS))
+        and not name.startswith(tuple(runs))
+        and (not name.lower().endswith(".json") or is_data(prefix + name))
+    ]
+
+
+def _walk(root: Path) -> Iterator[str]:
+    """Each folder once, by its own name if it has one here, and otherwise by its first link."""
+    waiting, linked, seen = deque([root]), deque[Path](), set()
+    while waiting or linked:
+        folder = (waiting or linked).popleft()
+        if (real := folder.resolve()) in seen or (
+            folder != root and (is_run(folder) or root.resolve().is_relative_to(real))
+        ):
+            continue
+        seen.add(real)
+        with errors_of(str(folder)), os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if not entry.is_dir():
+                    yield Path(entry).relative_to(root).as_posix()
+                elif not _is_companion(entry.name):
+                    (linked if entry.is_symlink() else waiting).append(Path(entry))
+
+
+def _matches(path: Path) -> list[Path]:
+    """Of a glob. The folders that exist at its start are names, whatever they hold."""
+    root = next(folder for folder in path.parents if folder.is_dir())
+    found: dict[tuple[Path, str], Path] = {}
+    names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    for name in sorted(map(Path, names), key=lambda name: len(name.parts)):
+        if not any(is_run(root / inner) for inner in (name, *name.parents[:-1])):
+            found.setdefault(((root / name).parent.resolve(), name.name), root / name)
+    return list(found.values())
+
+
+def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a key, or a folder above it, matches."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return any(_fits(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
+
+
+def _objects(uri: str, is_data: IsData) -> list[str]:
+    if split_member(uri)[1] or ("*" not in uri and (uri.endswith(".parquet") or uri.startswith("http"))):
+        return [uri]
+    folder = uri.partition("*")[0].rpartition("/")[0] if "*" in uri else uri.rstrip("/")
+    names, pattern = list_objects(folder), [part for part in uri[len(folder) :].split("/") if part]
+    if not names and not pattern:
+        return [uri]
+    found = _data_among([name for name in names if _fits(name.split("/"), pattern)], f"{folder}/", is_data)
+    return [name for name in found if name.endswith(".parquet") and not pattern] or found
+
+
+def _files(path: Path, is_data: IsData) -> list[str]:
+    if path.is_dir():
+        return [str(Path(name)) for name in _data_among(list(_walk(path)), f"{path}/", is_data)]
+    if path.is_file() or split_member(str(path))[1]:
+        return [str(path)]
+    if path.exists():
+        raise DataError(f"{path}: data is read more than once, so it must be a file, not a pipe or a device")
+    matches = [match for match in _matches(path) if match != path]
+    for broken in (match for match in matches if not match.exists()):
+        raise DataError(f"{broken}: no such file")
+    return sorted({file for match in matches for file in _files(match, is_data)})
+
+
+def _unpacked(file: str, is_data: IsData) -> list[str]:
+    if (names := None if file.endswith(".parquet") else members(file)) is None:
+        return [file]
+    if _SIGNS_OF_A_SPREADSHEET & set(names):
+        raise DataError(f"{file}: this is a spreadsheet; save it as CSV")
+    if not (found := _data_among(names, file + MEMBER, is_data)):
+        raise DataError(f"{file}: the archive holds no data files")
     return found
+
+
+def expand(spec: str, is_data: IsData = lambda _: False) -> list[str]:
+    """In sorted order. A name that exists is never taken for a glob. `is_data` judges the .json files in a folder."""
+    path = Path(spec).expanduser()
+    if found := _objects(spec, is_data) if is_uri(spec) else _files(path, is_data):
+        return [name for file in found for name in _unpacked(file, is_data)]
+    missing = "no such file" + "; in an override, several paths are written [a,b]" * ("," in path.name)
+    raise DataError(f"{spec}: {'the folder holds no data files' if path.is_dir() else missing}")

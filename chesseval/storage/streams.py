@@ -1,20 +1,27 @@
-"""A file's content as bytes: decompressed, and for text in UTF-8 with line feeds."""
+"""A file's content as bytes, wherever it lies and however it is packed. `a.zip::b.csv` is a member of an archive."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
+import mmap
+import os
 import sys
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
 
-import numpy as np
+import filetype
+from filetype.types import archive as kinds
 
 from chesseval.errors import DataError
+from chesseval.storage.objects import RemoteFile, is_uri, size_and_version
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -22,18 +29,13 @@ else:
     from backports import zstd
 
 HEAD_BYTES = 1 << 18
-TEXT_BLOCK_BYTES = 1 << 21
-MAX_LINE_BYTES = 1 << 23
-MAX_OPEN_STREAMS = 64
-_ENCODING_BYTES = 4096
+MEMBER = "::"
+MAX_MEMBERS = 1_000_000
+MAX_EXPANSION = 2000  # of what is unpacked to disk
 
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    b"\x28\xb5\x2f\xfd": zstd.open,
-    b"\x50\x2a\x4d\x18": zstd.open,  # pzstd opens with a skippable frame
-    b"\xfd7zXZ\x00": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
+_KINDS = [kinds.Gz(), kinds.Zstd(), kinds.Xz(), kinds.Bz2(), kinds.Zip(), kinds.Tar()]
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "zst": zstd.open, "xz": lzma.open, "bz2": bz2.open}
+_DAMAGE = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, tarfile.TarError)
 
 
 class Block(NamedTuple):
@@ -45,143 +47,157 @@ class Block(NamedTuple):
     rows: int  # exact or estimated
 
 
-class _Recoded(io.RawIOBase):
-    """Text in another encoding or with bare carriage returns, read as UTF-8 with line feeds."""
+class Stamp(NamedTuple):
+    """Changes whenever a file does."""
 
-    def __init__(self, inner: BinaryIO, encoding: str) -> None:
-        self._text = io.TextIOWrapper(inner, encoding, errors="replace")
-        self._ready = b""
-        self._position = 0
-
-    def read(self, size: int = -1) -> bytes:
-        while len(self._ready) < size and (more := self._text.read(size)):
-            self._ready += more.encode()
-        out, self._ready = self._ready[:size], self._ready[size:]
-        self._position += len(out)
-        return out
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        while self._position < offset and self.read(min(offset - self._position, TEXT_BLOCK_BYTES)):
-            pass
-        return self._position
-
-    def close(self) -> None:
-        self._text.close()
+    size: int
+    version: object
+    touched: int = 0  # also changes with a file's owner, mode or links
 
 
-def _foreign_encoding(head: bytes) -> str | None:
-    """The encoding of text that needs `_Recoded`. Binary records can start like a BOM, so the rest must fit too."""
-    even = head[: len(head) & ~1]
-    for bom, encoding in ((codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be")):
-        text = even.decode(encoding, "replace")
-        if "/" in text and (head.startswith(bom) or text.isascii()) and looks_like_text(text.encode()):
-            return encoding
-    return "utf-8" if b"\r" in head and b"\n" not in head and looks_like_text(head) else None
-
-
-def looks_like_text(head: bytes) -> bool:
-    """Every binary format here has many bytes below 9 in each record."""
-    return int(np.count_nonzero(np.frombuffer(head, np.uint8) < 9)) * 200 <= len(head)
+class _Mapped(mmap.mmap):
+    def seekable(self) -> bool:
+        return True
 
 
 @contextmanager
 def errors_of(path: str) -> Iterator[None]:
-    """Turn the errors of the system and of decompressors into ones that name the file."""
+    """Turn the errors of the system, of decompressors and of archives into ones that name the file."""
     try:
         yield
     except EOFError:
         raise DataError(f"{path}: the compressed file is truncated") from None
-    except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+    except _DAMAGE as error:
         raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def open_stream(path: str) -> Any:
-    with Path(path).open("rb") as file:
-        head = file.read(_ENCODING_BYTES)
-    opener = next((opener for start, opener in _OPENERS.items() if head.startswith(start)), open)
-    if opener is not open:
-        with opener(path, "rb") as stream:
-            head = stream.read(_ENCODING_BYTES)
-    encoding = _foreign_encoding(head)
-    return _Recoded(opener(path, "rb"), encoding) if encoding else opener(path, "rb")
+def split_member(path: str) -> tuple[str, str]:
+    """The file, and the member of it, if any."""
+    outer, _, member = path.partition(MEMBER)
+    return (outer, member) if member and (is_uri(outer) or Path(outer).is_file()) else (path, "")
 
 
-def read_head(path: str) -> tuple[bytes, bool]:
-    """The first bytes of the content, and whether it can only be read from front to back."""
-    with errors_of(path), open_stream(path) as stream:
-        return stream.read(HEAD_BYTES), not isinstance(stream, io.BufferedReader)
+def stamp_of(path: str) -> Stamp:
+    file = split_member(path)[0]
+    if is_uri(file):
+        return Stamp(*size_and_version(file))
+    with errors_of(file):
+        status = Path(file).stat()
+    return Stamp(status.st_size, (status.st_mtime_ns, status.st_ino), status.st_ctime_ns)
+
+
+def packing_of(head: bytes) -> str | None:
+    """gz, zst, xz, bz2, zip or tar."""
+    kind = filetype.match(head, _KINDS)
+    return kind and kind.extension
+
+
+def _open_stored(path: str, stack: ExitStack) -> Any:
+    file, member = split_member(path)
+    if not member:
+        return stack.enter_context(io.BufferedReader(RemoteFile(file)) if is_uri(file) else Path(file).open("rb"))
+    if (entry := _entries(file, stamp_of(file)).get(member)) is None:
+        raise DataError(f"{file} has no member {member}")
+    if isinstance(entry, tarfile.TarInfo):
+        return stack.enter_context(tarfile.open(fileobj=open_anywhere(file, stack), mode="r:")).extractfile(entry)
+    try:
+        return stack.enter_context(_zip(file, stamp_of(file), os.getpid()).open(entry))
+    except (RuntimeError, ValueError) as error:
+        raise DataError(f"{path}: it is encrypted, or packed in an unknown way: {error}") from None
+
+
+def open_stream(path: str, stack: ExitStack) -> tuple[Any, bool]:
+    """The content, and whether it is cheap to read only from front to back."""
+    stored = _open_stored(path, stack)
+    decompress = _DECOMPRESSORS.get(packing_of(stored.peek(512)) or "")
+    if decompress:
+        return stack.enter_context(decompress(stored)), True
+    return stored, isinstance(stored, zipfile.ZipExtFile)
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Any]:
+    with errors_of(path), ExitStack() as stack:
+        yield open_stream(path, stack)[0]
+
+
+def read_head(path: str, size: int = HEAD_BYTES) -> tuple[bytes, bool]:
+    """The first bytes of the content, and whether it is cheap to read only from front to back."""
+    with errors_of(path), ExitStack() as stack:
+        stream, sequential = open_stream(path, stack)
+        return stream.read(size), sequential
 
 
 def content_size(path: str) -> int:
-    with errors_of(path), open_stream(path) as stream:
+    with opened(path) as stream:
         return stream.seek(0, io.SEEK_END)
 
 
-def count_byte(data: bytes, byte: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+@lru_cache(64)
+def _unpacked(path: str, stamp: Stamp) -> IO[bytes]:
+    copy = TemporaryFile()  # noqa: SIM115
+    with opened(path) as stream:
+        while data := stream.read(HEAD_BYTES):
+            copy.write(data)
+            if copy.tell() > MAX_EXPANSION * stamp.size + (1 << 24):
+                raise DataError(f"{path}: it unpacks to over {MAX_EXPANSION:,} times its size, which is the limit")
+        copy.flush()
+    return copy
 
 
-def after_last_line(data: bytes) -> int:
-    return data.rfind(b"\n") + 1
+def mapped(file: IO[bytes]) -> Any:
+    """A stream with a position of its own, on a file that has no name."""
+    return _Mapped(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def text_blocks(
-    path: str, border: Callable[[bytes], int] = after_last_line, size: int = TEXT_BLOCK_BYTES, skip_lines: int = 0
-) -> Iterator[tuple[Block, bytes]]:
-    """A text file in blocks, each cut at `border(data)`. A block's `rows` is its number of lines."""
-    with errors_of(path), open_stream(path) as stream:
-        data = stream.read(max(size, HEAD_BYTES))
-        start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
-        for _ in range(skip_lines):
-            start = data.find(b"\n", start) + 1 or len(data)
-        data, line = data[start:], 1 + skip_lines
-        while True:
-            more = stream.read(size)
-            cut = border(data) if more else len(data)
-            if len(data) - cut > MAX_LINE_BYTES:
-                raise DataError(f"{path}, line {line}: a line or record is longer than {MAX_LINE_BYTES >> 20} MiB")
-            if cut:
-                whole = data[:cut]
-                lines = count_byte(whole, b"\n") + (not whole.endswith(b"\n"))
-                yield Block(start, start + cut, line, lines), whole
-                start, line = start + cut, line + lines
-            if not more:
-                return
-            data = data[cut:] + more
+def open_anywhere(path: str, stack: ExitStack) -> Any:
+    """The content, for reading in any order. What is compressed is unpacked once, into a temporary file."""
+    stream, sequential = open_stream(path, stack)
+    if not sequential:
+        return stream
+    return stack.enter_context(mapped(_unpacked(path, stamp_of(path))))
 
 
-class Cursors:
-    """Reads blocks, keeping compressed files open where the last block ended. For one thread at a time."""
+@lru_cache(64)
+def _zip(path: str, _stamp: Stamp, _process: int) -> zipfile.ZipFile:
+    """Kept open, since opening one reads the list of all its members."""
+    return zipfile.ZipFile(open_anywhere(path, ExitStack()))
 
-    def __init__(self) -> None:
-        self._open: list[tuple[str, Any]] = []
 
-    def read(self, path: str, block: Block, sequential: bool, last: bool) -> bytes:
-        """`sequential`: the file is cheap to read only from front to back. `last`: no block follows this one."""
-        with errors_of(path):
-            stream = self._take(path, block.start) if sequential else Path(path).open("rb")  # noqa: SIM115
-            self._open.append((path, stream))
-            stream.seek(block.start)
-            data = stream.read(block.end - block.start)
-        if not sequential or last:
-            self._open.pop()[1].close()
-        elif len(self._open) > MAX_OPEN_STREAMS:
-            self._open.pop(0)[1].close()
-        if len(data) != block.end - block.start:
-            raise DataError(f"{path}: the file became shorter while it was being read")
-        return data
+@lru_cache(64)
+def _entries(path: str, _stamp: Stamp) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    with errors_of(path), ExitStack() as stack:
+        for name, entry in _listed(path, open_anywhere(path, stack)):
+            if name in entries or len(entries) == MAX_MEMBERS:
+                problem = f"two members are named {name}" if name in entries else f"over {MAX_MEMBERS:,} members"
+                raise DataError(f"{path}: {problem}; unpack it")
+            entries[name] = entry
+    return entries
 
-    def _take(self, path: str, start: int) -> Any:
-        behind = [entry for entry in self._open if entry[0] == path and entry[1].tell() <= start]
-        if not behind:
-            return open_stream(path)
-        nearest = max(behind, key=lambda entry: entry[1].tell())
-        self._open.remove(nearest)
-        return nearest[1]
 
-    def close(self) -> None:
-        while self._open:
-            self._open.pop()[1].close()
+def _listed(path: str, stream: Any) -> Iterator[tuple[str, Any]]:
+    kind = packing_of(stream.read(512))
+    stream.seek(0)
+    try:
+        if kind == "zip":
+            yield from ((x.filename, x) for x in zipfile.ZipFile(stream).infolist() if not x.is_dir())
+            return
+        tar = tarfile.open(fileobj=stream, mode="r:")  # noqa: SIM115
+        yield from ((x.name, x) for x in tar if x.isfile())
+        stream.seek(tar.offset)
+        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
+            raise tarfile.ReadError("its end is missing")
+        for link in (x for x in tar if x.issym() or x.islnk()):
+            raise DataError(f"{path}: the member {link.name} is a link; unpack the archive")
+    except DataError:
+        raise
+    except (zipfile.BadZipFile, tarfile.TarError, ValueError, NotImplementedError, OverflowError) as error:
+        raise DataError(f"{path}: the archive is truncated or damaged: {error}") from None
+
+
+def members(path: str) -> list[str] | None:
+    """None unless it is an archive."""
+    if split_member(path)[1] or packing_of(read_head(path, 512)[0]) not in ("zip", "tar"):
+        return None
+    return sorted(_entries(path, stamp_of(path)))

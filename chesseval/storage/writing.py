@@ -1,10 +1,13 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import errno
 import json
 import os
+import shutil
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +15,7 @@ from chesseval.errors import ConfigError
 
 PARTIAL = ".partial"
 LOCK = ".lock"
+SCRATCH = ".chesseval-"
 RENAME_SECONDS = 10 if os.name == "nt" else 0  # Windows cannot replace a file that a reader or a virus scanner has open
 
 
@@ -57,6 +61,94 @@ def clear_partials(folder: Path) -> None:
     for leftover in folder.glob(f".*{PARTIAL}"):
         if leftover.is_file():
             leftover.unlink()
+
+
+@contextmanager
+def scratch_beside(out: Path) -> Iterator[Path]:
+    """A hidden folder. It is locked while in use, so that the next one can clear away those that a kill has left."""
+    import filelock
+
+    def lock_of(folder: Path) -> filelock.BaseFileLock:
+        return filelock.FileLock(f"{folder}{LOCK}", blocking=False)
+
+    def remove(folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            Path(f"{folder}{LOCK}").unlink()
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    for left in out.parent.glob(f"{SCRATCH}*{PARTIAL}"):
+        with suppress(OSError):  # in use, or someone else's
+            lock_of(left).acquire().lock.release()
+            remove(left)
+    folder = out.parent / f"{SCRATCH}{uuid.uuid4().hex[:12]}{PARTIAL}"
+    try:
+        with lock_of(folder):
+            folder.mkdir()
+            yield folder
+    except OSError as error:
+        named = Path(error.filename or folder)
+        if not error.errno or not str(named).startswith(str(folder)):
+            raise
+        raise OSError(error.errno, error.strerror, str(out)) from error
+    finally:
+        remove(folder)
+
+
+class Staging:
+    """Files that take the places of others together or, after an error, not at all."""
+
+    def __init__(self) -> None:
+        self._stack, self._folders = ExitStack(), dict[Path, Path]()
+        self._targets: dict[Path, Path] = {}
+
+    def path_for(self, target: Path) -> Path:
+        """Where to write it. If nothing is written there, the target is removed."""
+        if target.parent not in self._folders:
+            self._folders[target.parent] = self._stack.enter_context(scratch_beside(target))
+        return self._targets.setdefault(target, self._folders[target.parent] / target.name)
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        if failure[0]:
+            self._stack.__exit__(*failure)
+            return
+        with self._stack, ExitStack() as undo:
+            for target, new in self._targets.items():
+                if target.is_dir():
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
+                if target.exists():
+                    old = new.with_name(f".{new.name}.old")
+                    (_link_or_move if new.exists() else rename)(target, old)
+                    undo.callback(rename, old, target)
+                else:
+                    undo.callback(target.unlink, missing_ok=True)
+                if new.exists():
+                    rename(new, target)
+            undo.pop_all()
+
+
+def _link_or_move(source: Path, target: Path) -> None:
+    """A link leaves no moment without a file, but not every file system has them."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        rename(source, target)
+
+
+def append(path: Path, content: bytes) -> None:
+    """All of it, or nothing."""
+    with path.open("ab", buffering=0) as file:
+        before, left = os.fstat(file.fileno()).st_size, memoryview(content)
+        try:
+            while left:
+                left = left[file.write(left) :]
+        except OSError as error:
+            with suppress(OSError):  # a pipe or a device
+                file.truncate(before)
+            raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 @contextmanager

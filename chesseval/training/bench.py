@@ -19,7 +19,7 @@ from chesseval.config.run import Config, TrainConfig
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
 from chesseval.data.stream import Place, Stream
-from chesseval.formats.binpack_writer import encode_games
+from chesseval.formats.writers import BINPACK, encode
 from chesseval.netfile.evaluator import load
 from chesseval.play.engine.searcher import Searcher
 from chesseval.runtime.machine import bundled
@@ -49,7 +49,7 @@ def write_samples(folder: Path, rows: int, every_format: bool) -> dict[str, Path
     if every_format:
         games = random_games(min(rows, 350_000), seed=0)
         paths["binpack"] = folder / "sample.binpack"
-        paths["binpack"].write_bytes(encode_games(games) * max(round(rows / len(games)), 1))
+        paths["binpack"].write_bytes(encode(games, BINPACK) * max(round(rows / len(games)), 1))
     return paths
 
 

@@ -1,11 +1,13 @@
 """All that a run has to remember besides its weights, and picking it up again."""
 
+import itertools
 import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from chesseval.backends.base import State
+from chesseval.config.checks import LARGEST, build, whole
 from chesseval.config.data import Filter
 from chesseval.config.run import LossConfig
 from chesseval.data.stream import Place
@@ -60,9 +62,10 @@ class Progress:
     def unpack(cls, path: Path, checkpoint: Checkpoint) -> tuple["Progress", State]:
         with damage_in(path, "checkpoint to resume from"):
             saved = checkpoint.training or {}
-            progress, state = cls(**saved["progress"]), State(**saved["state"])
+            progress, state = build(cls, saved["progress"]), State(**saved["state"])
             progress.places = [Place(*place) for place in progress.places]
-            progress.record = Record(**saved["progress"]["record"])
+            for number in (progress.step, progress.positions, *progress.starts, *itertools.chain(*progress.places)):
+                whole("a count", number, 0, LARGEST)
             _add_new_keys(progress)
             optimiser = state.optimiser or {"kind": None}
             moments = [optimiser["mean"], optimiser["square"]] if optimiser["kind"] == adamw.KIND else []

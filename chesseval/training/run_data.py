@@ -30,6 +30,7 @@ from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import bundled
 from chesseval.storage.objects import is_uri
+from chesseval.storage.streams import split_member
 from chesseval.storage.writing import atomic
 from chesseval.training.world import World
 
@@ -48,7 +49,7 @@ def anchored(spec: Any) -> Any:
         return [anchored(item) for item in spec]
     if isinstance(spec, dict):
         return spec | {"path": anchored(spec["path"])}
-    return spec if spec is None or is_uri(str(spec)) else str(Path(spec).expanduser().absolute())
+    return spec if spec is None or is_uri(str(spec)) else str(Path(os.path.expanduser(str(spec))).absolute())  # noqa: PTH111
 
 
 def anchor_paths(config: Config) -> None:
@@ -66,8 +67,9 @@ def _inode(path: str) -> object:
     """Equal for all the names of one file."""
     if is_uri(path):
         return path
-    status = Path(path).stat()
-    return status.st_dev, status.st_ino or path  # some file systems give no numbers
+    file, member = split_member(path)
+    status = Path(file).stat()
+    return member, status.st_dev, status.st_ino or path  # some file systems give no numbers
 
 
 class Library:

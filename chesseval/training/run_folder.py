@@ -8,12 +8,14 @@ from typing import Any
 
 import yaml
 
+from chesseval.config.checks import check_size
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.netfile.reading import LAST_CHECKPOINT
 from chesseval.storage.writing import write_bytes
 
 RUNS = Path("runs")
+MAX_CONFIG_BYTES = 2 << 20
 # A run from before these keys goes on as it began.
 _BEFORE: dict[str, dict[str, Any]] = {
     "data": {"engine_units": False, "find_games": False},
@@ -70,11 +72,14 @@ class RunFolder:
     def read_config(self) -> Config:
         """As plain YAML, so that nothing in a stranger's file is interpolated or run. Nor can it trust itself."""
         try:
-            values = {**yaml.safe_load(self.config.read_bytes()), "trust_code": False}
+            if self.config.stat().st_size > MAX_CONFIG_BYTES:
+                raise ConfigError(f"the limit is {MAX_CONFIG_BYTES >> 20} MiB")
+            check_size(yaml.compose(text := self.config.read_bytes(), yaml.SafeLoader))
+            values = {**yaml.safe_load(text), "trust_code": False}
             return Config.from_dict(values | {group: keys | values.get(group, {}) for group, keys in _BEFORE.items()})
         except OSError as error:
             raise ConfigError(f"{self.path} is no run folder: {self.config.name}: {error.strerror}") from None
-        except (ConfigError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:
             raise ConfigError(f"{self.config} is damaged, or from a newer chesseval: {error}") from None
 
     def numbered(self, step: int) -> Path:

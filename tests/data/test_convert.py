@@ -7,7 +7,8 @@ import pytest
 
 from chesseval.board.fen_writer import to_fens
 from chesseval.data import spool
-from tests.support import as_csv, assert_rows, file_size_limit, read, write
+from tests.formats.writers import as_pgn
+from tests.support import as_csv, assert_rows, file_size_limit, finished, python, read, write
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +86,43 @@ def test_a_refused_write_names_the_output_and_leaves_the_old_one(cli, csv, name)
         limit(1000)
         assert f"{name}: File too large" in cli("convert", csv, "--out", f"out/{name}", status=2).err
     assert [path.read_bytes() for path in Path("out").iterdir()] == [before]
+
+
+@pytest.mark.parametrize("ending", ["vf", "binpack", "viri.zst"])
+def test_games_and_moves_are_kept(cli, tmp_path, rows, ending):
+    given = read(write(tmp_path / "a.pgn", as_pgn(rows, lambda row, _: f"d=1, wv={row.cp / 100:.2f},")))
+    cli("convert", "a.pgn", "--out", f"a.{ending}")
+    found = read(f"a.{ending}")
+    assert (
+        to_fens(found) == to_fens(given) and (found.move == given.move).all() and (found.result == given.result).all()
+    )
+    assert np.abs(found.cp - given.cp).max() < 0.5 and len(np.unique(found.game)) == 12
+    cli("convert", "a.pgn", "--out", f"out/a.{ending}", "--shuffle", "--shards", 3)
+    mixed = read("out")
+    assert to_fens(mixed) != to_fens(given) and sorted(to_fens(mixed)) == sorted(to_fens(given))
+    assert np.count_nonzero(np.diff(mixed.game)) == 11
+
+
+def test_rows_without_moves_become_games_of_their_own(cli, csv, rows):
+    assert "got a legal move" in cli("convert", csv, "--out", "a.vf", "--shuffle").err
+    assert sorted(zip(to_fens(read("a.vf")), read("a.vf").cp, strict=True)) == sorted((r.fen, r.cp) for r in rows)
+
+
+def test_a_conversion_replaces_all_of_an_earlier_one(cli, csv, rows):
+    for options in (["--shards", 4, "--split", 0.2], ["--shards", 2], ["--shards", 3]):
+        cli("convert", csv, "--out", "out/a.csv", *options)
+        assert len(read("out")) == len(rows)
+    write(Path("out/a-00007.csv"), as_csv(rows))
+    assert "a-00007.csv" in cli("convert", csv, "--out", "out/a.csv", "--shards", 2, status=2).err
+    assert "a-00007.csv is not from this" in cli("convert", csv, "--out", "out/a.csv").err
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a-00007.csv", "a.csv"]
+
+
+def test_the_scratch_folder_of_a_killed_conversion_is_cleared_by_the_next(cli, csv):
+    script = (
+        "import os, pathlib, chesseval.storage.writing as w\nwith w.scratch_beside(pathlib.Path('out/a')): os._exit(0)"
+    )
+    finished(python("-c", script, cwd="."))
+    assert any(path.is_dir() for path in Path("out").iterdir())
+    cli("convert", csv, "--out", "out/b.csv")
+    assert [path.name for path in Path("out").iterdir()] == ["b.csv"]

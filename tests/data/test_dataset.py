@@ -18,7 +18,7 @@ from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
 from chesseval.formats import records
 from chesseval.formats.writers import as_table, encode
-from chesseval.storage import streams
+from chesseval.storage.cursors import Cursors
 from tests.support import DEVICE, as_csv, positions_of, write
 
 
@@ -71,7 +71,7 @@ def test_forked_workers_give_each_row_once_after_the_parent_has_read(shards, num
 def test_an_error_in_a_worker_reaches_the_caller(csv):
     data = PositionVectorIterableDataset(csv)
     csv.write_bytes(csv.read_bytes().replace(b"k", b"x"))
-    with pytest.raises(ChessevalError, match=r"rows\.csv, line 1"):
+    with pytest.raises(ChessevalError, match=r"rows\.csv: the file changed"):
         list(DataLoader(data, num_workers=1, timeout=200))
 
 
@@ -130,8 +130,8 @@ def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, nu
     for done in (1, 8, 9, 10, 25):
         rest = itertools.islice(stream.endless(whole[done - 1][1]), 30 - done)
         assert all((a.boards == b.boards).all() for (a, _), (b, _) in zip(rest, whole[done:], strict=True))
-    reads, read = [], streams.Cursors.read
-    monkeypatch.setattr(streams.Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    reads, read = [], Cursors.read
+    monkeypatch.setattr(Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
     corpus.threads = 0
     next(stream.endless(whole[7][1]))
     assert len(reads) <= 9 < len(corpus.blocks) / 2
@@ -148,8 +148,8 @@ def test_a_device_gives_the_hosts_batches_and_reads_once_what_it_has_room_for(
     stream = Stream(corpus, sizes := corpus.sizes(exact=False), 96, 200, seed=3, mirror=mirror)
     wanted = list(itertools.islice(stream.endless(Place()), 130))
 
-    reads, read = [], streams.Cursors.read
-    monkeypatch.setattr(streams.Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    reads, read = [], Cursors.read
+    monkeypatch.setattr(Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
     stream = replace(stream, shuffler=DeviceShuffler(torch.device(DEVICE), sizes.sum(), room, mirror > 0))
     for (rows, place), (batch, after) in zip(wanted, stream.endless(Place()), strict=False):
         torch.testing.assert_close(vars(batch.to("cpu")), vars(Batch.of(rows)), rtol=0, atol=0)

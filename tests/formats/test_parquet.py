@@ -1,11 +1,14 @@
-import boto3
-import polars as pl
-import pytest
-from moto.server import ThreadedMotoServer
+import io
+import os
+import sys
 
-from chesseval import PositionVectorIterableDataset
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+
 from chesseval.errors import DataError
 from chesseval.formats import parquet
+from chesseval.storage import row_groups
 from tests.support import assert_rows, read, write
 
 
@@ -28,29 +31,25 @@ def test_bad_rows_and_truncation_are_named(tmp_path, rows):
         read(write(tmp_path / "a", (tmp_path / "a").read_bytes()[:-9]))
 
 
-def test_a_folder_in_an_object_store(tmp_path, rows, monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    try:
-        endpoint = "http://{}:{}".format(*server.get_host_and_port())
-        settings = {
-            "ENDPOINT_URL": endpoint,
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-            "REGION": "us-east-1",
-        }
-        for key, value in (settings | {"ALLOW_HTTP": "true", "EC2_METADATA_DISABLED": "true"}).items():
-            monkeypatch.setenv(f"AWS_{key}", value)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        store = boto3.client("s3")
-        store.create_bucket(Bucket="games")
-        for name, part in (("set/a.parquet", rows[:500]), ("set/more/b.parquet", rows[500:])):
-            table(part).write_parquet(tmp_path / "part")
-            store.upload_file(str(tmp_path / "part"), "games", name)
-        assert_rows(read("s3://games/set"), rows)
-        batches = PositionVectorIterableDataset("s3://games/set/", batch_size=300)
-        assert [len(batch) for batch in batches] == [300] * (len(batches) - 1) + [len(rows) % 300]
-        with pytest.raises(DataError, match="absent"):
-            read("s3://games/absent.parquet")
-    finally:
-        server.stop()
+def test_a_huge_row_group_is_read_in_parts(tmp_path, rows, monkeypatch):
+    monkeypatch.setattr(row_groups, "LARGEST_GROUP", 400)
+    monkeypatch.setattr(row_groups, "_REGROUPED", 100)
+    monkeypatch.setattr(parquet, "BLOCK_ROWS", 200)
+    table(rows).write_parquet(tmp_path / "a")
+    sizes, whole = [], pq.ParquetFile.read_row_groups
+
+    def counted(*arguments, **options):
+        sizes.append(len(found := whole(*arguments, **options)))
+        return found
+
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", counted)
+    assert_rows(read(tmp_path / "a"), rows)
+    assert max(sizes) == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' names are Unicode")
+def test_a_latin_1_name(cli, tmp_path, rows):
+    table(rows).write_parquet(content := io.BytesIO())
+    cli("convert", write(tmp_path / os.fsdecode(b"caf\xe9.parquet"), content.getvalue()), "--out", "b.csv")
+    cli("convert", "b.csv", "--out", out := os.fsdecode(b"d\xe9/\xe9.parquet"))
+    assert_rows(read(out), rows)

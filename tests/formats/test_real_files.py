@@ -49,8 +49,8 @@ def test_binary_files_match_their_makers_decoders(name, rows):
         ("lichess-resolved.book", 0, 2555, np.nan),
         ("documented-sample.jsonl", 1, 0, 311),
         ("small-converted.plain", 1475, 1501, 72 / 2.08),
-        ("avalanche-cutechess.pgn", 4860, 4860, 86),
-        ("lichess-db.pgn", 2216, 2859, np.nan),
+        ("avalanche-cutechess.pgn", 4860, 4428, 86),  # 5 games are forfeited
+        ("lichess-db.pgn", 2216, 1980, np.nan),  # 12 are lost on time
         ("openings.epd", 0, 0, np.nan),
     ],
 )
@@ -73,8 +73,9 @@ def test_one_set_of_games_agrees_in_four_formats():
 
 
 def test_markers_are_counted():
+    """nnue-pytorch counts one more placeholder: a zero that opens a game, after another game's last score."""
     markers = read(shared("samples/small.binpack")).marker
-    assert ((markers == Marker.NO_SCORE).sum(), (markers == Marker.PLACEHOLDER).sum()) == (10_200, 47_091)
+    assert ((markers == Marker.NO_SCORE).sum(), (markers == Marker.PLACEHOLDER).sum()) == (10_200, 47_090)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_labels_for_the_side_to_move_are_turned_but_a_spelt_result_is_not(tmp_pa
     [
         (f"{START},abc,1.0", "score"),
         (f"{START},inf,1.0", "score"),
-        (f"{START},5,0.7", "result"),
+        (f"{START},5,1.7", "result"),
         (f"{START},5,2", "result"),
         (f"{START},5", "fields"),
         (f"{START},5,1.0,9", "fields"),

@@ -85,3 +85,18 @@ def test_a_folder_of_format_version_1_is_still_filled(cli):
     before = to_fens(read("games"))
     cli("datagen", "--engine", "net.pt", "--nodes", 100, "--to", "viri", "--positions", 150, "--out", "games")
     assert (len(before), len(read("games"))) == (100, 150) and to_fens(read("games"))[:100] == before
+
+
+def test_a_folder_goes_on_only_with_its_shards_and_its_net(cli, trained):
+    cli("export", trained, "net.bin")
+    command = "datagen", "--engine", "net.bin", "--nodes", 50, "--shard-size", 50, "--out", "a", "--positions"
+    cli(*command, 200)
+    shard = next(Path("a").glob("part-00000.*"))
+    shard.rename("aside")
+    assert f"{shard} is missing" in cli(*command, 300, status=2).err
+    Path("aside").rename(shard)
+    cli("export", trained, "net.bin", "--qa", 127)
+    assert "engine changed" in cli(*command, 300, status=2).err
+    cli("export", trained, "net.bin")
+    cli(*command, 300)
+    assert len(read("a")) == 300

@@ -69,7 +69,7 @@ def test_a_write_that_the_system_refuses_stops_the_run_which_then_resumes(train,
     monkeypatch.setattr(CpuBackend, "step", filling)
     with file_size_limit() as limit:
         message = train("full", "train.checkpoint_every=4", "train.log_every=1", status=1)
-    assert "File too large" in message and "resume=full" in message and ("last.pt" in message) == (victim == "last.pt")
+    assert "File too large" in message and "resume=full" in message and (".pt:" in message) == (victim == "last.pt")
     assert load("full").checkpoint.provenance["steps"] == 4
     cli("train", "resume=full")
     assert Path("full/net.bin").read_bytes() == Path("whole/net.bin").read_bytes()

@@ -8,7 +8,8 @@ from chesseval.formats.tables.columns import plain_name
 
 def read_lines(data: bytes) -> pl.Series:
     """One string for each line, whatever the bytes."""
-    return pl.read_lines(data.decode(errors="replace").encode(), name="line").to_series()
+    # After the line feed, polars does not take the first bytes for a compressed file's, or for a mark to drop.
+    return pl.read_lines(b"\n" + data.decode(errors="replace").encode(), name="line").to_series()[1:]
 
 
 def drop_non_rows(decoded: Decoded, data: bytes, header: str | None = None) -> Decoded:

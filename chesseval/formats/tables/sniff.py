@@ -11,11 +11,16 @@ from chesseval.formats.tables.cells import BAD, parse_score
 from chesseval.formats.tables.columns import given_roles, role_of_name, roles_by_content, roles_by_name
 
 SAMPLE_LINES = 64
+MAX_COLUMNS = 16_384  # as in a spreadsheet
+MAX_SPACED_COLUMNS = 100
 SEPARATORS = "\t|;,"
 BOARD = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,16}(?:/[A-Za-z0-9]{0,16}){5,}")
 SPACED_FEN = r"[^\s]*/[^\s]*(?:\s+[^\s;]+){3}"
 SPACED_CLOCKS = r"\s+\d+\s+\d+"
-SPACED_CELL = r"(?:(?:cp|mate)\s+)?[^\s]+"
+SPACED_CELL = (
+    r"(?:(?:\{\s*)?(?:\[%[^\]]*\]\s*)*\[%[^\]]*\](?:\s*\})?|PovScore\(\S+\s*[A-Z]+\)"
+    r"|(?:(?:cp|mate)\s+)?[^\s]+(?:\s+(?:lower|upper)bound)?)"
+)
 _WHOLE_FEN = re.compile(r"\s*\S+(?:\s+[\w-]+){3}(?:\s+\d+\s+\d+)?\s*")
 # A header or none, and then only lines of a FEN, a whole score and a result. Two of those tell all that more would.
 _USUAL_LINE = rb"(?:[1-8pnbrqkPNBRQK/]{15,71}+ [wb][\w -]{4,30}+%b[+-]?\d++%b(?:0\.5|[01](?:\.0)?)\r?\n)"
@@ -82,8 +87,8 @@ def _named_roles(path: str, header: list[str], rows: list[list[str]], fen: int) 
     return roles
 
 
-def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str]]:
-    """The layout, and notes on it for the user."""
+def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str], dict[str, str]]:
+    """The layout, notes on it for the user, and the names of the columns by role."""
     usual = next(filter(None, (table.fullmatch(head) for table in _USUAL_TABLES)), None)
     lines = head_lines(usual[1] if usual else head)
     with_fen = [number for number, line in enumerate(lines[: 40 * SAMPLE_LINES]) if line.count("/") >= 5]
@@ -94,8 +99,11 @@ def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], lis
             del filled[0]
         if filled:
             raise DataError(f"{path}, line {filled[0][0]}: no FEN here or below: {filled[0][1][:120]!r}")
-        return {"separator": ",", "width": 1, "roles": {"fen": 0}, "header": None, "skip": len(lines)}, []
+        return {"separator": ",", "width": 1, "roles": {"fen": 0}, "header": None, "skip": len(lines)}, [], {}
 
+    for number, line in enumerate(lines[: with_fen[-1] + 1], 1):
+        if len(line) > MAX_COLUMNS and max(map(line.count, SEPARATORS + " ")) >= MAX_COLUMNS:
+            raise DataError(f"{path}, line {number}: the limit is {MAX_COLUMNS:,} columns")
     separator = _find_separator(sample)
     clocks = separator == " " and _has_clocks(sample)
     rows = [split(line, separator, clocks) for line in sample]
@@ -103,6 +111,8 @@ def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], lis
     rows = [row for row in rows if len(row) == width]
     fen = Counter(map(_fen_index, rows)).most_common(1)[0][0]
 
+    if separator == " " and width > MAX_SPACED_COLUMNS:
+        raise DataError(f"{path}, line {with_fen[0] + 1}: the limit is {MAX_SPACED_COLUMNS} columns split at spaces")
     skip = next(n for n, line in enumerate(lines) if BOARD.search(line) or _is_data(line, separator, width))
     above = [(line, split(line.lstrip("# "), separator)) for line in lines[:skip] if line.strip(" \t,;|")]
     named = [(line, cells) for line, cells in above if len(cells) >= min(width, 2) and any(map(role_of_name, cells))]
@@ -120,5 +130,5 @@ def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], lis
     if len(above) > bool(named):
         notes.append(f"{len(above) - bool(named)} title line(s) passed over")
     layout = {"separator": separator, "width": width, "roles": roles, "header": header_line, "skip": skip}
-    score_name = header[roles["cp"]] if roles.get("cp", len(header)) < len(header) else ""
-    return layout | {"clocks": clocks, "decimal": reading.decimal, "score_name": score_name}, notes
+    names = {role: header[index] for role, index in roles.items() if index < len(header)}
+    return layout | {"clocks": clocks, "decimal": reading.decimal, "score_name": names.get("cp", "")}, notes, names

@@ -1,0 +1,164 @@
+"""The scores in PGN comments. docs/data.md has a table of the dialects.
+
+Row k of a game has the comment that follows move k. An engine's score there is of the position before that move, row
+k - 1; a tag's is of row k itself.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from chesseval.board.positions import MATE_CP, mate_cp
+from chesseval.formats.tables.cells import chessbase_cp
+from chesseval.runtime.jit import Array
+
+_PAWNS, _MATE = r"[+-]?[0-9]+[.,][0-9]+", r"[+-]?M[0-9]{1,4}"
+_TIME = r"(?:\s+(?<time>[0-9][0-9.,:]*))?"
+_CUTECHESS = rf"(?:^|\s)(?<score>{_PAWNS}|{_MATE})/(?<depth>[0-9]+){_TIME}"
+_OPENBENCH = rf"^\s*(?<score>{_PAWNS}|{_MATE}) +(?<depth>[0-9]+)/[0-9]+{_TIME}"
+_WHOLE_CP = r"^\s*(?<score>[+-]?[0-9]+)/(?<depth>[0-9]+)(?:\s+(?<time>[0-9][0-9.]*)m?s)?\s*(?:$|,)"
+_BARE = rf"^\s*(?<score>[+-]?[0-9]+\.[0-9]+|{_MATE})\s*(?:$|,\s*[A-Za-z])"
+_TCEC = r"\bwv=\s*(?<score>[+-]?[0-9]+(?:\.[0-9]+)?|[+-]?(?:M#?|#)-?[0-9]{1,4})"
+_EVAL = r"\[%eval\s+(?<score>#?[+-]?[0-9]+(?:\.[0-9]+)?)(?:\s*,\s*(?<depth>-?[0-9]+))?"
+_PROFILE = re.compile(r"\[%evp\s+([^\]]*)\]")
+_NO_SCORES = r"\[%(?:clk|emt|egt|mct|cal|csl|timestamp|tqu|mdl|evp|c_)[^\]]*\]|^\s*(?:book|unknown).*|[0-9.,:]+ ?m?s\b"
+_NUMBER = r"(?:^|[^\w.:/-])[+-]?[0-9]+(?:[.,][0-9]+)?(?:$|[^\w.:-])"
+
+
+class Scores(NamedTuple):
+    """For each row, in centipawns or as a mate; NaN where there is none."""
+
+    movers: Array  # as engines wrote them: for the side to move, unless the user says otherwise
+    whites: Array
+    chessbase: Array  # White's, unless the user says otherwise
+    doubts: dict[str, tuple[int, str]]  # by topic: a row, and a warning
+
+
+class _Found(NamedTuple):
+    rows: Array
+    cells: pl.DataFrame
+
+    def numbers(self, name: str = "score") -> Array:
+        text = self.cells[name].str.replace(",", ".", literal=True).str.replace_all("[M#:]", "")
+        return text.cast(pl.Float64, strict=False).to_numpy()
+
+    def has(self, pattern: str) -> Array:
+        return self.cells["score"].str.contains(pattern).to_numpy()
+
+    def only(self, keep: Array) -> "_Found":
+        return _Found(self.rows[keep], self.cells.filter(keep))
+
+    def is_book(self) -> Array:
+        """A zero that took no search."""
+        return (self.numbers() == 0) & (self.numbers("depth") <= 1) & (self.numbers("time") == 0) & ~self.has("M")
+
+
+class _Reader:
+    def __init__(self, comments: pl.Series, game: Array, black: Array) -> None:
+        self._comments, self._game, self._black = comments, game, black
+        self._follows_a_move = np.diff(game, prepend=-1) == 0
+        self._unread = comments.str.contains("[0-9]").to_numpy().copy()
+        movers, whites, chessbase = np.full((3, len(game)), np.nan)
+        self.scores = Scores(movers, whites, chessbase, doubts={})
+
+    def _find(self, pattern: str, after_a_move: bool = True) -> _Found:
+        rows = np.flatnonzero(self._unread & (self._follows_a_move | (not after_a_move)))
+        cells = self._comments.gather(rows).str.extract_groups(pattern).struct.unnest()
+        return _Found(rows, cells).only(cells["score"].is_not_null().to_numpy())
+
+    def _games_with(self, rows: Array) -> Array:
+        """For each row, how many of these are in its game."""
+        return np.bincount(self._game[rows], minlength=self._game[-1] + 1)[self._game]
+
+    def _engine_cp(self, found: _Found, counts_moves: Array | bool = False, turned: Array | bool = False) -> Array:
+        """Mates count plies, unless the game has one that cannot: the mover mates in an odd number of them."""
+        numbers, is_mate = found.numbers(), found.has("[M#]")
+        wins = ~np.signbit(numbers) ^ turned
+        impossible = is_mate & (np.abs(numbers) % 2 != wins) & (numbers != 0)
+        in_moves = counts_moves | (self._games_with(found.rows[impossible])[found.rows] > 0)
+        plies = np.where(in_moves, np.maximum(2 * np.abs(numbers) - wins, 0), np.abs(numbers))
+        self._unread[found.rows] = False
+        return np.where(is_mate, np.copysign(MATE_CP - np.minimum(plies, 1000), numbers), _from_pawns(numbers))
+
+    def read_tags(self) -> None:
+        found = self._find(_EVAL, after_a_move=False)
+        numbers, is_mate = found.numbers(), found.has("#")
+        is_whole = ~found.has("[.#]") & found.cells["depth"].is_not_null().to_numpy()
+        cp = np.where(is_mate, np.where(numbers == 0, np.nan, mate_cp(numbers)), _from_pawns(numbers))
+        self.scores.whites[found.rows[~is_whole]] = cp[~is_whole]
+        no_time = self._comments.gather(found.rows).str.contains(r"%emt\s+[0:.]+\s*\]").to_numpy()
+        searched = is_whole & ~((numbers == 0) & (found.numbers("depth") <= 1) & no_time)
+        self.scores.chessbase[found.rows[searched]] = chessbase_cp(numbers[searched])
+        self._unread[found.rows] = False
+
+    def read_profiles(self) -> None:
+        """A list with a score for each ply. It gives way to the scores of single moves."""
+        for row in self._comments.str.contains("%evp", literal=True).arg_true():
+            first, end = np.searchsorted(self._game, [self._game[row], self._game[row] + 1])
+            listed = _PROFILE.search(self._comments[row])
+            cells = pl.Series("".join(listed[1].split()).split(",") if listed else [""]).cast(pl.Int32, strict=False)
+            if cells.has_nulls() or len(cells) < 3 or cells[0] < 0 or cells[1] - cells[0] != len(cells) - 3:
+                self.scores.doubts.setdefault("evp", (row, "a [%evp] list is damaged, and is passed over"))
+                continue
+            own = self.scores.whites[min(first + cells[0], end) : min(first + cells[1] + 1, end)]
+            np.copyto(own, chessbase_cp(cells[2 : 2 + len(own)].to_numpy()), where=np.isnan(own))
+
+    def read_tcec(self) -> None:
+        found = self._find(_TCEC)
+        self.scores.whites[found.rows - 1] = self._engine_cp(found, turned=self._black[found.rows - 1])
+
+    def read_engines(self) -> None:
+        found, whole = self._find(_CUTECHESS), self._find(_WHOLE_CP)
+        company = self._games_with(np.append(whole.rows, found.rows[found.has("M")]))[whole.rows] > 1
+        whole = whole.only(company | whole.cells["time"].is_not_null().to_numpy())  # a lone 1/2 is no score
+        self.scores.movers[whole.rows - 1] = np.where(whole.is_book(), np.nan, whole.numbers())
+        self._unread[whole.rows] = False
+        counts_moves = self._games_with(np.append(whole.rows, found.rows[found.has("^M")]))[found.rows] > 0
+        self.scores.movers[found.rows - 1] = np.where(found.is_book(), np.nan, self._engine_cp(found, counts_moves))
+        found = self._find(_OPENBENCH)
+        self.scores.movers[found.rows - 1] = np.where(found.is_book(), np.nan, self._engine_cp(found))
+
+    def read_bare(self) -> None:
+        """In a game where none has a sign, they could be times."""
+        found = self._find(_BARE)
+        found = found.only(self._games_with(found.rows[found.has("^[+-]")])[found.rows] > 0)
+        self.scores.movers[found.rows - 1] = self._engine_cp(found)
+        for row in found.rows[:1].tolist():
+            self.scores.doubts["bare"] = row, f"the comment {self._quoted(row)} does not say whose score it is"
+
+    def name_unread(self) -> None:
+        rows = np.flatnonzero(self._unread & self._follows_a_move)
+        numbered = self._comments.gather(rows).str.replace_all(_NO_SCORES, "").str.contains(_NUMBER).to_numpy()
+        for row in rows[numbered][:1].tolist():
+            self.scores.doubts["unread"] = (
+                row,
+                f"the comment {self._quoted(row)} is in no known dialect, and gives no score",
+            )
+
+    def has_unread(self) -> bool:
+        return bool(self._unread.any())
+
+    def _quoted(self, row: int) -> str:
+        return repr(f"{{{self._comments[row].strip()[:80]}}}")
+
+
+def _from_pawns(pawns: Array) -> Array:
+    return np.round(100 * pawns.clip(-327.67, 327.67), 6)
+
+
+def scores_in(comments: pl.Series, text: bytes, game: Array, black: Array) -> Scores:
+    """`text` is all the comments; `game` numbers each row's game from 0."""
+    reader = _Reader(comments, game, black)
+    for sign, read in (
+        (b"%eval", reader.read_tags),
+        (b"wv=", reader.read_tcec),
+        (b"/", reader.read_engines),
+        (b"%evp", reader.read_profiles),
+        (b"", reader.read_bare),
+        (b"", reader.name_unread),
+    ):
+        if sign in text and (sign == b"%evp" or reader.has_unread()):
+            read()
+    return reader.scores

@@ -1,0 +1,50 @@
+"""Reading the blocks of many files."""
+
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from chesseval.errors import DataError
+from chesseval.storage.streams import Block, errors_of, open_stream
+from chesseval.storage.text import open_text
+
+MAX_OPEN_STREAMS = 64
+
+
+class _Cursor(NamedTuple):
+    path: str
+    stream: Any
+    sequential: bool
+    stack: ExitStack
+
+
+class Cursors:
+    """Keeps compressed files open where the last block ended. For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._open: list[_Cursor] = []
+
+    def read(self, path: str, block: Block, text: bool, last: bool) -> bytes:
+        """`last`: no block follows this one."""
+        with errors_of(path):
+            self._open.append(cursor := self._take(path, block.start, text))
+            cursor.stream.seek(block.start)
+            data = cursor.stream.read(block.end - block.start)
+        if last or not cursor.sequential:
+            self._open.pop().stack.close()
+        elif len(self._open) > MAX_OPEN_STREAMS:
+            self._open.pop(0).stack.close()
+        if len(data) != block.end - block.start:
+            raise DataError(f"{path}: the file became shorter while it was being read")
+        return data
+
+    def _take(self, path: str, start: int, text: bool) -> _Cursor:
+        if behind := [each for each in self._open if each.path == path and each.stream.tell() <= start]:
+            self._open.remove(nearest := max(behind, key=lambda each: each.stream.tell()))
+            return nearest
+        with ExitStack() as stack:
+            stream, sequential = (open_text if text else open_stream)(path, stack)
+            return _Cursor(path, stream, sequential, stack.pop_all())
+
+    def close(self) -> None:
+        while self._open:
+            self._open.pop().stack.close()

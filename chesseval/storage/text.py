@@ -1,0 +1,106 @@
+"""A file's content as UTF-8 with line feeds, and in blocks of lines."""
+
+import codecs
+import io
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from chesseval.errors import DataError
+from chesseval.storage.streams import HEAD_BYTES, Block, errors_of, open_stream
+
+TEXT_BLOCK_BYTES = 1 << 21
+MAX_LINE_BYTES = 1 << 23
+MAX_EMPTY_LINES = 1 << 21  # twice the rows of a spreadsheet
+_SHORTEST_LINE = 4  # bytes, on average
+
+
+class _Recoded:
+    """For reading forwards. A byte order mark is kept."""
+
+    def __init__(self, inner: Any, encoding: str) -> None:
+        self._text = io.TextIOWrapper(inner, encoding, errors="replace")
+        self._ready = codecs.BOM_UTF8 if encoding in ("utf-8-sig", "utf-16", "utf-32") else b""
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        while len(self._ready) < size and (more := self._text.read(size)):
+            self._ready += more.encode()
+        out, self._ready = self._ready[:size], self._ready[size:]
+        self._position += len(out)
+        return out
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int) -> None:
+        while self._position < offset and self.read(min(offset - self._position, TEXT_BLOCK_BYTES)):
+            pass
+
+
+def open_text(path: str, stack: ExitStack) -> tuple[Any, bool]:
+    """As `open_stream`."""
+    stream, sequential = open_stream(path, stack)
+    head = stream.read(4096)
+    stream.seek(0)
+    encoding = json.detect_encoding(head)  # it serves for any text that starts with a mark or in ASCII
+    if encoding.startswith("utf-8") and (b"\n" in head or b"\r" not in head):
+        return stream, sequential
+    return _Recoded(stream, encoding), True
+
+
+def read_text_head(path: str) -> tuple[bytes, bool]:
+    with errors_of(path), ExitStack() as stack:
+        stream, sequential = open_text(path, stack)
+        return stream.read(HEAD_BYTES), sequential
+
+
+def looks_like_text(head: bytes) -> bool:
+    """Every binary format here has many bytes below 9 in each record."""
+    return int(np.count_nonzero(np.frombuffer(head, np.uint8) < 9)) * 200 <= len(head)
+
+
+def count_byte(data: bytes, byte: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+
+
+def count_lines(data: bytes) -> int:
+    return count_byte(data, b"\n") + (not data.endswith(b"\n"))
+
+
+def after_last_line(data: bytes) -> int:
+    return data.rfind(b"\n") + 1
+
+
+def text_blocks(
+    path: str,
+    border: Callable[[bytes], int] = after_last_line,
+    size: int = TEXT_BLOCK_BYTES,
+    skip_lines: int = 0,
+    skip_bytes: int = 0,
+) -> Iterator[tuple[Block, bytes]]:
+    """A text file in blocks, each cut at `border(data)`. A block's `rows` is its number of lines."""
+    with errors_of(path), ExitStack() as stack:
+        stream = open_text(path, stack)[0]
+        data = stream.read(max(size, HEAD_BYTES))
+        start = skip_bytes or len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+        for _ in range(skip_lines):
+            start = data.find(b"\n", start) + 1 or len(data)
+        data, line = data[start:], 1 + skip_lines
+        while True:
+            more = stream.read(size)
+            cut = border(data) if more else len(data)
+            if len(data) - cut > MAX_LINE_BYTES:
+                raise DataError(f"{path}, line {line}: a line or record is longer than {MAX_LINE_BYTES >> 20} MiB")
+            if cut:
+                lines = count_lines(whole := data[:cut])
+                if line + lines > MAX_EMPTY_LINES + (start + cut) // _SHORTEST_LINE:
+                    raise DataError(f"{path}, line {line}: the limit is {MAX_EMPTY_LINES:,} empty lines")
+                yield Block(start, start + cut, line, lines), whole
+                start, line = start + cut, line + lines
+            if not more:
+                return
+            data = data[cut:] + more
