@@ -1,6 +1,7 @@
 """The formats, and telling them apart by content."""
 
 import codecs
+import re
 
 from chesseval.config.checks import one_of
 from chesseval.errors import DataError
@@ -71,6 +72,9 @@ def recognise(path: str, name: str | None = None) -> tuple[Format, bytes, bool]:
         chosen = lichess.FORMAT
     if not chosen and looks_like_text(text) and (is_plain or b"/" in text[:4096] or text.isascii()):
         chosen = next(entry for entry in _TEXTS if entry.recognise(text))
+        if chosen is table.FORMAT and (key := re.search(rb'(?m)^[ \t{]*"fen"\s*:', text[:4096])):
+            line = text.count(b"\n", 0, key.start()) + 1
+            raise DataError(f"{path}, line {line}: this looks like JSON, but the file does not begin as JSON does")
     if chosen:
         return chosen, head, sequential
     raise DataError(f"{path}: damaged, or in none of the known formats ({', '.join(FORMATS)}); see {option('format')}")

@@ -148,3 +148,13 @@ def test_mates_and_bounds_in_cells(tmp_path, rows):
     found = read(write(tmp_path / "a", "fen|score\n" + "".join(f"{rows[0].fen}|{cell}\n" for cell in cells)))
     assert found.cp.tolist() == [-31996, 31996, -27, 8, 9]
     assert (found.marker == Marker.BOUND).tolist() == [False, False, True, True, False]
+
+
+def test_json_after_a_remark_is_not_taken_for_a_table(tmp_path, rows):
+    with pytest.raises(DataError, match=r"line \d+: this looks like JSON"):
+        read(write(tmp_path / "a", "// exported today\n" + json.dumps(as_objects(rows), indent=1)))
+
+
+def test_a_number_beyond_floats_is_no_score(tmp_path, rows):
+    with pytest.raises(DataError, match=r"line 2: .*score"):
+        read(write(tmp_path / "a", f"fen,cp\n{rows[0].fen},cp {'9' * 70}\n{rows[1].fen},cp 9\n"))

@@ -121,6 +121,7 @@ def parse_column(
         spellings = odd.unique()
         parsed = np.array([parse(spelling) for spelling in spellings])
         which = odd.replace_strict(spellings, np.arange(len(spellings))).to_numpy()
+        parsed[np.abs(parsed[:, 0]) > np.finfo(np.float32).max] = np.nan, BAD
         values[rows.to_numpy()], kinds[rows.to_numpy()] = parsed[which].T
     return values, kinds
 
