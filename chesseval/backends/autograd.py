@@ -23,12 +23,14 @@ from chesseval.optim.adamw import AdamW
 from chesseval.optim.base import Optimiser
 from chesseval.optim.custom import CustomOptimiser
 from chesseval.optim.settings import check_patterns, with_settings
+from chesseval.runtime.jit import Array
 
 LOSS, ROWS = (Totals._fields.index(name) for name in ("loss", "rows"))
 
 
 class ReferenceBackend:
     name = "reference"
+    score: Callable[[Array], Array] | None = None
     kernels: Kernels | None = None
     adamw: type[AdamW] = AdamW
 

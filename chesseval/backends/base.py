@@ -14,6 +14,7 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.loss import CustomLoss, Totals
 from chesseval.model.tensors import Weights
 from chesseval.optim.base import OptimiserState
+from chesseval.runtime.jit import Array
 
 
 class Ranks(Protocol):
@@ -71,6 +72,7 @@ class Backend(Protocol):
     name: str
     seconds: dict[str, float]  # spent in each phase of a step, where the backend can tell
     custom_loss: CustomLoss | None
+    score: Callable[[Array], Array] | None  # centipawns for White, where that is cheaper than a copy of the weights
 
     def step(self, batch: Batch, step: Step) -> None:
         """Take one step on the mean loss of all ranks' labelled rows."""

@@ -9,9 +9,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from chesseval.runtime.jit import inline
+from chesseval.runtime.jit import FEATURES, PROCESSOR, inline
+
+# Whether `deposit` and `extract` may be used. Before Zen 3, AMD has them only as slow microcode.
+MOVES_BITS = "+bmi2" in FEATURES and not PROCESSOR.startswith(("znver1", "znver2", "bdver"))
 
 
 def _on_int64(emit: Any, arity: int = 1) -> Any:
@@ -35,6 +39,20 @@ shr = _on_int64(lambda builder, x, n: builder.lshr(x, builder.and_(n, x.type(63)
 plus = _on_int64(lambda builder, x, y: builder.add(x, y), arity=2)
 times = _on_int64(lambda builder, x, y: builder.mul(x, y), arity=2)
 without_lowest = _on_int64(lambda builder, x: builder.and_(x, builder.sub(x, x.type(1))))
+
+
+def _bmi(name: str) -> Any:
+    def emit(builder: Any, bits: Any, mask: Any) -> Any:
+        kind = ir.FunctionType(bits.type, [bits.type, bits.type])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.bmi.{name}.64"), [bits, mask]
+        )
+
+    return _on_int64(emit, arity=2)
+
+
+deposit = _bmi("pdep")  # the low bits, spread over the set bits of a mask
+extract = _bmi("pext")  # the reverse
 
 
 def signed(value: int) -> int:
@@ -61,7 +79,9 @@ def swap_wings(bits: int) -> int:
 
 @inline
 def nth_bit(bits: int, n: int) -> int:
-    """The number of the set bit that has `n` others below it, or 64 for none, by a search without branches."""
+    """The number of the set bit that has `n` others below it, or 64 for none, without branches."""
+    if MOVES_BITS:
+        return lowest(deposit((n < 64) << (n & 63), bits))
     found = 0
     for width in (32, 16, 8, 4, 2, 1):
         found += width * (popcount(bits & ~(-1 << found + width)) <= n)

@@ -19,6 +19,7 @@ from chesseval.board.faults import (
     OK,
     board_fault,
 )
+from chesseval.board.planes import set_planes
 from chesseval.board.positions import (
     CASTLING_ROOK,
     KING,
@@ -66,6 +67,12 @@ def _skip_spaces(text: Array, at: int, end: int) -> int:
 
 
 @inline
+def _with_rank(above: int, squares: int) -> int:
+    """The ranks above, and below them the lowest bit of each byte."""
+    return above << 8 | shr(times(squares & _BYTE_ONES, _GATHER_BYTES), 56)
+
+
+@inline
 def _read_placement(text: Array, at: int, end: int, board: Array, scratch: Array, words: Array) -> tuple[int, int]:
     """Fill words 0 to 2 of `board`. `words` is `scratch` seen as int64."""
     for i in range(16):
@@ -78,25 +85,18 @@ def _read_placement(text: Array, at: int, end: int, board: Array, scratch: Array
         at += 1
     if at < end and text[at] > SPACE:
         return at, BAD_PIECE
-    occupied = misplaced = 0
+    occupied = ones = twos = fours = black = misplaced = 0
     for rank in range(8):
         squares = words[2 * rank]
-        occupied = occupied << 8 | shr(times(squares >> 4 & _BYTE_ONES, _GATHER_BYTES), 56)
+        occupied, black = _with_rank(occupied, squares >> 4), _with_rank(black, squares >> 3)
+        ones, twos, fours = _with_rank(ones, squares), _with_rank(twos, squares >> 1), _with_rank(fours, squares >> 2)
         misplaced |= squares & _IS_SLASH * _BYTE_ONES
         misplaced |= words[2 * rank + 1] ^ (_IS_SLASH if 16 * rank + 8 < cursor else 0)
     if misplaced or cursor & 15 != 8:
         return at, BAD_RANK
     if cursor != 120:
         return at, BAD_RANK_COUNT
-    board[0] = occupied
-    for word in range(1, 3):
-        codes = shift = 0
-        while occupied and shift < 64:
-            square = lowest(occupied) ^ 56
-            codes |= (scratch[square + (square & 56) & 255] & 15) << shift
-            occupied = without_lowest(occupied)
-            shift += 4
-        board[word] = codes
+    set_planes(board, occupied, (ones, twos, fours, black))
     return at, board_fault(board[0], board[1], board[2])
 
 

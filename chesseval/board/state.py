@@ -3,7 +3,8 @@
 import numpy as np
 
 from chesseval.board.attacks import KING_ATTACKS, KNIGHT_ATTACKS, PAWN_ATTACKS, bishop_attacks, rook_attacks
-from chesseval.board.bits import lowest, popcount, shr, without_lowest
+from chesseval.board.bits import lowest, shr
+from chesseval.board.planes import planes_of, set_planes
 from chesseval.board.positions import (
     BISHOP,
     CASTLING_ROOK,
@@ -56,18 +57,10 @@ def copy_state(source: Array, target: Array) -> None:
 @routine
 def unpack(board: Array, state: Array) -> None:
     """Set `state` from a packed board that has passed `board_fault`."""
-    for i in range(STATE_SIZE):
-        state[i] = 0
-    occupied, codes = board[0], board[1]
-    black = 0
-    for i in range(popcount(occupied)):
-        codes = board[2] if i == 16 else codes
-        bit = occupied ^ without_lowest(occupied)
-        state[codes & 7] |= bit
-        black |= bit & -(codes >> 3 & 1)
-        codes >>= 4
-        occupied ^= bit
-    state[ROOK] |= state[CASTLING]
+    ones, twos, fours, black = planes_of(board)
+    state[PAWN], state[KNIGHT] = board[0] & ~(ones | twos | fours), ones & ~(twos | fours)
+    state[BISHOP], state[ROOK] = twos & ~(ones | fours), twos & (ones | fours)
+    state[QUEEN], state[KING], state[CASTLING] = fours & ~(ones | twos), fours & ones & ~twos, fours & twos
     state[COLOUR], state[COLOUR + 1] = board[0] ^ black, black
     state[TURN], state[EN_PASSANT] = turn_of(board[3]), board[3] & 127
     state[HALFMOVE], state[FULLMOVE] = board[3] >> 8 & 0xFF, board[3] >> 16 & 0xFFFF
@@ -79,16 +72,7 @@ def pack(state: Array, move: int, board: Array) -> None:
     ones = (state[KNIGHT] | state[ROOK] | state[KING]) & ~state[CASTLING]
     twos = state[BISHOP] | state[ROOK]
     fours = state[QUEEN] | state[KING] | state[CASTLING]
-    black = state[COLOUR + 1]
-    occupied = board[0] = occupancy(state)
-    for word in range(1, 3):
-        codes = 0
-        for i in range(min(popcount(occupied), 16)):
-            at = lowest(occupied)
-            code = shr(ones, at) & 1 | (shr(twos, at) & 1) << 1 | (shr(fours, at) & 1) << 2 | (shr(black, at) & 1) << 3
-            codes |= code << 4 * i
-            occupied = without_lowest(occupied)
-        board[word] = codes
+    set_planes(board, occupancy(state), (ones, twos, fours, state[COLOUR + 1]))
     board[3] = details_word(state[TURN], state[EN_PASSANT], state[HALFMOVE], state[FULLMOVE]) | move << 32
 
 

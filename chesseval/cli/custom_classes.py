@@ -7,7 +7,7 @@ from operator import getitem
 from typing import Any
 
 from chesseval.config.checks import keys_in, unknown_key
-from chesseval.config.presets import presets
+from chesseval.config.presets import preset
 from chesseval.config.run import Config
 
 REPLACEABLE = ("model.head", "model", "loss", "optim")
@@ -30,9 +30,7 @@ def with_arguments(values: dict[str, Any], keys: list[str], chosen: Mapping[str,
     A stored run may supply the class later, so with `resume` or `init_from` new keys are left to `inherit`.
     """
     defaults = asdict(Config())
-    unset = _merged(
-        defaults, {group: presets(group).get(chosen.get(group, ""), {}) for group in ("model", "loss", "optim")}
-    )
+    unset = _merged(defaults, {group: preset(group, chosen.get(group, "")) for group in ("model", "loss", "optim")})
     for name in REPLACEABLE:
         group, known, before = (group_in(each, name) for each in (values, defaults, unset))
         new = {key: group.pop(key) for key in list(group) if key not in known}

@@ -26,7 +26,8 @@ def arguments(parser: ArgumentParser) -> None:
     add_reading(parser)
 
 
-def run(args: Namespace) -> None:
+def fill(args: Namespace) -> int:
+    """Returns how many positions the folder holds."""
     from chesseval.play.datagen import generate
     from chesseval.play.relabel import relabel
     from chesseval.play.shards import Recipe
@@ -46,9 +47,11 @@ def run(args: Namespace) -> None:
         if args.syzygy:
             raise ConfigError("--relabel plays no games; `convert --syzygy` relabels endings")
         corpus = open_corpus(args, args.relabel, as_filter(args.filter))
-        total = relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
-    elif args.positions is None:
+        return relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
+    if args.positions is None:
         raise ConfigError("say how many positions to make, with --positions")
-    else:
-        total = generate(recipe, args.out, args.positions, args.shard_size, args.workers)
-    print(f"{args.out}: {total:,} positions")
+    return generate(recipe, args.out, args.positions, args.shard_size, args.workers)
+
+
+def run(args: Namespace) -> None:
+    print(f"{args.out}: {fill(args):,} positions")

@@ -26,7 +26,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="an object a line: fen, cp (White's), cp_stm, and if quantised raw"
     )
-    parser.add_argument("--explain", action="store_true", help="show each piece's contribution on a board")
+    parser.add_argument("--explain", action="store_true", help="show what each piece, threat and pawn pair adds")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the contributions of one position")
     add_trust(parser)
     add_reading(parser)
@@ -48,11 +48,12 @@ def _whole_fens(words: list[str]) -> list[str]:
 def _blocks(args: Namespace) -> Iterator[tuple[list[str], "Positions"]]:
     from chesseval.board.fen import from_fens
     from chesseval.board.fen_writer import to_fens
+    from chesseval.inference.scorer import joined
 
     if args.fens:
         yield args.fens, from_fens(args.fens)
     if args.file:
-        for rows in open_corpus(args, args.file, check=False).read():
+        for rows in joined(open_corpus(args, args.file, check=False).read()):
             yield to_fens(rows), rows
     if not args.fens and not args.file:
         count = 0
@@ -70,7 +71,7 @@ def _blocks(args: Namespace) -> Iterator[tuple[list[str], "Positions"]]:
 def run(args: Namespace) -> None:
     import chess
 
-    from chesseval.inference.explain import as_svg, as_text, contributions
+    from chesseval.inference.explain import as_svg, as_text, block_contributions, blocks_as_text, contributions
     from chesseval.netfile.evaluator import load
     from chesseval.storage.writing import write_bytes
 
@@ -94,9 +95,11 @@ def run(args: Namespace) -> None:
                 board = chess.BaseBoard(fen.split()[0])
                 values = contributions(partial(net.evaluate, quantised=args.quantised), board, fen.split()[1])
                 record["pieces"] = {chess.square_name(square): round(worth, 3) for square, worth in values.items()}
+                if config.inputs and not config.custom_class:
+                    record["blocks"] = block_contributions(net.integer_net, board, fen.split()[1])
                 if args.svg:
                     write_bytes(args.svg, as_svg(board, values).encode())
                 if args.explain and not args.json:
-                    print(as_text(board, values))
+                    print(as_text(board, values), *blocks_as_text(record.get("blocks", {})), sep="\n")
             print(json.dumps(record) if args.json else f"{cp:+8.{0 if isinstance(cp, int) else 1}f}  {fen}")
         sys.stdout.flush()

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -27,6 +26,7 @@ from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 
 CONF = str(presets.CONF)
+_FULL_ERROR = "HYDRA_FULL_ERROR"  # errors come to us, instead of being printed with a traceback
 _GROUPS = ("model", "filter", "loss", "optim", "schedule", "recipe")
 _PATH_KEYS = (
     "data.train",
@@ -123,12 +123,18 @@ def hydra_errors() -> Iterator[None]:
 @contextmanager
 def command_line(words: list[str]) -> Iterator[None]:
     """What `hydra.main` is to parse. Python 3.14 checks that help texts are strings, and one of Hydra 1.3's is not."""
-    with (
-        patch.object(sys, "argv", ["chesseval train", *words]),
-        patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True),
-        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # errors come to us, instead of being printed with a traceback
-    ):
+    argv, shown, check = sys.argv, os.environ.get(_FULL_ERROR), vars(ArgumentParser).get("_check_help")
+    sys.argv, os.environ[_FULL_ERROR] = ["chesseval train", *words], "1"
+    if check:
+        ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    try:
         yield
+    finally:
+        sys.argv = argv
+        del os.environ[_FULL_ERROR]
+        os.environ.update({} if shown is None else {_FULL_ERROR: shown})
+        if check:
+            ArgumentParser._check_help = check  # type: ignore[attr-defined]
 
 
 def plain(composed: DictConfig) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`chesseval inspect`."""
 
-import io
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -37,15 +36,14 @@ def _print(report: dict[str, Any]) -> None:
 
 def run(args: Namespace) -> None:
     from chesseval.data.audit import audit
-    from chesseval.training import plots
 
     corpus = open_corpus(args, args.data, check=False)
     check_outputs([Output("--plot", args.plot)], corpus.local_files)
     report = audit(corpus)
     if args.plot:
-        charts = [plots.bars(name, counts) for name, counts in report["histograms"].items()]
-        plots.grid(charts, len(charts)).save(png := io.BytesIO(), "PNG")
-        write_bytes(args.plot, png.getvalue())
+        from chesseval.training.dashboard.figures import histograms
+
+        write_bytes(args.plot, histograms(report["histograms"]))
     if args.json:
         print_report(report, as_json=True)
     else:

@@ -29,14 +29,24 @@ def add_match(parser: ArgumentParser) -> None:
     add_games(parser, default_nodes=5000)
 
 
-def add_contest(parser: ArgumentParser) -> None:
-    parser.add_argument("--pgn", type=Path, metavar="FILE", help="append the games to this file")
-    parser.add_argument("--state", type=Path, metavar="FILE", help="keep the counts here; the same command goes on")
+def add_sprt(parser: ArgumentParser) -> None:
     parser.add_argument("--sprt", type=float, nargs=2, metavar=("ELO0", "ELO1"), help="stop when one is accepted")
     models = ("normalized", "logistic")
     parser.add_argument("--sprt-model", choices=models, default="normalized", help="the unit of --sprt")
     parser.add_argument("--alpha", type=float, default=0.05, help="the SPRT's chance of a false H1")
     parser.add_argument("--beta", type=float, default=0.05, help="the SPRT's chance of a false H0")
+
+
+def sprt_of(args: Namespace) -> "Sprt | None":
+    from chesseval.play.elo import Sprt
+
+    return Sprt(args.sprt[0], args.sprt[1], args.alpha, args.beta, args.sprt_model) if args.sprt else None
+
+
+def add_contest(parser: ArgumentParser) -> None:
+    parser.add_argument("--pgn", type=Path, metavar="FILE", help="append the games to this file")
+    parser.add_argument("--state", type=Path, metavar="FILE", help="keep the counts here; the same command goes on")
+    add_sprt(parser)
     add_match(parser)
 
 
@@ -66,14 +76,12 @@ def _entrant(args: Namespace, spec: str, settings: list[str], stack: ExitStack) 
 
 def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[tuple[int, int]]) -> list[dict]:
     """A report for each two `places` among the players, who come with their own settings."""
-    from chesseval.play.elo import Sprt
     from chesseval.play.game_record import prepare_to_append
     from chesseval.play.ledger import Ledger
     from chesseval.play.match import Pairing, play_pairings
     from chesseval.runtime.signals import stop_requests
 
-    sprt = Sprt(args.sprt[0], args.sprt[1], args.alpha, args.beta, args.sprt_model) if args.sprt else None
-    settings = settings_of(args, sprt)
+    settings = settings_of(args, sprt := sprt_of(args))
     named = engine_options(args.option).values(), *(engine_options(own).values() for _, own in players)
     inputs = [args.book, *(spec for spec, _ in players), *(value for values in named for value in values)]
     check_outputs([Output("--pgn", args.pgn, (GAMES_FILE,)), Output("--state", args.state)], inputs)

@@ -1,6 +1,7 @@
 """`chesseval train` and `python train.py`: the Hydra application."""
 
 import gc
+import itertools
 import logging
 import re
 import sys
@@ -11,7 +12,6 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import hydra
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
@@ -113,6 +113,14 @@ class _Application:
             raise SystemExit(0)
 
 
+def _choices(text: str) -> list[str]:
+    """The overrides that one of a sweep stands for."""
+    override = OverridesParser.create().parse_override(text)
+    if not override.is_discrete_sweep():
+        return [text]
+    return [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+
+
 def _check(config: Config) -> None:
     with _lasting_objects():
         from chesseval.model.description import build_head
@@ -131,7 +139,7 @@ def run(argv: list[str]) -> None:
     flags = [word for word, chosen in zip(argv, is_override, strict=True) if not chosen]
     with hydra_errors(), registered(), TemporaryDirectory() as scratch:
         if sweeping and len(flags) == 1:  # every run of a sweep is checked before the first starts
-            for choice in BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)[0]:
+            for choice in itertools.product(*map(_choices, overrides)):
                 _check(compose_config(choice))
         application = _Application(sweeping, overrides)
         sweep_dir = tidy(f"run_dir={scratch}").replace("run_dir", "hydra.sweep.dir", 1)

@@ -31,18 +31,23 @@ _TYPES: dict[Any, tuple[Any, str]] = {
 }
 
 
+def _fits(value: Any) -> bool:
+    """A finite float, or an integer that compiled code can take."""
+    return value < INF if isinstance(value, float) else isinstance(value, int) and value <= LARGEST
+
+
 def within(key: str, value: float | None, low: float, high: float = INF) -> None:
     """Require `low <= value <= high`, and finite. None passes."""
     if value is None:
         return
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= min(high, LARGEST):
-        is_huge = isinstance(value, int | float) and value > LARGEST
+    if isinstance(value, bool) or not _fits(value) or not low <= value <= high:
+        is_huge = isinstance(value, int) and value > LARGEST
         span = f"at least {low:,}" + ", and below 2**63" * is_huge if high == INF else f"between {low:,} and {high:,}"
         raise ConfigError(f"{key} must be {span}, not {reprlib.repr(value)}")
 
 
 def positive(key: str, value: float | None) -> None:
-    if value is not None and not (isinstance(value, int | float) and 0 < value <= LARGEST):
+    if value is not None and not (_fits(value) and value > 0):
         raise ConfigError(f"{key} must be above 0, and below 2**63, not {reprlib.repr(value)}")
 
 

@@ -17,14 +17,14 @@ COLUMN_ROLES = ("fen", "cp", "mate", "result", "move", "skip")
 class Reading:
     """How to read a source. None stands for the format's convention, or for what the content shows."""
 
-    format: str | None = None
-    score_pov: str | None = None
-    result_pov: str | None = None
-    pawn_units: float | None = None
-    result_coding: str | None = None
-    decimal: str | None = None
-    columns: list[str] | None = None
-    skip_bad_rows: bool = False
+    format: str | None = None  # the files' format; None: known by content
+    score_pov: str | None = None  # white or stm; None: the format's convention
+    result_pov: str | None = None  # white or stm; None: the format's convention
+    pawn_units: float | None = None  # the stored score of one pawn; None: the format's, or inferred
+    result_coding: str | None = None  # unit, signed or points; None: the format's, or inferred
+    decimal: str | None = None  # point or comma; None: inferred
+    columns: list[str] | None = None  # each column's role; None: by header or content
+    skip_bad_rows: bool = False  # skip and count bad rows instead of stopping
 
     def __post_init__(self) -> None:
         one_of("score_pov", self.score_pov, POVS)
@@ -90,23 +90,24 @@ def as_sources(spec: Any, reading: Reading | None = None) -> list[Source]:
 
 @dataclass
 class DataConfig(Reading):
-    train: Any = None
-    val: Any = None
-    test: Any = None
-    predict: Any = None
-    workers: int | None = None
-    holdout: float = 0.02
-    val_rows: int = 250_000
-    shuffle_rows: int = 2_000_000
-    mirror: float = 0.5
-    check: bool = True
-    engine_units: bool = True
-    device_share: float = 0.5
-    find_games: bool = True
-    teacher: str | None = None
-    teacher_weight: float = 1.0
-    teacher_plies: int = 0
-    syzygy: str | None = None
+    train: Any = None  # the sources to train on; None: the embedded data
+    val: Any = None  # sources to validate on, each reported apart; None: rows held out
+    test: Any = None  # sources that are scored at the end
+    predict: Any = None  # sources whose scores are written to predictions.csv
+    workers: int | None = None  # loader threads, which do not change the rows' order; None: as many as `threads`
+    holdout: float = 0.02  # the share held out when there is no `data.val`
+    val_rows: int = 250_000  # the most rows kept of each validation set
+    shuffle_rows: int = 2_000_000  # rows that are shuffled together
+    mirror: float = 0.5  # the share of rows that is mirrored, from the second epoch on
+    check: bool = True  # stop if the labels look like the other point of view
+    engine_units: bool = True  # a Stockfish net reads Stockfish's formats in its own units
+    device_share: float = 0.5  # the share of a GPU's free memory in which the data may stay
+    find_games: bool = True  # hold out whole games of datagen's CSV
+    teacher: str | None = None  # a net whose scores replace the stored ones
+    teacher_weight: float = 1.0  # the teacher's share of a blend
+    teacher_plies: int = 0  # the most random moves played in a row before it is taught
+    syzygy: str | None = None  # folders of tables that relabel endings
+    embedded_openings: bool = True  # the embedded data includes its openings
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,23 +128,23 @@ class DataConfig(Reading):
 class Filter:
     """Which rows to drop. The default drops none."""
 
-    drop_unlabelled: bool = False
-    drop_markers: bool = False
-    drop_mates: bool = False
-    drop_in_check: bool = False
-    drop_tactical: bool = False
-    min_ply: int | None = None
-    max_ply: int | None = None
-    min_cp: float | None = None
-    max_cp: float | None = None
-    min_pieces: int | None = None
-    max_pieces: int | None = None
-    random_skip: float = 0.0
-    max_abs_cp: float | None = None
-    max_disagreement: float | None = None
-    skip_disagreeing: float = 0.0
-    balance_pieces: float = 0.0
-    piece_shares: list[float] | None = None
+    drop_unlabelled: bool = False  # rows with neither label
+    drop_markers: bool = False  # rows whose score is a placeholder, a bound or a sideline
+    drop_mates: bool = False  # rows with a mate score
+    drop_in_check: bool = False  # rows whose mover is in check
+    drop_tactical: bool = False  # rows whose move captures or promotes
+    min_ply: int | None = None  # the earliest ply kept
+    max_ply: int | None = None  # the latest ply kept
+    min_cp: float | None = None  # the lowest score kept, for White
+    max_cp: float | None = None  # the highest score kept, for White
+    min_pieces: int | None = None  # the fewest pieces kept
+    max_pieces: int | None = None  # the most pieces kept
+    random_skip: float = 0.0  # the share of rows skipped at random
+    max_abs_cp: float | None = None  # the largest score kept, for either side
+    max_disagreement: float | None = None  # the furthest that sigmoid(cp / 400) may be from the result
+    skip_disagreeing: float = 0.0  # at 1, a row is kept as often as its result is likely
+    balance_pieces: float = 0.0  # the share of rows skipped from the commonest numbers of pieces
+    piece_shares: list[float] | None = None  # the mix to come near, from 0 to 32 pieces; None: level
 
     def __post_init__(self) -> None:
         within("filter.random_skip", self.random_skip, 0, 0.999)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from chesseval.config.checks import one_of, positive, whole, within
-from chesseval.config.presets import families
+from chesseval.config.presets import families, preset
 from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
 
@@ -38,10 +38,10 @@ def _same_blocks(ours: list[Any], theirs: list[Any]) -> bool:
 class BlockConfig:
     """How an input block's weights are stored and trained. None leaves the choice to the block."""
 
-    type: str | None = None
-    limit: float | None = None
+    type: str | None = None  # of the stored weights: int8 or int16
+    limit: float | None = None  # the largest weight
     lr: float | None = None  # a multiple of optim.lr
-    weight_decay: float | None = None
+    weight_decay: float | None = None  # in place of optim.weight_decay
 
     def __post_init__(self) -> None:
         one_of("an input block's type", self.type, ("int8", "int16"))
@@ -74,28 +74,28 @@ class HeadConfig(Replaceable):
 class ModelConfig(Replaceable):
     """The defaults are the preset `simple`."""
 
-    family: str = NO_FAMILY
-    hidden: int = 128
-    activation: str = "screlu"
-    perspectives: bool = True
-    mirror: bool = False
-    king_buckets: Any = None
-    factoriser: bool = True
-    features: Any = None
-    output_buckets: int = 1
-    dense: list[int] = field(default_factory=list)
-    qat: bool = True
-    qa: int = 255
-    qb: int = 64
-    eval_scale: int | float = 400
+    family: str = NO_FAMILY  # the engine's preset that fixes all keys but the width; bullet: none
+    hidden: int = 128  # the first layer's width
+    activation: str = "screlu"  # of the first layer
+    perspectives: bool = True  # two views, the mover's first; or White's alone
+    mirror: bool = False  # flip the board when the view's king is on files e to h
+    king_buckets: Any = None  # the bucket for each square of the view's king
+    factoriser: bool = True  # train a table that all king buckets share
+    features: Any = None  # in place of the 768 piece-square inputs
+    output_buckets: int = 1  # heads, chosen by the number of pieces
+    dense: list[int] = field(default_factory=list)  # the widths of further layers
+    qat: bool = True  # round the head's integer weights in the forward pass
+    qa: int = 255  # the first layer's scale
+    qb: int = 64  # the second layer's scale
+    eval_scale: int | float = 400  # the engine's score for an output of 1
     piece_square: BlockConfig = field(default_factory=BlockConfig)
-    inputs: list[Any] = field(default_factory=list)
+    inputs: list[Any] = field(default_factory=list)  # further input blocks, such as threats
     head: HeadConfig = field(default_factory=HeadConfig)
-    bucket_table: list[int] | None = None
+    bucket_table: list[int] | None = None  # the output bucket for each number of pieces, from 2 to 32
     units_per_pawn: int | None = None  # of the engine's own score; None: centipawns
     file: Any = None  # the layout of the engine's file; None: bullet's
-    merged_kings: bool = False
-    square_xor: int = 0
+    merged_kings: bool = False  # both kings share a plane
+    square_xor: int = 0  # a number that each square is XORed with
     limits: dict[str, float] = field(default_factory=dict)  # by tensor, in place of the usual ones
     outcomes: bool = False  # also predict win, draw and loss, with a layer that no engine gets
     engine: Any = field(default=None, compare=False)  # facts about it that do not shape the net; never stored
@@ -119,8 +119,9 @@ class ModelConfig(Replaceable):
         if self.outcomes and self.custom_class:
             raise ConfigError("model.outcomes needs a described head; a class can have outputs of its own")
         if self.family != NO_FAMILY:
-            one_of("model.family", self.family, [NO_FAMILY, *families()])
-            self._conform(families()[self.family])
+            if preset("model", str(self.family)).get("family") != str(self.family):
+                one_of("model.family", self.family, [NO_FAMILY, *families()])
+            self._conform(preset("model", self.family))
         if self.features is not None and (
             self.mirror or self.king_buckets is not None or self.merged_kings or self.square_xor
         ):

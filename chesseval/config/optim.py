@@ -28,17 +28,17 @@ class TensorConfig:
 
 @dataclass
 class OptimConfig(Replaceable):
-    lr: float = 0.008
-    beta1: float = 0.9
-    beta2: float = 0.999
-    eps: float = 1e-8
-    weight_decay: float = 0.2
-    average: float = 0.0
-    kind: str = "adamw"
+    lr: float = 0.008  # the highest learning rate
+    beta1: float = 0.9  # the decay of the gradients' mean
+    beta2: float = 0.999  # the decay of their squares' mean
+    eps: float = 1e-8  # added to the root of that
+    weight_decay: float = 0.2  # each step shrinks a weight by this times its rate
+    average: float = 0.0  # the decay per step of an average of the weights, which is validated and exported; 0: none
+    kind: str = "adamw"  # adamw, ranger or soap
     # The output layer's weights are small integers, which are the finer the larger they grow.
-    output_lr: float = 3.0  # a multiple of its usual rate
-    output_decay: float = 0.0  # a multiple of `weight_decay`
-    tensors: Any = None  # by name or pattern: the keys of `TensorConfig`
+    output_lr: float = 3.0  # the last dense layer's rate, as a multiple of its usual one
+    output_decay: float = 0.0  # the last dense layer's decay, as a multiple of optim.weight_decay
+    tensors: Any = None  # by name or pattern: lr, weight_decay, limit and frozen
 
     SHARED = ("average", "tensors")
 
@@ -64,14 +64,14 @@ class OptimConfig(Replaceable):
 
 @dataclass
 class ScheduleConfig:
-    kind: str = "cosine"
-    warmup: float = 0.02
-    final: float = 0.002
-    factor: float = 0.1
-    drops: list[float] = field(default_factory=lambda: [0.6, 0.85])
-    patience: int = 3
-    settle: float = 0.25
-    decay: float = 0.3
+    kind: str = "cosine"  # cosine, linear, wsd, step, one_cycle, plateau or constant
+    warmup: float = 0.02  # the share of the run over which the rate rises
+    final: float = 0.002  # the last rate, as a multiple of optim.lr
+    factor: float = 0.1  # of each drop, for step and plateau
+    drops: list[float] = field(default_factory=lambda: [0.6, 0.85])  # the shares of the run at which step drops
+    patience: int = 3  # validations without a new best before plateau drops
+    settle: float = 0.25  # the last share of the run, in which the head's integer weights stand still
+    decay: float = 0.3  # the last share of the run, in which wsd falls
 
     def __post_init__(self) -> None:
         one_of("schedule.kind", self.kind, ("cosine", "linear", "wsd", "step", "one_cycle", "plateau", "constant"))

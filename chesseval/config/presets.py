@@ -11,11 +11,20 @@ CONF = bundled("conf", "conf")
 
 
 @cache
+def names(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+@cache
+def preset(group: str, name: str) -> dict[str, Any]:
+    """Empty if there is none of that name. The result is shared: do not change it."""
+    return yaml.safe_load((CONF / group / f"{name}.yaml").read_bytes()) if name in names(group) else {}
+
+
 def presets(group: str) -> dict[str, dict[str, Any]]:
-    """By name. The result is shared: do not change it."""
-    return {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted((CONF / group).glob("*.yaml"))}
+    return {name: preset(group, name) for name in names(group)}
 
 
 def families() -> dict[str, dict[str, Any]]:
     """The model presets that are an engine's net. Each names itself as its `family`."""
-    return {name: preset for name, preset in presets("model").items() if preset.get("family") == name}
+    return {name: keys for name, keys in presets("model").items() if keys.get("family") == name}

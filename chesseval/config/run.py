@@ -15,17 +15,17 @@ from chesseval.errors import ConfigError
 
 @dataclass
 class LossConfig(Replaceable):
-    kind: str = "squared"
-    power: float = 2.5
-    scale: float = 400.0
-    result_weight: float = 0.0
-    result_weight_end: float | None = None
-    units_per_pawn: float | None = None  # of the next three, which are for `win_rate`. None: the net's, or 208
-    offset: float = 270.0
-    prediction_scale: float = 340.0
-    label_scale: float = 380.0
-    activation_penalty: float = 0.0
-    outcome_weight: float = 0.01  # if the net has `model.outcomes`
+    kind: str = "squared"  # squared, power, cross_entropy or win_rate
+    power: float = 2.5  # of the error, for power and win_rate
+    scale: float = 400.0  # centipawns for a logit of 1
+    result_weight: float = 0.0  # the result's share of the target; the rest is the score's
+    result_weight_end: float | None = None  # the result weight moves to this in a straight line
+    units_per_pawn: float | None = None  # of the next three, which are for win_rate; None: the net's, or 208
+    offset: float = 270.0  # the score at which a win is as likely as not
+    prediction_scale: float = 340.0  # the sigmoids' scale for the net's score
+    label_scale: float = 380.0  # the sigmoids' scale for the label
+    activation_penalty: float = 0.0  # the weight of the first activation's mean
+    outcome_weight: float = 0.01  # the weight of the loss of model.outcomes
 
     SHARED = ("scale", "activation_penalty", "outcome_weight")
 
@@ -52,20 +52,20 @@ class LossConfig(Replaceable):
 
 @dataclass
 class TrainConfig:
-    steps: int | None = None
-    epochs: int = 20
-    batch_size: int = 4096
-    backend: str = "auto"
-    log_every: int = 20
-    val_every: int = 1000
-    checkpoint_every: int = 1000
-    keep_checkpoints: int = 5
-    keep_every: int | None = None
-    early_stopping: int | None = None
-    centre: bool = True
-    dashboard: bool = True
-    progress_bar: bool = True
-    timeout: float = 600.0
+    steps: int | None = None  # the run's length, in place of epochs
+    epochs: int = 20  # passes through the data; needs one more to count the rows
+    batch_size: int = 4096  # rows a step, over all ranks
+    backend: str = "auto"  # auto, or reference for plain PyTorch
+    log_every: int = 20  # in steps
+    val_every: int = 1000  # in steps; and at the last
+    checkpoint_every: int = 1000  # in steps; and at the last
+    keep_checkpoints: int = 5  # so many of the newest step-N.pt stay
+    keep_every: int | None = None  # and one at each multiple of so many steps
+    early_stopping: int | None = None  # stop after so many validations without a new best
+    centre: bool = True  # take a bonus for the mover off the finished net
+    dashboard: bool = True  # all that TensorBoard shows beyond the losses and the full validations
+    progress_bar: bool = True  # on standard error
+    timeout: float = 600.0  # seconds that ranks wait for each other
 
     def __post_init__(self) -> None:
         for key in ("steps", "batch_size"):
@@ -87,10 +87,10 @@ class TrainConfig:
 
 @dataclass
 class EloConfig:
-    opponent: str | None = None
-    games: int = 200
-    nodes: int = 2000
-    book: str | None = None
+    opponent: str | None = None  # a net or an engine that each saved checkpoint plays
+    games: int = 200  # in each of those matches
+    nodes: int = 2000  # a move
+    book: str | None = None  # their openings; None: random ones
 
     def __post_init__(self) -> None:
         within("elo.games", self.games, 2)
@@ -106,24 +106,24 @@ class Stage(NamedTuple):
 class Config:
     data: DataConfig = field(default_factory=DataConfig)
     filter: Filter = field(default_factory=lambda: replace(FILTERS["quiet"]))
-    val_filter: Any = None
-    test_filter: Any = None
-    predict_filter: Any = None
+    val_filter: Any = None  # a preset or rules; None: `filter` without its random skipping
+    test_filter: Any = None  # a preset or rules; None: no filter
+    predict_filter: Any = None  # a preset or rules; None: no filter
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     elo: EloConfig = field(default_factory=EloConfig)
-    device: str = "auto"
-    threads: int | None = None
-    seed: int = 0
-    run_dir: str | None = None
-    resume: str | None = None
-    init_from: str | None = None
-    trust_code: bool = False
-    init_head: bool = True
-    stages: list[Any] = field(default_factory=list)
+    device: str = "auto"  # auto, cpu, cuda or mps
+    threads: int | None = None  # None: all cores
+    seed: int = 0  # of the first weights and the order of the rows
+    run_dir: str | None = None  # None: a new folder in runs/
+    resume: str | None = None  # a run folder or a checkpoint to go on from
+    init_from: str | None = None  # a net whose weights the run starts with
+    trust_code: bool = False  # allow importing the classes that a stored run names
+    init_head: bool = True  # take the head of init_from too
+    stages: list[Any] = field(default_factory=list)  # each item overrides keys for one stage
 
     def __post_init__(self) -> None:
         one_of("device", self.device, ("auto", "cpu", "cuda", "mps"))

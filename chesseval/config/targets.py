@@ -17,7 +17,7 @@ from chesseval.errors import ConfigError, TrustError
 class Replaceable:
     """A group of options whose work a user's class can take over."""
 
-    _target_: str | None = None
+    _target_: str | None = None  # a class of your own, in place of the built-in one
     arguments: dict[str, Any] = field(default_factory=dict)  # for that class: the keys of the group that the user set
 
     SHARED: ClassVar[tuple[str, ...]] = ()  # keys that still act without the class, so it need not take them

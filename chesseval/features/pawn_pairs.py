@@ -1,5 +1,7 @@
 """Pawn pairs: two pawns, of any sides and ranks, on one file or on neighbouring ones."""
 
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,13 @@ class PawnPairs:
     most = 5 * 15 + 4 * 36  # 30 pawns that fill five files
     type, lr, weight_decay = "int8", 0.5, 2.0
     table = np.zeros(1, np.int32)
+
+    @staticmethod
+    def between(pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
+        """Each two squares of a view's `pieces` that hold pawns, with the row that they have if they are near."""
+        pawns = sorted((8 * piece + at - 8, at) for at, piece in pieces.items() if piece % 6 == 0 and 8 <= at < 56)
+        for (low, first), (high, second) in itertools.combinations(pawns, 2):
+            yield first, second, high * (high - 1) // 2 + low
 
     @staticmethod
     def listed(pieces: Any, _table: Any, out: Any) -> int:

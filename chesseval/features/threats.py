@@ -1,7 +1,7 @@
 """Threats: a piece that attacks an occupied square, whichever side's piece stands there."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -94,6 +94,11 @@ class Threats:
     def factor(self, index: int) -> int:
         """Shared by all threats of one attacker on one target, whatever their squares."""
         return int(self._pairs[index])
+
+    def between(self, pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
+        """Each two squares of a view's `pieces`, with the row that they have if nothing stands between them."""
+        for (square, piece), (attacked, target) in itertools.permutations(pieces.items(), 2):
+            yield square, attacked, int(self.table[piece, square, attacked, target])
 
     @staticmethod
     def listed(pieces: Any, table: Any, out: Any) -> int:

@@ -5,21 +5,18 @@ The real colours are lost, so each record reads as a position with White to move
 
 import numpy as np
 
-from chesseval.board.bits import nth_bit, popcount, shr, swap_bytes, times
-from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK, used_codes
+from chesseval.board.bits import nth_bit, popcount, shr, swap_bytes
+from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK
+from chesseval.board.planes import planes_of, set_planes
 from chesseval.board.positions import (
-    CASTLING_ROOK,
     KING,
     NIBBLE_ONES,
     NO_SQUARE,
-    ROOK,
     Positions,
     code_at,
     king_index,
-    matching,
     turn_of,
 )
-from chesseval.board.reflect import reflected_codes
 from chesseval.formats.base import Format, Labels
 from chesseval.formats.records import (
     decode_records,
@@ -61,12 +58,13 @@ def _encode_boards(boards: Array, records: Array) -> None:
     for row in range(len(boards)):
         board, record = boards[row], records[row]
         turn = turn_of(board[3])
-        record[0] = swap_bytes(board[0]) if turn else board[0]
-        record[1], record[2] = reflected_codes(board, record[0], 56 * turn)
-        for word in range(1, 3):
-            rooks = matching(record[word], CASTLING_ROOK) | matching(record[word], CASTLING_ROOK + 8)
-            colours = used_codes(NIBBLE_ONES << 3, popcount(record[0]) - 16 * (word - 1)) if turn else 0
-            record[word] ^= times(rooks, CASTLING_ROOK ^ ROOK) ^ colours
+        ones, twos, fours, black = planes_of(board)
+        ones, fours = ones | twos & fours, fours & ~twos  # a rook that may castle is a plain one
+        if turn:
+            planes = swap_bytes(ones), swap_bytes(twos), swap_bytes(fours), swap_bytes(board[0] ^ black)
+            set_planes(record, swap_bytes(board[0]), planes)
+        else:
+            set_planes(record, board[0], (ones, twos, fours, black))
         for side in range(2):
             king = nth_bit(record[0], king_index(record[1], record[2], side))
             record[3] |= (king ^ 56 * side) << 24 + 8 * side

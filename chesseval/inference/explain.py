@@ -1,12 +1,20 @@
-"""What each piece is worth to a net: the score with it, less the score without it."""
+"""What each piece, threat or pawn pair is worth to a net: the score with it, less the score without it."""
 
+import itertools
 import xml.etree.ElementTree as xml
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import chess
 import chess.svg
+import numpy as np
+
+from chesseval.board.fen import from_fens
+from chesseval.inference.quantised import Quantised
 
 _SVG = "http://www.w3.org/2000/svg"
+SHOWN = 8  # of a block's contributions
+
+Blocks = dict[str, dict[str, float]]  # by block: `all` for its rows together, and then by squares, the largest first
 
 
 def contributions(
@@ -19,6 +27,40 @@ def contributions(
         without.remove_piece_at(square)
     whole, *others = evaluate([f"{each.board_fen()} {turn} - -" for each in boards])
     return {square: whole - score for square, score in zip(squares, others, strict=True)}
+
+
+def _view(board: chess.BaseBoard, colour: chess.Color, mirrored: bool) -> tuple[dict[int, int], int]:
+    """The pieces by square as input blocks see them, and what the squares are XORed with."""
+    flip = 56 * (not colour) + 7 * (mirrored and (board.king(colour) or 0) % 8 >= 4)
+    return {at ^ flip: x.piece_type - 1 + 6 * (x.color != colour) for at, x in board.piece_map().items()}, flip
+
+
+def block_contributions(net: Quantised, board: chess.BaseBoard, turn: str) -> Blocks:
+    """Centipawns for White, by the integer net. A threat or a pair is taken out of both views at once."""
+    inputs, first = net.architecture.inputs, turn == "w" or not net.architecture.config.perspectives
+    _, (features,), bucket = net.first_layer(from_fens([f"{board.board_fen()} {turn} - -"]).boards)
+    found = {}
+    for block, (start, end) in zip(inputs.blocks, itertools.pairwise(inputs.firsts[1:]), strict=True):
+        masks = {"all": (start <= features) & (features < end)}
+        for view in range(inputs.views if block.built_in else 0):
+            pieces, flip = _view(board, first != bool(view), inputs.mirrored)
+            for a, b, row in block.definition.between(pieces):
+                if row >= 0 and (places := features[view] == start + row).any():
+                    squares = [a ^ flip, b ^ flip]
+                    squares = sorted(squares) if pieces[a] % 6 == pieces[b] % 6 else squares  # the views may differ
+                    name = " ".join(f"{board.piece_at(at)}{chess.square_name(at)}" for at in squares)
+                    masks.setdefault(name, np.zeros(features.shape, bool))[view] |= places
+        rows = np.stack([features, *(np.where(mask, -1, features) for mask in masks.values())])
+        scores = net.values(net.sums(rows), rows, bucket.repeat(len(rows)))[net.architecture.head.output][:, 0]
+        worth = dict(zip(masks, ((scores[0] - scores[1:]) * (2 * first - 1) * net.cp_per_unit).tolist(), strict=True))
+        found[block.name] = dict(sorted(worth.items(), key=lambda item: (item[0] != "all", -abs(item[1]))))
+    return found
+
+
+def blocks_as_text(blocks: Blocks) -> Iterator[str]:
+    for name, worth in blocks.items():
+        largest = ", ".join(f"{squares} {cp:+.0f}" for squares, cp in list(worth.items())[1 : 1 + SHOWN])
+        yield f"{name} {worth['all']:+.0f}" + f": {largest}" * bool(largest)
 
 
 def as_text(board: chess.BaseBoard, values: dict[chess.Square, float]) -> str:

@@ -74,7 +74,10 @@ class Quantised:
         """The accumulators [B, views, hidden], not yet wrapped to 16 bits; their rows; and the output buckets."""
         table = torch.from_numpy(self.architecture.features.index)
         features, bucket, _ = read_inputs(torch.from_numpy(boards), table, self.architecture)
-        return sum_rows(self._table, features).int().numpy() + self.arrays[BIAS], features.numpy(), bucket.numpy()
+        return self.sums(features.numpy()), features.numpy(), bucket.numpy()
+
+    def sums(self, features: Array) -> Array:
+        return sum_rows(self._table, torch.from_numpy(features)).int().numpy() + self.arrays[BIAS]
 
     def _scores(self, boards: Array) -> Array:
         return self.values(*self.first_layer(boards))[self.architecture.head.output][:, 0]

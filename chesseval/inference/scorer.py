@@ -1,6 +1,6 @@
 """Scoring positions with fixed weights, in whichever form suits their number and the device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,18 @@ KERNEL_ROWS = 8192  # fewer rows than this are not worth loading, or compiling, 
 def _in_parts(network: Net, x: torch.Tensor, size: int) -> Array:
     parts = [network(part)[:, 0].float() for part in x.split(size) if len(part)]
     return torch.cat(parts).cpu().numpy() if parts else np.zeros(0, np.float32)
+
+
+def joined(blocks: Iterable[Positions]) -> Iterator[Positions]:
+    """The same rows, in blocks that are large enough for the kernels."""
+    waiting, count = [], 0
+    for rows in blocks:
+        waiting.append(rows)
+        if (count := count + len(rows)) >= 4 * KERNEL_ROWS:
+            yield Positions.concat(waiting)
+            waiting, count = [], 0
+    if count:
+        yield Positions.concat(waiting)
 
 
 class Scorer:
@@ -112,6 +124,6 @@ class Scorer:
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
         """How well the net fits these rows' labels."""
         card = Scorecard(loss)
-        for rows in blocks:
+        for rows in joined(blocks):
             card.add(self.score_boards(rows.boards, quantised), rows)
         return card.report()

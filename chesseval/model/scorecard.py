@@ -89,6 +89,9 @@ class Scorecard:
         for ours, theirs in zip(self._fits, other._fits, strict=True):
             ours.merge(theirs)
 
+    def means(self) -> dict[str, Any]:
+        return Totals.of(self._totals).means()
+
     def report(self) -> dict[str, Any]:
         totals = Totals.of(self._totals)
         mean = self._moments / max(totals.cp_rows, 1)

@@ -52,7 +52,7 @@ class Checkpoint:
         buffer = io.BytesIO()  # torch would report a full disk as an error of its own
         torch.save(content, buffer)
         for each in (path, *copies):
-            write_bytes(Path(each), buffer.getvalue())
+            write_bytes(Path(each), buffer.getbuffer())
 
     @classmethod
     def load(cls, path: Path, trust_code: bool = False) -> "Checkpoint":

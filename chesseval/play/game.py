@@ -32,10 +32,10 @@ class Game(NamedTuple):
 
 def _ask(side: Side, board: chess.Board, clocks: dict[chess.Color, float], sheet: Any) -> None:
     """Have the player make one move, on the board and on the sheet. An opponent without a clock seems to have its."""
-    started, own = time.monotonic(), clocks.get(board.turn)
+    started, own = time.perf_counter(), clocks.get(board.turn)
     move, cp, depth = side.player.choose(board, side.limit, dict.fromkeys(chess.COLORS, own) | clocks if own else {})
     if own:
-        left = own - (time.monotonic() - started)
+        left = own - (time.perf_counter() - started)
         if left < -CLOCK_GRACE:
             raise EngineError("lost on time")
         clocks[board.turn] = max(left, 0.001) + side.limit.increment

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from chesseval.errors import EngineError
+from chesseval.runtime.signals import OWN_GROUP
 
 MAX_LINE_BYTES = 1 << 16
 QUIT_SECONDS = 1
@@ -31,21 +32,13 @@ def find_program(name: str) -> str | None:
     return found and str(Path(found).absolute())
 
 
-def _launch(command: str) -> "subprocess.Popen[bytes]":
-    """In a process group of its own, so that Ctrl-C reaches only us and games end in order."""
-    pipe = subprocess.PIPE
-    if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP
-        return subprocess.Popen([command], stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags)
-    return subprocess.Popen([command], stdin=pipe, stdout=pipe, stderr=pipe, process_group=0)
-
-
 class Program:
     def __init__(self, command: str, with_info: bool = False) -> None:
         """`with_info` leaves `info` lines among the answers, but for remarks."""
         self._with_info = with_info
         try:
-            self._process = _launch(command)
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen([command], stdin=pipe, stdout=pipe, stderr=pipe, **OWN_GROUP)
         except OSError as error:
             raise EngineError(f"could not be started: {error.strerror}") from None
         self.scored = b""  # the last line with the best move's score that is exact, and no bound
@@ -90,9 +83,9 @@ class Program:
 
     def answers(self, seconds: float) -> Iterator[str]:
         """The lines that come within so long."""
-        deadline = time.monotonic() + seconds
+        deadline = time.perf_counter() + seconds
         with suppress(queue.Empty):
-            while (left := deadline - time.monotonic()) > 0:
+            while (left := deadline - time.perf_counter()) > 0:
                 if (line := self._answers.get(timeout=left)) is None:
                     raise EngineError(self._obituary())
                 yield line.decode(errors="replace").strip()

@@ -20,13 +20,17 @@ _DEPTH = re.compile(rb" depth +(\d{1,4})")
 _CHESS960 = "UCI_Chess960"
 
 
-def _set_option(name: str, value: str, offered: Mapping[str, tuple[str, str]]) -> str:
+def _offered_as(name: str, offered: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
     """Engines pass over what they do not know, and a match would then measure the wrong thing."""
     if name.lower() not in offered:
         raise EngineError(
             f"has no option {name}; it has: {', '.join(known for known, _ in offered.values()) or 'none'}"
         )
-    name, kind = offered[name.lower()]
+    return offered[name.lower()]
+
+
+def _set_option(name: str, value: str, offered: Mapping[str, tuple[str, str]]) -> str:
+    name, kind = _offered_as(name, offered)
     span = _RANGE.match(kind)
     if span and not (re.fullmatch(r"-?\d+", value) and int(span[1]) <= int(value) <= int(span[2])):
         raise EngineError(f"takes {span[1]} to {span[2]} for {name}, not {value!r}")
@@ -83,6 +87,12 @@ class UciPlayer:
             self._program.ask([*settings, "isready"], "readyok", self._timeout)
             self._chess960 = f"setoption name {_CHESS960} value true" in settings
         return self._program
+
+    def require_option(self, name: str) -> None:
+        try:
+            _offered_as(name, self._offered)
+        except EngineError as error:
+            raise EngineError(f"the UCI engine {self._command} {error}") from None
 
     def new_game(self, limit: Limit) -> None:
         try:

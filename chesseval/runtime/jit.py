@@ -15,9 +15,13 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
+from llvmlite import binding
+from numba.core import codegen, event
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
+
+from chesseval.runtime.progress_bar import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -29,26 +33,39 @@ i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 f32: Callable[[Any], float] = np.float32  # type: ignore[assignment]
 flag: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 
+# Of the processor that kernels are compiled for. Numba keeps a cache for each.
+PROCESSOR: str = numba.config.CPU_NAME or binding.get_host_cpu_name()
+FEATURES: str = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+
 _ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from chesseval\.([\w.]+) import", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-class _FirstCompile(event.Listener):
-    """Explains the wait."""
+class _Compiling(event.Listener):
+    """Explains the wait, and shows how it goes."""
 
-    told = False
+    bar: Any = None
+    depth = 0
 
     def on_start(self, started: Any) -> None:
-        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("chesseval."):
-            self.told = True
-            log.info("compiling for this processor; that takes up to half a minute, and is then cached")
+        function = started.data["dispatcher"].py_func
+        self.depth += 1
+        if function.__module__.startswith("chesseval."):
+            if self.bar is None:
+                log.info("compiling for this processor; that takes up to half a minute, and is then cached")
+            if self.bar is None or self.bar.disable:
+                self.bar = progress_bar(" functions", desc="compiling")
+            self.bar.set_postfix_str(function.__name__, refresh=False)
+            self.bar.update()
 
     def on_end(self, _ended: Any) -> None:
-        pass
+        self.depth -= 1  # Numba compiles on one thread at a time
+        if not self.depth and self.bar is not None:
+            self.bar.close()
 
 
-event.register("numba:compile", _FirstCompile())
+event.register("numba:compile", _Compiling())
 
 
 def kernel(function: F) -> F:
@@ -74,7 +91,15 @@ def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
     files = compiled._cache._cache_file
     files._source_stamp = source_stamp(Path(function.__code__.co_filename))
     files._load_index = partial(_readable_index, files._load_index)
+    compiled._cache.load_overload = partial(_load_directly, compiled._cache)
     return compiled
+
+
+def _load_directly(cached: Any, signature: Any, context: Any) -> Any:
+    """Numba would first import all that compiling needs, which takes half a second."""
+    rtsys.initialize(context)
+    with cached._guard_against_spurious_io_errors():
+        return cached._load_overload(signature, context)
 
 
 def _readable_index(load: Callable[[], dict[Any, str]]) -> dict[Any, str]:

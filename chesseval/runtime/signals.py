@@ -1,12 +1,21 @@
 """Ctrl-C, SIGTERM, a closed terminal and Windows's Ctrl-Break: all ask the program to stop in good order."""
 
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+
+# For `Popen`: in a process group of its own, a child is not reached by Ctrl-C, and can be ended in order.
+if sys.platform == "win32":
+    OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    OWN_GROUP: dict[str, Any] = {"process_group": 0}
 
 
 @contextmanager

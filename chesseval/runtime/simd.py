@@ -14,6 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from chesseval.runtime.jit import FEATURES
+
+REGISTER_FLOATS = 512 if "+avx512f" in FEATURES else 128  # in all vector registers together; AVX2 and NEON are alike
 _I32 = ir.IntType(32)
 
 
@@ -176,6 +179,17 @@ def total(_context: Any, vector: Any) -> Any:
         return builder.extract_element(value, _I32(0))
 
     return vector.element(vector), emit
+
+
+@intrinsic
+def lanes_equal(_context: Any, vector: Any, value: Any) -> Any:
+    """A bit for each of an integer vector's 64 lanes."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        wanted = _as_vector(context, builder, args[1], value, vector)
+        return builder.bitcast(builder.icmp_unsigned("==", args[0], wanted), ir.IntType(64))
+
+    return types.int64(vector, value), emit
 
 
 @intrinsic

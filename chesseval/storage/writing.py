@@ -20,13 +20,13 @@ RENAME_SECONDS = 10 if os.name == "nt" else 0  # Windows cannot replace a file t
 
 
 def rename(source: Path, target: Path) -> None:
-    deadline = time.monotonic() + RENAME_SECONDS
+    deadline = time.perf_counter() + RENAME_SECONDS
     while True:
         try:
             source.replace(target)
             return
         except PermissionError:
-            if time.monotonic() >= deadline:
+            if time.perf_counter() >= deadline:
                 raise
             time.sleep(0.1)
 
@@ -48,7 +48,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with atomic(path) as file:
         file.write(content)
 

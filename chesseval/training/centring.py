@@ -19,6 +19,7 @@ from chesseval.model.tensors import Weights
 from chesseval.optim.settings import with_settings
 
 LEAST_SETTLING_STEPS = 100  # in a shorter run, the error is the net's own
+BALANCED_CP = 300
 LEAST_ROWS = 2000
 QUANTISED_ROWS = 2048
 

@@ -26,6 +26,7 @@ from chesseval.optim.schedule import Record, decay_start, is_settling, lr_factor
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.training.background import Background
+from chesseval.training.dashboard.monitor import is_point
 from chesseval.training.reporter import Moment
 from chesseval.training.start import Run, Stages
 
@@ -84,14 +85,14 @@ class _Loop:
         steered = config.train.early_stopping or config.schedule.kind == "plateau"
         self._in_step = bool(steered or config.elo.opponent or config.model.custom_class or config.loss._target_)
         self._result_weights = ResultWeights(run.dataset.sources, run.world.device)
-        self._logged = run.progress.positions, time.monotonic()
+        self._logged = run.progress.positions, time.perf_counter()
         self._tick, self._seconds = time.perf_counter(), defaultdict[str, float](float)
 
     def run(self) -> str:
         """Returns how the run ended: finished, stopped early or interrupted."""
         run, config, progress = self._run, self._run.config, self._run.progress
         if ending := self._ending():
-            self._hand_over(wait=True, validate=True, save=True, counts=False)
+            self._hand_over(None, wait=True, validate=True, save=True, counts=False)
             return ending
 
         hidden = not (self._world.leads and config.train.progress_bar)
@@ -100,12 +101,13 @@ class _Loop:
             self._clock("reporting")
             for batch in batches:
                 self._clock("loading")
-                step = self._next_step(batch)
+                step, before = self._next_step(batch), self._weights_to_compare()
+                self._clock("reporting")
                 run.backend.step(batch, step)
                 self._clock("step")
                 self._count_step(step)
                 bar.update()
-                ending = self._report(step, bar)
+                ending = self._report(step, bar, before)
                 self._clock("reporting")
                 if ending:
                     break
@@ -124,6 +126,15 @@ class _Loop:
             number=progress.step,
         )
 
+    def _is_point(self, step: int) -> bool:
+        return self._run.config.train.dashboard and is_point(step, self._run.total)
+
+    def _weights_to_compare(self) -> Weights | None:
+        """If the dashboard is to look at the net after the coming step."""
+        run, train, step = self._run, self._run.config.train, self._run.progress.step + 1
+        due = self._is_point(step) or (train.dashboard and step % train.val_every == 0)
+        return run.backend.weights() if due and run.reporter and run.reporter.dashboard.wants_look(step) else None
+
     def _count_step(self, step: Step) -> None:
         config, progress = self._run.config, self._run.progress
         progress.step += 1
@@ -135,7 +146,7 @@ class _Loop:
             settled = {name: weights[name] for name, layer in layers.items() if step.settling and layer.rounded}
             progress.average = averaged(progress.average, weights, config.optim.average, progress.step) | settled
 
-    def _report(self, step: Step, bar: tqdm) -> str | None:
+    def _report(self, step: Step, bar: tqdm, before: Weights | None) -> str | None:
         """Log, validate and save, as each falls due. Returns how the run ends, if it does."""
         config, progress, steps = self._run.config, self._run.progress, self._run.steps
         last = progress.stage_step == steps
@@ -143,20 +154,23 @@ class _Loop:
         due = config.train.due(progress.step, last)
         # Ranks must agree to stop, and ask each other only when they talk anyway.
         interrupted = ("log" in due or self._world.size == 1) and self._world.anyone(self._stop.is_set())
-        if not (interrupted or due or stable):
+        if not (interrupted or due or stable or self._is_point(progress.step)):
             return None
         validate, numbered = "val" in due, "checkpoint" in due
         self._log(bar, step, at_once=interrupted or validate or numbered or stable or self._world.device.type != "cuda")
         if self._world.size == 1 and not self._background.busy:
             self._background.wait()  # for its error
+        if not validate and self._is_point(progress.step):
+            self._glance(before)
+            before = None
         if validate and self._in_step:  # it may end the run, and then there is more to save
-            self._hand_over(wait=True, validate=True, save=False, last=last)
-            validate = False
+            self._hand_over(before, wait=True, validate=True, save=False, last=last)
+            validate, before = False, None
         ending = self._ending() or ("interrupted" if interrupted else None)
         if validate or numbered or stable or ending:
             tasks = {"validate": validate, "numbered": numbered, "stable": stable, "last": last}
             tasks["save"] = numbered or stable or bool(ending)
-            self._hand_over(wait=self._in_step or bool(ending), **tasks)
+            self._hand_over(before, wait=self._in_step or bool(ending), **tasks)
         return ending
 
     def _ending(self) -> str | None:
@@ -185,7 +199,7 @@ class _Loop:
 
     def _log(self, bar: tqdm, step: Step, at_once: bool) -> None:
         """Unless `at_once`, the losses are written at the next call, so that a GPU is not left idle for them."""
-        run, progress, now = self._run, self._run.progress, time.monotonic()
+        run, progress, now = self._run, self._run.progress, time.perf_counter()
         (positions, then), self._logged = self._logged, (progress.positions, now)
         speed = (progress.positions - positions) / max(now - then, 1e-9)
         values = {
@@ -204,20 +218,31 @@ class _Loop:
                 best = f", best val {progress.record.best:.6f}" if math.isfinite(progress.record.best) else ""
                 bar.set_postfix_str(f"{speed:,.0f} pos/s, loss {totals.means()['loss'] or 0:.6f}{best}", refresh=False)
 
-    def _hand_over(self, wait: bool, **tasks: bool) -> None:
-        """Have rank 0 validate and save, as `Moment` has it. Unless it must `wait`, the steps go on meanwhile."""
+    def _glance(self, before: Weights | None) -> None:
+        """The other ranks need not know."""
+        run, reporter = self._run, self._run.reporter
+        if reporter and run.backend.score and not (before or run.progress.average):
+            scored = reporter.sample_scores(run.backend.score)
+            self._background.start(partial(reporter.glance, replace(run.progress), scored))
+        elif reporter:
+            self._start_report(before, self._in_step, validate=False, save=False, last=False, glance=True)
+
+    def _start_report(self, before: Weights | None, wait: bool, **tasks: bool) -> Record:
+        """On rank 0. Unless it must `wait`, the steps go on meanwhile."""
         run, progress = self._run, self._run.progress
+        assert run.reporter
+        self._background.wait()
+        state = run.backend.state() if tasks["save"] or before else State(run.backend.weights())
+        # A copy shares the record, which only the reporter changes.
+        moment = Moment(progress if wait else replace(progress), state, before=before, **tasks)
+        if wait:
+            run.reporter.report(moment, self._stop)
+        else:
+            self._background.start(partial(run.reporter.report, moment, self._stop))
+        return progress.record
+
+    def _hand_over(self, before: Weights | None, wait: bool, **tasks: bool) -> None:
+        """Have rank 0 validate and save, as `Moment` has it."""
+        progress = self._run.progress
         progress.places = self._world.gather(self._place())
-
-        def report() -> Record:
-            reporter = run.reporter
-            assert reporter
-            self._background.wait()
-            state = run.backend.state() if tasks["save"] else State(run.backend.weights())
-            if wait:
-                reporter.report(Moment(progress, state, **tasks), self._stop)
-            else:  # the copy shares the record, which only the reporter changes
-                self._background.start(partial(reporter.report, Moment(replace(progress), state, **tasks), self._stop))
-            return progress.record
-
-        progress.record = self._world.from_leader(report)
+        progress.record = self._world.from_leader(lambda: self._start_report(before, wait, **tasks))

@@ -3,10 +3,13 @@
 import logging
 import math
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from chesseval import __version__
 from chesseval.backends.base import Backend, State
@@ -15,27 +18,31 @@ from chesseval.data.filters import describe_drops
 from chesseval.errors import ConfigError, NetError, TrainingError
 from chesseval.inference.scorer import Scorer
 from chesseval.model.architecture import Architecture
-from chesseval.model.scorecard import Scorecard
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
 from chesseval.netfile.writing import default_name, export
+from chesseval.optim.settings import with_settings
 from chesseval.play.match import Entrant, MatchSettings, play_match
 from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool
+from chesseval.runtime.jit import Array
 from chesseval.storage.writing import claimed, write_json
 from chesseval.training.background import on_host
 from chesseval.training.centring import mover_bonus, wants_centring, without_bonus
-from chesseval.training.dashboard import Dashboard, safe_tag
+from chesseval.training.dashboard.diagnosis import diagnose
+from chesseval.training.dashboard.events import safe_tag
+from chesseval.training.dashboard.monitor import Monitor, Scored
+from chesseval.training.dashboard.panels import norms
 from chesseval.training.progress import Progress
 from chesseval.training.run_data import RunData
 from chesseval.training.run_folder import RunFolder, new_folder
+from chesseval.training.validation import Cards, Validation
 from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
 
 LOSSES = ("loss", "cp_loss", "result_loss")
-OUTCOME_ROWS = 16_384
 
 
 def _losses(report: dict[str, Any]) -> dict[str, float | None]:
@@ -50,13 +57,15 @@ class Moment(NamedTuple):
     """A run as it stood after a step, and what is to be done with it."""
 
     progress: Progress
-    state: State  # only the weights, unless it is saved
+    state: State  # only the weights, unless it is saved or has `before`
     validate: bool
     save: bool
     numbered: bool = False
     stable: bool = False  # the last step before the decay of `wsd`
     last: bool = True
     counts: bool = True  # only such a validation moves the plateau and early-stopping record
+    glance: bool = False  # a point for the dashboard, from a sample; a validation is one too
+    before: Weights | None = None  # the weights before the step, if the dashboard is to look at the net
 
 
 class Reporter:
@@ -64,7 +73,7 @@ class Reporter:
         self, config: Config, architecture: Architecture, world: World, progress: Progress, cleanup: ExitStack
     ) -> None:
         self._whole, self._architecture, self._world, self._progress = config, architecture, world, progress
-        self._cleanup, self._val_step = cleanup, -1
+        self._cleanup, self._val_step, self._drawn_step = cleanup, -1, -1
         self._val: dict[str, Any] = {}
         self._net_name = None if config.model.custom_class else default_name(architecture)
         if config.elo.opponent:
@@ -80,8 +89,9 @@ class Reporter:
 
     def begin_stage(self, config: Config, backend: Backend, data: RunData, final_steps: int) -> None:
         """`final_steps` are the stage's, if it is the last."""
-        self._config, self._data, self._sets = config, data, data.validation_sets()
-        self._custom_loss, self._tuned = backend.custom_loss, backend.name != "reference"
+        self._config, self._data, self._tuned = config, data, backend.name != "reference"
+        self._validation = Validation(config, data, backend.custom_loss)
+        self._sets = self._validation.sets
         self._centres = wants_centring(config, self._architecture, final_steps)
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
@@ -95,8 +105,8 @@ class Reporter:
         config.run_dir = str(self.folder.path)
         self.folder.write_config(config)
         self._data.index.save(self.folder.index)
-        dashboard = Dashboard(self.folder.path, config, self._progress.step, steps)
-        self.dashboard = self._cleanup.enter_context(closing(dashboard))
+        monitor = Monitor(self.folder, config, self._progress.step, steps, self._architecture.weight_count)
+        self.dashboard, self._steps = self._cleanup.enter_context(closing(monitor)), steps
         log.info("%s: %s", self.folder.path, self._architecture)
 
     def _checkpoint(self, weights: Weights, training: dict[str, Any] | None = None) -> Checkpoint:
@@ -132,41 +142,68 @@ class Reporter:
         """Validate and save. The run may have gone on meanwhile, so this looks only at the moment."""
         self._progress = progress = moment.progress
         state, progress.average = on_host(moment.state), on_host(progress.average)
+        if moment.before:
+            self.dashboard.scalars(progress.step, norms(on_host(moment.before), state, self._config.optim.beta2))
+        weights, looks = progress.average or state.weights, bool(moment.before) or moment.last
         if moment.validate:
-            self._validate(progress.average or state.weights, moment.last, moment.counts)
+            self._show(self._validate(weights, moment.last, moment.counts), looks, validated=True)
+        elif moment.glance:
+            self._show(self._scorer(self._published(weights)), looks, validated=False)
         if moment.save:
             self._save(state, moment, stop)
 
-    def _validate(self, weights: Weights, last: bool, counts: bool) -> None:
-        progress, loss = self._progress, self._config.loss
+    def _log_losses(self, step: int, cards: Cards) -> None:
+        self.dashboard.scalars(step, self._validation.pooled(cards).means(), "val/")
+        for name, card in cards.items() if len(cards) > 1 else ():
+            self.dashboard.scalars(step, card.means(), f"val/{safe_tag(name)}/")
+
+    def sample_scores(self, score: Callable[[Array], Array]) -> Scored | None:
+        return Scored.by(score, self._validation.sample) if self._sets else None
+
+    def glance(self, progress: Progress, scored: Scored | None, net: Scorer | None = None) -> None:
+        """A point on the validation curves that decides nothing."""
+        if scored and np.isfinite(scored.predicted).all():
+            self._log_losses(progress.step, self._validation.sampled(scored.predicted, net))
+            self.dashboard.scalars(progress.step, self._validation.outcomes(net, scored.rows) if net else {}, "val/")
+            self.dashboard.glance(progress.step, scored)
+
+    def _show(self, net: Scorer, looks: bool, validated: bool, last: bool = False) -> None:
+        config, progress, dashboard = self._config, self._progress, self.dashboard
+        if not config.train.dashboard:
+            return
+        if (scored := self.sample_scores(net.score_boards)) and not np.isfinite(scored.predicted).all():
+            return
+        if not validated:
+            self.glance(progress, scored, net)
+        elif scored:
+            dashboard.glance(progress.step, scored)
+        if looks and scored:
+            layers = self._architecture.trained_layers
+            dashboard.look(progress.step, net, with_settings(layers, config.optim), scored, config.loss)
+        if last := last or progress.step >= self._steps:
+            self._drawn_step = progress.step
+        dashboard.draw(progress.step, scored, config.loss.scale, progress.starts[1:], last)
+
+    def _validate(self, weights: Weights, last: bool, counts: bool) -> Scorer:
+        progress, validation = self._progress, self._validation
         if last and counts and self._centres:
             progress.mover_bonus = mover_bonus(self._scorer(self._published(weights)), self._data.balanced_sample())
         net = self._scorer(weights := self._published(weights))
         if not self._sets:
-            return
-        predicted = {name: net.score_boards(rows.boards) for name, rows in self._sets.items()}
-        reports, pooled = {}, Scorecard(loss)
-        for name, rows in self._sets.items():
-            card = Scorecard(loss).add(predicted[name], rows, self._data.val_sources(name))
-            if self._custom_loss:
-                card.set_loss(net.mean_loss(self._custom_loss, rows, self._config.train.batch_size))
-            reports[name] = card.report()
-            pooled.merge(card)
-            if len(self._sets) > 1:
-                self.dashboard.scalars(progress.step, _losses(reports[name]), f"val/{safe_tag(name)}/")
-        self._val, self._val_step = {"val": pooled.report(), "val_sets": reports}, progress.step
-        self.dashboard.scalars(progress.step, _losses(self._val["val"]), "val/")
-        first = next(iter(self._sets))
-        if self._architecture.outcomes:
-            self._val["val"]["outcome_loss"] = net.outcome_loss(self._sets[first][:OUTCOME_ROWS])
-            self.dashboard.scalars(progress.step, {"val/outcome_loss": self._val["val"]["outcome_loss"]})
-        self.dashboard.panels(progress.step, net, self._sets[first], predicted[first], loss, last)
+            return net
+        cards, outcomes = validation.whole(net), validation.outcomes(net)
+        reports = {name: card.report() for name, card in cards.items()}
+        self._val = {"val": validation.pooled(cards).report() | outcomes, "val_sets": reports}
+        self._val_step = progress.step
+        self._log_losses(progress.step, cards)
+        self.dashboard.scalars(progress.step, outcomes, "val/")
 
         value = self._val["val"]["loss"]
         if value < progress.record.best:
             self._checkpoint(weights).save(self.folder.best)
         if counts or value < progress.record.best:
             progress.record.note(value, self._config.schedule.patience)
+        return net
 
     def _save(self, state: State, moment: Moment, stop: threading.Event | None) -> None:
         progress, train, folder = self._progress, self._config.train, self.folder
@@ -176,6 +213,7 @@ class Reporter:
         kept = moment.numbered and bool(train.keep_checkpoints or train.keep_every)
         paths = *[folder.numbered(progress.step)] * kept, *[folder.stable] * moment.stable, folder.last
         self._checkpoint(weights, progress.pack(state)).save(*paths)
+        self.dashboard.save()
         folder.prune(train.keep_checkpoints, train.keep_every)
         if moment.numbered and self._config.elo.opponent and stop:
             self._play(self._scorer(weights), stop)
@@ -212,6 +250,8 @@ class Reporter:
         data, folder, self._progress = self._data, self.folder, progress
         net = self._scorer(self._published(on_host(weights)))
         complete = facts["ending"] != "interrupted"
+        if complete and self._drawn_step != progress.step:
+            self._show(net, looks=True, validated=self._val_step == progress.step, last=True)
         summary = {
             "steps": progress.step,
             "stage_steps": [end - start for start, end in pairwise([*progress.starts, progress.step])],
@@ -225,8 +265,9 @@ class Reporter:
             "best_val_loss": progress.record.best if math.isfinite(progress.record.best) else None,
             "mover_bonus_removed_cp": progress.mover_bonus,
             "dropped": dict(data.train.dropped),
-            "dashboard_seconds": self.dashboard.panel_seconds,
+            "dashboard_seconds": self.dashboard.seconds,
         }
+        summary["diagnosis"] = diagnose(self.dashboard.history.curves(), summary) if complete else []
         if data.train.dropped:
             log.info("rows dropped from the training data: %s", describe_drops(data.train.dropped))
         summary |= self._export(net.weights, summary["positions_per_second"])
@@ -241,4 +282,6 @@ class Reporter:
         for name, report in {**summary.get("val_sets", {}), "test": summary.get("test")}.items():
             if report:
                 log.info("%s: %s", name, _in_words(report))
+        for finding in summary["diagnosis"]:
+            log.warning("%s", finding["text"])
         return summary

@@ -24,7 +24,7 @@ from chesseval.data.selection import Selection
 from chesseval.data.shuffling import permutation
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.writers import as_table
-from chesseval.inference.scorer import Scorer
+from chesseval.inference.scorer import Scorer, joined
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
@@ -32,6 +32,7 @@ from chesseval.runtime.machine import bundled
 from chesseval.storage.objects import is_uri
 from chesseval.storage.streams import split_member
 from chesseval.storage.writing import atomic
+from chesseval.training.centring import BALANCED_CP
 from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ MAX_ROWS_READ = 4_000_000  # in search of held-out rows, unless that gives too f
 ENOUGH_HELD_OUT = 20_000
 ROWS_PER_WEIGHT = 3
 CHECK_ROWS = 2048
-BALANCED_CP, BALANCED_ROWS, BALANCED_BLOCKS = 300, 40_000, 4
+BALANCED_ROWS, BALANCED_BLOCKS = 40_000, 4
 
 
 def anchored(spec: Any) -> Any:
@@ -105,7 +106,8 @@ class RunData:
         self._config, self._library, self.index = config, library, library.index
         data, embedded = config.data, bundled("default_data", "data")
         own_data = data.train is not None
-        self._whole = library.corpus(data.train if own_data else [Source(path=str(embedded / "train"))], config)
+        parts = [Source(path=str(embedded / name)) for name in ["train", *["openings"] * data.embedded_openings]]
+        self._whole = library.corpus(data.train if own_data else parts, config)
         val = data.val if own_data or data.val is not None else [Source(path=str(embedded / "val"))]
         self._holdout = data.holdout if val is None else 0.0
         teacher = library.teacher(data.teacher) if data.teacher else None
@@ -220,7 +222,7 @@ class RunData:
     def write_predictions(self, net: Scorer, corpus: Corpus, path: Path) -> None:
         with atomic(path) as file:
             file.write(b"fen,cp\n")
-            for rows in corpus.read_all("predicting"):
+            for rows in joined(corpus.read_all("predicting")):
                 scores = pl.Series("cp", net.score_boards(rows.boards))
                 file.write(
                     as_table(rows).select("fen", scores).write_csv(include_header=False, float_precision=1).encode()

@@ -18,7 +18,7 @@ RUNS = Path("runs")
 MAX_CONFIG_BYTES = 2 << 20
 # A run from before these keys goes on as it began.
 _BEFORE: dict[str, dict[str, Any]] = {
-    "data": {"engine_units": False, "find_games": False},
+    "data": {"engine_units": False, "find_games": False, "embedded_openings": False},
     "optim": {"output_lr": 1.0, "output_decay": 1.0},
 }
 
@@ -40,6 +40,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config, self.summary, self.index = path / "config.yaml", path / "summary.json", path / "data-index.json"
+        self.history = path / "history.json"
         self.last = path / LAST_CHECKPOINT
         self.best = self.last.with_name("best.pt")
         self.stable = self.last.with_name("stable.pt")

@@ -192,4 +192,6 @@ class Stages:
         )
         if self._reporter:
             log.info("%s%s; %s backend on %s", stage, plan, backend.name, world.device)
+            if stage and progress.stage_step == 0:
+                self._reporter.dashboard.events.text(progress.step, "stages", stage + plan)
         return Run(config, architecture, world, steps, total, final, dataset, backend, progress, self._reporter)

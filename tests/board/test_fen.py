@@ -1,3 +1,5 @@
+import subprocess
+
 import chess
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from chesseval.board.fen import from_fens
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.keys import input_keys
 from chesseval.board.reflect import mirror_files
-from tests.support import game_rows
+from tests.support import game_rows, python
 
 START = chess.STARTING_FEN
 
@@ -78,3 +80,26 @@ def test_the_hold_out_hash_is_fixed_and_blind_to_colour(rows):
     keys = input_keys(from_fens([row.fen for row in rows]))
     assert (keys == input_keys(from_fens([row.board.mirror().fen() for row in rows]))).all()
     assert input_keys(from_fens([START]))[0] == -5861609039223544201
+
+
+def test_the_portable_forms_of_the_bit_operations_give_the_same_boards(rows):
+    """Most x86 processors take another way than ARM's and the older ones of AMD."""
+    script = """
+import sys
+import numpy as np
+from chesseval.board import bits
+bits.MOVES_BITS = False
+from chesseval.runtime import jit
+jit._cached = lambda compiled, _: compiled
+from chesseval.board import fen, reflect
+nth = jit.kernel(lambda x, n: bits.nth_bit(x, n))
+positions = fen.from_fens(sys.stdin.read().splitlines())
+reflect.mirror_files(positions, np.arange(len(positions)) % 2 == 0)
+print(positions.boards.tolist(), [nth(int(x), n) for x in positions.boards[::99, 0] for n in (0, 5, 31, 64)])
+"""
+    found = python("-c", script, stdin=subprocess.PIPE).communicate("\n".join(row.fen for row in rows))
+    positions = from_fens([row.fen for row in rows])
+    mirror_files(positions, np.arange(len(rows)) % 2 == 0)
+    squares = [[*chess.SquareSet(int(x) % 2**64), *[64] * 65] for x in positions.boards[::99, 0]]
+    wanted = f"{positions.boards.tolist()} {[each[n] for each in squares for n in (0, 5, 31, 64)]}\n"
+    assert found[0] == wanted, found[1]

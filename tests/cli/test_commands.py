@@ -1,6 +1,8 @@
+import io
 import json
 import re
 import shutil
+import sys
 import xml.etree.ElementTree as xml
 from pathlib import Path
 
@@ -10,8 +12,9 @@ import pytest
 from chesseval import ChessevalError, load
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.cli.hydra_config import compose_config
-from chesseval.cli.main import COMMANDS
-from tests.support import finished, python, write
+from chesseval.cli.main import COMMANDS, main
+from chesseval.inference.scorer import Scorer
+from tests.support import as_csv, finished, python, random_net, write
 
 BLACK_IS_A_QUEEN_DOWN = "rnb1kbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR b KQkq - 0 1"
 
@@ -101,6 +104,37 @@ def test_eval_explains_each_piece(cli, trained):
     shown = f"{record['pieces']['d8']:+.0f}"
     assert shown in [text.text for text in xml.parse("board.svg").iter("{http://www.w3.org/2000/svg}text")]
     assert shown in cli("eval", trained, chess.STARTING_FEN, "--explain").out
+
+
+@pytest.mark.parametrize("turn", "wb")
+def test_eval_explains_each_threat_and_pawn_pair(cli, turn):
+    net, fen = random_net("threats"), f"6k1/8/8/3pr3/8/5N2/2P5/1K2R3 {turn} - - 0 1"
+    net.save(Path("a.pt"))
+    blocks = cli("eval", "a.pt", fen, "--explain", "--json").json["blocks"]
+    assert set(blocks["threats"]) == {"all", "Nf3 re5", "Nf3 Re1", "Re1 re5", "re5 pd5"}
+    assert set(blocks["pawn_pairs"]) == {"all", "Pc2 pd5"}
+    net.weights["pawn_pairs_weight"].zero_()
+    net.save(Path("b.pt"))
+    whole, without = (load(name).evaluate(fen, quantised=True)[0] for name in ("a.pt", "b.pt"))
+    assert blocks["pawn_pairs"]["Pc2 pd5"] == blocks["pawn_pairs"]["all"] == whole - without != 0
+    assert f"Nf3 re5 {blocks['threats']['Nf3 re5']:+.0f}" in cli("eval", "a.pt", fen, "--explain").out
+
+
+def test_small_files_are_scored_together(cli, trained, rows, monkeypatch):
+    calls, score = [], Scorer.score_boards
+    monkeypatch.setattr(Scorer, "score_boards", lambda *given: calls.append(len(given[1])) or score(*given))
+    for number in range(9):
+        write(Path(f"many/{number}.csv"), as_csv(rows[20 * number : 20 * number + 20]))
+    assert cli("test", trained, "many", "--json").json["positions"] == 180
+    lines = cli("eval", trained, "--file", "many").out.splitlines()
+    assert calls == [180, 180] and [line.split(maxsplit=1)[1] for line in lines] == [row.fen for row in rows[:180]]
+
+
+def test_a_console_that_lacks_a_letter_shows_its_code(csv, monkeypatch):
+    for name in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, name, io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["convert", str(csv), "--out", "\u0161ach\u265e.csv"]) == 0
+    assert b"\x9aach\\u265e.csv" in sys.stdout.buffer.getvalue()
 
 
 def test_bench_checks_each_backend_against_the_reference(cli, monkeypatch):

@@ -13,6 +13,7 @@ from tests.data.test_audit import for_mover
 from tests.support import ROOT, as_csv, free_port, python, stockfish, write
 
 SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
+SMALL_IMPROVEMENT = "--generations=1", "--positions=400", "--nodes=60"
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]
 
 
@@ -55,7 +56,18 @@ def test_a_page_runs(cli, page, rows, tmp_path):
                 assert "val/cp_loss" in tags_served(words)
             elif program not in ("make", "pip"):  # .ci/run runs those
                 assert program == "chesseval"
-                cli(
-                    *words,
-                    *["train.steps=3", "train.dashboard=false", "elo.games=2", "elo.nodes=60"] * (words[0] == "train"),
-                )
+                brief = ["train.steps=3", "train.batch_size=256", "train.dashboard=false"]
+                extra = {"train": [*brief, "elo.games=2", "elo.nodes=60"], "improve": [*brief, *SMALL_IMPROVEMENT]}
+                cli(*words, *extra.get(words[0], []))
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if heading else [""]
+            assert heading in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles], (
+                page.name,
+                heading,
+            )

@@ -10,7 +10,7 @@ from chesseval.data.corpus import Corpus
 from chesseval.data.selection import Selection
 from chesseval.errors import DataError
 from chesseval.formats.writers import as_table
-from tests.formats.test_binary import WRITERS
+from tests.formats.writers import BINARY
 from tests.support import as_csv, assert_rows, positions_of, read, write
 
 
@@ -18,11 +18,11 @@ def write_shard(path, kind, rows):
     if kind == "parquet":
         as_table(positions_of(rows)).write_parquet(path)
     else:
-        write(path, (WRITERS | {"csv": as_csv})[kind](rows))
+        write(path, (BINARY | {"csv": as_csv})[kind](rows))
     return path
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet", *WRITERS])
+@pytest.mark.parametrize("kind", ["csv", "parquet", *BINARY])
 def test_each_shard_keeps_its_rows_source_and_counts(tmp_path, rows, kind, monkeypatch):
     paths = [write_shard(tmp_path / str(game), kind, [row for row in rows if row.game == game]) for game in range(12)]
     selection = Selection(Filter(drop_in_check=True, random_skip=0.3), low=0.2)
@@ -30,7 +30,7 @@ def test_each_shard_keeps_its_rows_source_and_counts(tmp_path, rows, kind, monke
     monkeypatch.setattr(corpus_module, "decode_blocks", lambda parts: calls.append(len(parts)) or decode(parts))
     together, alone = (Corpus(as_sources(paths), threads=0).select(selection) for _ in range(2))
     found = list(together.read(order))
-    assert max(calls) > 1 or kind == "binpack"
+    assert max(calls) > 1 or kind in ("binpack", "sfbin")
     for number, block in zip(order, found, strict=True):
         for own, other in zip(block.columns(), next(alone.read([number])).columns(), strict=True):
             np.testing.assert_array_equal(own, other)

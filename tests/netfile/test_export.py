@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import subprocess
@@ -24,10 +25,12 @@ def test_a_net_reads_back_and_is_close_to_its_floats(tmp_path, rows, name):
     exact = load(path).evaluate(fens, quantised=True)
     assert exact == Evaluator(source).evaluate(fens, quantised=True)
     assert exact == pytest.approx(Evaluator(source).evaluate(fens), abs=6)
-    assert (
-        sidecar == json.loads(json.dumps(sidecar)) | {"layout": sidecar["layout"]}
-        and sidecar["bytes"] == path.stat().st_size
-    )
+    stored, content = json.loads(Path(f"{path}.json").read_text()), path.read_bytes()
+    assert stored == json.loads(json.dumps(sidecar))
+    assert (stored["bytes"], stored["sha256"]) == (len(content), hashlib.sha256(content).hexdigest())
+    bias = next(entry for entry in stored["layout"] if entry["layer"] == "feature_bias")
+    wanted = (source.weights["feature_bias"] * stored["scales"]["qa"]).round().tolist()
+    assert np.frombuffer(content, "<i2", 16, bias["offset"])[:3].tolist() == wanted[:3]
 
 
 def test_bullets_layout_read_by_hand_gives_the_scores(tmp_path, rows):

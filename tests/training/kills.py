@@ -14,8 +14,7 @@ from tempfile import TemporaryDirectory
 
 from chesseval.cli.main import main
 from chesseval.formats.writers import as_table, encode
-from tests.formats.test_binary import WRITERS
-from tests.formats.test_texts import as_pgn, for_mover
+from tests.formats.writers import BINARY, as_pgn, for_mover
 from tests.support import game_rows, positions_of, python, write
 
 BUSY = [  # all that a run has to remember is in use
@@ -26,7 +25,7 @@ BUSY = [  # all that a run has to remember is in use
 
 
 def write_formats(folder, rows):
-    for name, writer in WRITERS.items():
+    for name, writer in BINARY.items():
         write(folder / name, writer(rows))
     for ending in (".csv", ".csv.zst", ".txt.gz"):
         write(folder / f"a{ending}", encode(positions_of(rows), ending))

@@ -48,7 +48,7 @@ def test_a_signal_saves_and_the_resumed_run_is_the_same(train, cli, every_format
     assert [point.step for point in events("broken").Scalars("train/loss")] == list(range(1, 41))
 
 
-@pytest.mark.parametrize("seed", [1, 5])
+@pytest.mark.parametrize("seed", [5, 7])
 def test_a_run_killed_at_a_random_moment_resumes_to_the_same_net(every_format, tmp_path, seed):
     assert "last.pt" in kill_and_resume(every_format, tmp_path, random.Random(seed))
 

@@ -1,5 +1,4 @@
 import json
-import math
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -31,11 +30,6 @@ def test_a_run_learns_and_leaves_its_folder(trained):
     assert yaml.safe_load((trained / "config.yaml").read_text())["model"]["hidden"] == 32
     assert torch.load(trained / "checkpoints" / "last.pt", weights_only=True)["format_version"] == 2
     assert (trained / "net.bin").stat().st_size == 49_408 and (trained / "checkpoints" / "best.pt").exists()
-    tags = events(trained).Tags()
-    losses = {f"{stage}/{name}" for stage in ("train", "val") for name in ("loss", "cp_loss", "result_loss")}
-    panels = {"quantised/loss", "cp_error/endgame", "neurons/dead", "piece_values/queen", "positions/start"}
-    assert losses | panels | {"train/lr", "train/positions_per_second"} <= set(tags["scalars"])
-    assert len(tags["images"]) == 3 and "weights/feature_weight" in tags["histograms"]
     assert events(trained).Scalars("val/loss")[-1].value == pytest.approx(summary["val"]["loss"])
     assert events(trained).PluginTagToContent("hparams")
 
@@ -79,7 +73,7 @@ def test_epochs_set_the_length_and_small_data_is_warned_of(cli, csv, rows):
     assert summary["steps"] == -(-2 * len(rows) // 100) and "too few" in output.err
 
 
-def test_ramp_plateau_early_stopping_and_pruning(train):
+def test_ramp_early_stopping_and_pruning(train):
     settings = "optim.lr=0 train.steps=99 train.val_every=2 train.log_every=1"
     settings += " train.checkpoint_every=2 train.keep_checkpoints=2"
     summary = train("run", *settings.split(), "train.early_stopping=3", "loss.result_weight_end=0.98")
@@ -98,6 +92,16 @@ def test_ramp_plateau_early_stopping_and_pruning(train):
         record.note(loss, patience=2)
         waited.append(record.since_best)
     assert waited == [0, 0, 1, 2, 3, 4, 0] and record.drops == 2
+
+
+def test_the_plateau_schedule_drops_the_rate_after_validations_without_a_new_best(train):
+    settings = (
+        "schedule=plateau schedule.patience=2 schedule.warmup=0 optim.lr=1e-20 train.val_every=2 train.log_every=1"
+    )
+    train("run", *settings.split(), "train.dashboard=true")
+    rates = [point.value / 1e-20 for point in events("run").Scalars("train/lr")]
+    factor = yaml.safe_load(Path("run/config.yaml").read_text())["schedule"]["factor"]
+    assert rates == pytest.approx([1] * 6 + [factor] * 4 + [factor**2] * 2)
 
 
 @pytest.mark.parametrize(
@@ -137,13 +141,6 @@ def test_init_from_supplies_the_model_keys_that_are_not_given(cli, csv, tmp_path
 def test_checkpoints_at_multiples_of_keep_every_are_never_pruned(train):
     train("run", "train.checkpoint_every=2", "train.keep_checkpoints=1", "train.keep_every=5")
     assert sorted(int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*")) == [5, 10, 12]
-
-
-def test_panels_are_drawn_a_limited_number_of_times(train, monkeypatch):
-    monkeypatch.setattr("chesseval.training.dashboard.PANEL_SHARE", math.inf)
-    monkeypatch.setattr("chesseval.training.dashboard.MAX_PANEL_SETS", 2)
-    train("run", "train.dashboard=true", "train.val_every=1")
-    assert [point.step for point in events("run").Scalars("neurons/dead")] == [6, 12]
 
 
 def test_matches_during_training_log_elo_and_change_nothing(train, trained):

@@ -46,6 +46,7 @@ class CpuBackend:
         self._net = net or LearningNetwork(setup.architecture, ThreadPool(threads), setup.batch_size, setup.loss)
         self._setup, self._pool = setup, self._net.pool
         self._net.load(state.weights)
+        self.score: Callable[[Array], Array] | None = self._net.predict
         placement = self._placement = self._net.placement
         if net is None:
             check_patterns(setup.architecture.trained_layers, setup.optim)

@@ -142,7 +142,7 @@ def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, g
         if shape.has_psqt:
             _psqt(net, rows, part.slots[first + n], group, row, part.grads, flag(False))
     run_forward(net.program, net.head, group)
-    for i in range(half, len(values) * (len(rows.labels) > 0), HEAD_LANES):
+    for i in range(half + inputs.alone * GROUP * inputs.stride, len(values) * (len(rows.labels) > 0), HEAD_LANES):
         store(values, i, zeros(HEAD_LANES))
     for row in range(group.rows):
         at = output.a + row * output.a_stride

@@ -1,6 +1,6 @@
 """Runs a `program` forwards and backwards on a group of positions that have one output bucket.
 
-Lanes beyond a value's width hold finite numbers that nothing reads: `add_product` stops at the width, and the
+Lanes beyond a value's width hold finite numbers that nothing reads: `multiply` stops at the width, and the
 optimiser holds the padding of a matrix at 0.
 """
 
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chesseval.backends.cpu.layout import HEAD_LANES
-from chesseval.backends.cpu.matmul import Matrix, add_product
+from chesseval.backends.cpu.matmul import Matrix, multiply
 from chesseval.backends.cpu.program import CLIP, COPY, DENSE, PRODUCT, SUM
-from chesseval.runtime.jit import Array, i64, inline, kernel, routine
+from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 from chesseval.runtime.simd import at_least, at_most, element, load, store, where_between
 
 N = HEAD_LANES
@@ -56,7 +56,7 @@ def run_forward(program: Array, head: Array, group: Group) -> None:
                     store(values, out + row * stride + j, load(head, step.bias + bucket * stride + j, N))
             weights = Matrix(head, step.transposed + bucket * step.a_width * stride, stride, i64(1))
             result, x = Matrix(values, out, stride, i64(1)), Matrix(values, a, step.a_stride, i64(1))
-            add_product(result, x, weights, rows, step.a_width, step.width)
+            multiply(result, x, weights, rows, step.a_width, step.width, flag(True))
         elif kind == COPY:
             for row in range(rows):
                 source, target = a + row * step.a_stride, out + row * stride
@@ -81,8 +81,8 @@ def _dense_backward(step: Any, head: Array, grads: Array, group: Group) -> None:
             _add(grads, step.bias + bucket * step.stride + j, load(values, above + row * step.stride + j, N))
     slopes, x = Matrix(values, above, step.stride, one), Matrix(values, step.a, step.a_stride, one)
     transposed, weights = Matrix(values, above, one, step.stride), Matrix(head, at, step.a_stride, one)
-    add_product(Matrix(grads, at, step.a_stride, one), transposed, x, step.width, rows, step.a_width)
-    add_product(Matrix(values, below, step.a_stride, one), slopes, weights, rows, step.width, step.a_width)
+    multiply(Matrix(grads, at, step.a_stride, one), transposed, x, step.width, rows, step.a_width, flag(True))
+    multiply(Matrix(values, below, step.a_stride, one), slopes, weights, rows, step.width, step.a_width, not step.alone)
 
 
 @routine

@@ -21,6 +21,7 @@ INSTRUCTION = np.dtype(
         *((name, np.int64) for name in ("out", "stride", "width")),  # of the result
         *((name, np.int64) for name in ("a", "b", "a_stride", "a_width")),  # of the inputs
         *((name, np.int64) for name in ("weight", "transposed", "bias")),  # in the flat head
+        ("alone", np.int64),  # INPUT has no reader but one DENSE, which sets its gradient; both steps have this
         *((name, np.float32) for name in ("factor", "offset", "low", "high")),
     ],
     align=True,
@@ -59,6 +60,10 @@ class Program:
             logits = self._lower_dense(outcomes, places[outcomes.inputs[0]])
             self._read(OUTCOMES, outcomes, logits, self._loss.outcome_weight)
         self._read(OUTPUT, head.output, places[head.output], 1)
+        end = GROUP * self._steps[0]["stride"]
+        readers = [step for step in self._steps if min(step.get("a", end), step.get("b", end)) < end]
+        if [step["kind"] for step in readers] == [DENSE]:
+            self._steps[0]["alone"] = readers[0]["alone"] = 1
 
     def _read(self, kind: int, x: Operation, place: int, factor: float) -> None:
         self._steps.append(

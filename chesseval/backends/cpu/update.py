@@ -28,7 +28,7 @@ from chesseval.runtime.simd import (
 )
 
 STATE = 3 * TILE
-CACHED_ROWS = 1 << 15  # a tile with more rows stays in no cache, so each is fetched `AHEAD` of its turn
+CACHED_ROWS = 1 << 12  # a tile with more rows stays in no cache, so each is fetched `AHEAD` of its turn
 AHEAD = 8
 # Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.
 _FLOOR = np.float32(1e-16)

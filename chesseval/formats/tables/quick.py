@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chesseval.board.bits import lowest, popcount, without_lowest
 from chesseval.board.fen import SPACE, ZERO
 from chesseval.runtime.jit import Array, inline, kernel
+from chesseval.runtime.simd import lanes_equal, load
 
-_NEWLINE, _POINT, _PLUS, _MINUS = b"\n.+-"
+_NEWLINE, _QUOTE, _POINT, _PLUS, _MINUS = b'\n".+-'
+_ROLES = {"fen", "cp", "result"}
 _MAX_DIGITS = 15  # exact in float64
 
 
@@ -48,29 +51,45 @@ def _number(text: Array, at: int, end: int) -> tuple[float, bool]:
 
 
 @kernel
-def _read_labels(text: Array, marks: Array, column: int, values: Array, pointed: Array) -> bool:
-    """`marks` is [line][column + 1]: where each cell ends, after where the line before ends."""
-    for line in range(len(values)):
-        values[line], pointed[line] = _number(text, marks[line, column] + 1, marks[line, column + 1])
-        if np.isinf(values[line]):
+def _find_ends(text: Array, tail: Array, separator: int, ends: Array) -> bool:
+    """Of the cells, after a -1; if there are just so many, and no quotes. `tail` is the last bytes, padded to 64."""
+    found, ends[0] = 1, -1
+    for start in range(0, len(text), 64):
+        part = load(text, start, 64) if start + 64 <= len(text) else load(tail, 0, 64)
+        marks = lanes_equal(part, separator) | lanes_equal(part, _NEWLINE)
+        if lanes_equal(part, _QUOTE) or found + popcount(marks) > len(ends):
             return False
+        while marks:
+            ends[found], found, marks = start + lowest(marks), found + 1, without_lowest(marks)
+    return found == len(ends)
+
+
+@kernel
+def _read_cells(text: Array, ends: Array, width: int, columns: tuple[int, int, int], cells: QuickCells) -> bool:
+    """`columns` are those of the FEN, the score and the result; -1 for none."""
+    fen, cp, result = columns
+    for line in range(len(cells.cp)):
+        at, score, outcome, pointed = line * width, np.nan, np.nan, False
+        if cp >= 0:
+            score = _number(text, ends[at + cp] + 1, ends[at + cp + 1])[0]
+        if result >= 0:
+            outcome, pointed = _number(text, ends[at + result] + 1, ends[at + result + 1])
+        if text[ends[at + width]] != _NEWLINE or np.isinf(score) or np.isinf(outcome):
+            return False
+        cells.fen_starts[line], cells.fen_ends[line] = ends[at + fen] + 1, ends[at + fen + 1]
+        cells.cp[line], cells.result[line], cells.pointed[line] = score, outcome, pointed
     return True
 
 
 def split_quickly(data: bytes, lines: int, layout: dict[str, Any]) -> QuickCells | None:
     separator, width, roles = layout["separator"], layout["width"], layout["roles"]
-    if separator == " " or layout.get("decimal") or roles.keys() - {"fen", "cp", "result"}:
+    if separator == " " or layout.get("decimal") or roles.keys() - _ROLES or not data.endswith(b"\n"):
         return None
-    if b'"' in data or not data.endswith(b"\n"):
+    if lines * width > len(data):
         return None
-    text = np.frombuffer(data, np.uint8)
-    ends = np.append(-1, np.flatnonzero((text == ord(separator)) | (text == _NEWLINE)))
-    if len(ends) != 1 + lines * width or (text[ends[width::width]] != _NEWLINE).any():
-        return None
-    marks = np.lib.stride_tricks.sliding_window_view(ends, width + 1)[::width].copy()
-    labels, pointed = {}, np.zeros(lines, bool)
-    for role in ("cp", "result"):
-        labels[role] = np.full(lines, np.nan, np.float32)
-        if role in roles and not _read_labels(text, marks, roles[role], labels[role], pointed):
-            return None
-    return QuickCells(marks[:, roles["fen"]] + 1, marks[:, roles["fen"] + 1].copy(), **labels, pointed=pointed)
+    text, ends = np.frombuffer(data, np.uint8), np.empty(1 + lines * width, np.int64)
+    tail = np.frombuffer(data[len(data) & -64 :].ljust(64), np.uint8)
+    cells = QuickCells(*(np.empty(lines, kind) for kind in ("i8", "i8", "f4", "f4", "?")))
+    columns = roles["fen"], roles.get("cp", -1), roles.get("result", -1)
+    sound = _find_ends(text, tail, ord(separator), ends) and _read_cells(text, ends, width, columns, cells)
+    return cells if sound else None

@@ -102,7 +102,7 @@ class Searcher:
         cancelled: Callable[[], bool] = lambda: False,
     ) -> Report:
         """The first iteration ignores `nodes` and the time, so that there is always a move with a score."""
-        started, (nodes, depth) = time.monotonic(), search_limits(nodes, depth)
+        started, (nodes, depth) = time.perf_counter(), search_limits(nodes, depth)
         self.set_position(board)
         self._tree["stop"] = 0
         if cancelled():  # asked after the flag is cleared, so that no `stop` is missed
@@ -110,7 +110,7 @@ class Searcher:
         timer, done = None, 0
         try:
             while done < depth and (outcome := iterate(self.engine, done + 1, nodes)) != CUT_OFF:
-                done, elapsed = done + 1, time.monotonic() - started
+                done, elapsed = done + 1, time.perf_counter() - started
                 on_iteration(self._report(board, done, elapsed))
                 if outcome != DEEPER or (seconds and elapsed >= seconds[0]):
                     break
@@ -121,7 +121,7 @@ class Searcher:
             if timer:
                 timer.cancel()
                 timer.join()
-        return self._report(board, done, time.monotonic() - started)
+        return self._report(board, done, time.perf_counter() - started)
 
     def _report(self, board: chess.Board, depth: int, seconds: float) -> Report:
         self.check()

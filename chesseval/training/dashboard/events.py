@@ -1,7 +1,8 @@
-"""TensorBoard."""
+"""TensorBoard's event file."""
 
-import io
 import re
+import struct
+import textwrap
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -13,17 +14,11 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor
 from torch.utils.tensorboard import summary
 
-from chesseval.board.positions import Positions
-from chesseval.config.run import Config, LossConfig
-from chesseval.inference.scorer import Scorer
-from chesseval.runtime.jit import Array
-from chesseval.training.panels import look_inside, weight_samples
+from chesseval.config.run import Config
 
-PANEL_SHARE = 0.015  # of the run's time that the panels may take before the last ones are drawn
-MAX_PANEL_SETS = 100  # in a run: a week of pictures at every validation would take gigabytes
-_FIRST_GUESS = 0.3  # seconds for one set of panels
 _LAYOUT = {
     "Losses": {
         **{name: ["Multiline", [f"^train/{name}$", f"^val/{name}$"]] for name in ("cp_loss", "result_loss", "loss")},
@@ -35,6 +30,7 @@ _LAYOUT = {
         "neurons": ["Multiline", ["^neurons/"]],
         "fixed positions": ["Multiline", ["^positions/"]],
     },
+    "Steps": {f"{kind} norms": ["Multiline", [f"^{kind}_norm/"]] for kind in ("gradient", "update")},
     "Games": {"Elo": ["Margin", ["elo/elo", "elo/low", "elo/high"]]},
 }
 _SWEPT_GROUPS = ("model", "loss", "optim", "schedule", "train", "filter")
@@ -56,13 +52,11 @@ def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]
                 yield f"{group}.{key}", value if isinstance(value, int | float) else text
 
 
-class Dashboard:
+class Events:
     """Writes events as they come. SummaryWriter's own thread would die on a full disk, and leave the run waiting."""
 
-    def __init__(self, folder: Path, config: Config, first_step: int, steps: int) -> None:
-        self._config, self._started, self._lock = config, time.monotonic(), threading.Lock()
-        self.panel_seconds, self._last_cost = 0.0, _FIRST_GUESS
-        self._drawn_at, self._spacing = first_step, steps / MAX_PANEL_SETS
+    def __init__(self, folder: Path, config: Config, first_step: int) -> None:
+        self._lock = threading.Lock()
         # TensorBoard reads a folder's files in the order of their names.
         self._file = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}.chesseval").open("wb"))
         self._write(Event(file_version="brain.Event:2"))
@@ -87,26 +81,17 @@ class Dashboard:
         ]
         self._write(Event(step=step, summary=Summary(value=known)))
 
-    def panels(self, step: int, net: Scorer, rows: Positions, predicted: Array, loss: LossConfig, last: bool) -> None:
-        """Draw them if that keeps within their share of the time, and always for the last step."""
-        started = time.monotonic()
-        affordable = self.panel_seconds + self._last_cost <= PANEL_SHARE * (started - self._started)
-        due = last or (affordable and step >= self._drawn_at + self._spacing)
-        if not (self._config.train.dashboard and due):
-            return
-        self._drawn_at = step
-        scalars, pictures = look_inside(net, rows, predicted, loss)
-        self.scalars(step, scalars)
-        for tag, picture in pictures.items():
-            picture.save(png := io.BytesIO(), "PNG", compress_level=3)
-            image = Summary.Image(
-                height=picture.height, width=picture.width, colorspace=3, encoded_image_string=png.getvalue()
-            )
-            self._write(Event(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)])))
-        for name, values in weight_samples(net).items():
-            self._write(Event(step=step, summary=summary.histogram(f"weights/{name}", values, 64)))
-        self._last_cost = time.monotonic() - started
-        self.panel_seconds += self._last_cost
+    def text(self, step: int, tag: str, text: str) -> None:
+        """Indented, so that Markdown shows it as it is."""
+        self._write(Event(step=step, summary=summary.text(tag, textwrap.indent(text, " " * 4))))
+
+    def picture(self, step: int, tag: str, png: bytes) -> None:
+        width, height = struct.unpack_from(">II", png, 16)
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
+        self._write(Event(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)])))
+
+    def histogram(self, step: int, tag: str, values: Tensor) -> None:
+        self._write(Event(step=step, summary=summary.histogram(tag, values, 64)))
 
     def finish(self, step: int) -> None:
         self._write(Event(summary=self._end, step=step))

@@ -1,0 +1,133 @@
+"""Pictures, as PNG. This module is imported in a process of its own, and needs neither torch nor Numba."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import chess
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogFormatter, NullFormatter
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Curves = Mapping[str, Sequence[tuple[int, float]]]
+
+SHOWN_CP = 1000
+CALIBRATION_BINS = 15
+MAX_LINES = 10  # in a chart: the palette has no more
+
+
+def _sheet(rows: int, columns: int, width: float, height: float, **margins: float) -> tuple[Figure, list[Axes]]:
+    """Margins are fixed: working them out would take as long as drawing."""
+    figure = Figure((columns * width, rows * height), dpi=100)
+    return figure, list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins).flat)
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png", pil_kwargs={"compress_level": 3})
+    return content.getvalue()
+
+
+def _title(axes: Axes, text: str, **options: Any) -> None:
+    axes.set_title(text, y=1, parse_math=False, **options)
+
+
+def charts(groups: Mapping[str, tuple[Curves, bool]], borders: Sequence[int]) -> bytes:
+    """For each title, its lines by name and whether their scale is logarithmic. `borders` are those of stages."""
+    margins = {"left": 0.055, "right": 0.985, "top": 0.95, "bottom": 0.08, "hspace": 0.3, "wspace": 0.24}
+    figure, cells = _sheet(2, 3, 4.2, 3.2, **margins)
+    for axes, (title, (lines, logarithmic)) in zip(cells, groups.items(), strict=False):
+        for name, points in list(lines.items())[:MAX_LINES]:
+            axes.plot(*zip(*points, strict=True), marker="." if len(points) < 50 else None, label=name)
+        for number, step in enumerate(borders):
+            axes.axvline(step, color="0.5", linestyle=":", label=None if number else "new stage")
+        if logarithmic and any(value > 0 for points in lines.values() for _, value in points):
+            axes.set_yscale("log", nonpositive="mask")
+            low, high = axes.get_ylim()
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("{x:g}" if high < 12 * low else NullFormatter())
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlabel("step", labelpad=1)
+        axes.tick_params(which="both", labelsize=8)
+        axes.grid(alpha=0.3)
+        for text in axes.legend(fontsize=8, framealpha=0.7).get_texts():
+            text.set_parse_math(False)
+        _title(axes, title)
+    for axes in cells[len(groups) :]:
+        axes.set_visible(False)
+    return _png(figure)
+
+
+def scores(labels: Array, predicted: Array) -> bytes:
+    figure, (axes,) = _sheet(1, 1, 6, 5, left=0.14, right=0.97, top=0.93, bottom=0.1)
+    shown = (cp.clip(-SHOWN_CP, SHOWN_CP) for cp in (labels, predicted))
+    cells = axes.hexbin(*shown, gridsize=50, bins="log", cmap="viridis", extent=(-SHOWN_CP, SHOWN_CP) * 2, mincnt=1)
+    axes.axline((0, 0), slope=1, color="tab:red", linewidth=1, label="a perfect fit")
+    axes.set(xlabel="label, centipawns for White", ylabel="net")
+    axes.legend(loc="upper left")
+    figure.colorbar(cells, label="positions", format=LogFormatter())
+    _title(axes, f"Scores, held within \N{PLUS-MINUS SIGN}{SHOWN_CP:,}")
+    return _png(figure)
+
+
+def calibration(chances: Mapping[str, Array], results: Array) -> bytes:
+    figure, (axes,) = _sheet(1, 1, 5.4, 5, left=0.12, right=0.96, top=0.93, bottom=0.1)
+    axes.plot([0, 1], [0, 1], color="0.6", linewidth=1, label="a perfect fit")
+    for name, expected in chances.items():
+        known = ~np.isnan(expected)
+        bins = (expected[known] * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
+        counts = np.bincount(bins)
+        means = (np.bincount(bins, values[known])[counts > 0] / counts[counts > 0] for values in (expected, results))
+        axes.plot(*means, marker="o", label=name)
+    axes.set(xlabel="expected result for White, at loss.scale", ylabel="mean result")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left")
+    _title(axes, "Calibration")
+    return _png(figure)
+
+
+def square_maps(pieces: Mapping[str, Array]) -> bytes:
+    """Each [rank][file], with NaN for a square that is too rare to tell."""
+    figure, cells = _sheet(2, 3, 3.3, 3.1, left=0.035, right=0.97, top=0.94, bottom=0.05, hspace=0.25)
+    reach = max(float(np.percentile(np.abs(np.nan_to_num(list(pieces.values()))), 98)), 1)
+    for axes, (name, values) in zip(cells, pieces.items(), strict=True):
+        image = axes.imshow(values, "RdBu", origin="lower", vmin=-reach, vmax=reach, interpolation="nearest")
+        axes.set_facecolor("0.8")
+        axes.set_xticks(range(8), chess.FILE_NAMES)
+        axes.set_yticks(range(8), chess.RANK_NAMES)
+        axes.tick_params(length=0)
+        _title(axes, f"White {name}")
+    figure.colorbar(image, ax=cells, label="the square's worth in centipawns; grey: too rare", fraction=0.04)
+    return _png(figure)
+
+
+def boards(positions: Sequence[tuple[str, ...]]) -> bytes:
+    """Each a FEN, and then its captions."""
+    figure, cells = _sheet(2, 4, 2.8, 3.1, left=0.01, right=0.99, top=0.92, bottom=0.01, hspace=0.2, wspace=0.06)
+    colours = np.array([[181, 136, 99], [240, 217, 181]], np.uint8)[np.indices((8, 8)).sum(axis=0) % 2]
+    for axes in cells:
+        axes.set_axis_off()
+    for axes, (fen, *captions) in zip(cells, positions, strict=False):
+        placement, turn = fen.split()[:2]
+        axes.imshow(colours, origin="lower", interpolation="nearest")
+        for square, piece in chess.BaseBoard(placement).piece_map().items():
+            solid = chess.Piece(piece.piece_type, chess.BLACK).unicode_symbol()
+            for symbol, colour in [(solid, "white")] * piece.color + [(piece.unicode_symbol(), "black")]:
+                axes.text(square % 8, square // 8 - 0.05, symbol, color=colour, size=24, ha="center", va="center")
+        _title(axes, f"{', '.join(captions)}\n{'White' if turn == 'w' else 'Black'} to move", size=10)
+    return _png(figure)
+
+
+def histograms(counts: Mapping[str, Mapping[str, int]]) -> bytes:
+    figure, cells = _sheet(1, len(counts), 4.6, 5)
+    figure.set_layout_engine("constrained")
+    for axes, (title, bars) in zip(cells, counts.items(), strict=True):
+        axes.bar_label(axes.barh(list(bars), list(bars.values())), fmt="{:,.0f}", padding=2, size=8)
+        axes.invert_yaxis()
+        axes.margins(x=0.2)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlabel("positions")
+        _title(axes, title)
+    return _png(figure)

@@ -1,0 +1,166 @@
+"""When the dashboard measures what, and where it goes.
+
+At 20 points of a run, it glances at the scores of a few validation rows. A look at the weights costs a copy of them,
+and pictures cost seconds, so those come as often as the run can afford.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chesseval.board.fen import from_fens
+from chesseval.board.positions import Positions
+from chesseval.config.run import Config, LossConfig
+from chesseval.inference.scorer import Scorer
+from chesseval.model.tensors import Layer
+from chesseval.runtime.helper import Helper, HelperError
+from chesseval.runtime.jit import Array
+from chesseval.training.dashboard import panels
+from chesseval.training.dashboard.events import Events
+from chesseval.training.dashboard.history import History
+from chesseval.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+POINTS = 20
+ROWS = 8192
+SHARE = 0.01  # of the run's time, for the looks; and as much again for the pictures
+MAX_SETS = 100  # of each in a run: a week of pictures at every validation would take gigabytes
+SMALL_NET = 1_000_000  # weights; it is looked at at every point
+_FIGURES = "chesseval.training.dashboard.figures"
+_CHARTS = {  # the lines' tags, or how they start; and whether the scale is logarithmic
+    "loss": (("train/loss", "val/loss"), True),
+    "error by phase, centipawns": ("cp_error/", False),
+    "piece values, centipawns": ("piece_values/", False),
+    "shares of the first layer's units": ("neurons/", False),
+    "gradient norms": ("gradient_norm/", True),
+    "update norms": ("update_norm/", True),
+}
+
+
+def is_point(step: int, steps: int, points: int = POINTS) -> bool:
+    return steps > 0 and step * points // steps > (step - 1) * points // steps
+
+
+class Scored(NamedTuple):
+    """A few validation rows."""
+
+    rows: Positions
+    predicted: Array
+    fixed: Array  # the scores of `panels.POSITIONS`
+
+    @classmethod
+    def by(cls, score: Callable[[Array], Array], rows: Positions) -> "Scored":
+        fixed = from_fens(list(panels.POSITIONS.values())).boards
+        return cls(rows, *np.split(score(np.concatenate([rows.boards, fixed])), [len(rows)]))
+
+
+class _Budget:
+    def __init__(self, guess: float, step: int, steps: int) -> None:
+        """`guess`: the seconds that it takes the first time."""
+        self.seconds, self._cost, self._started = 0.0, guess, time.perf_counter()
+        self._step, self._steps = step, steps
+
+    def allows(self, step: int) -> bool:
+        """Halfway it always does, so that there are curves."""
+        affordable = self.seconds + self._cost <= SHARE * (time.perf_counter() - self._started)
+        return (affordable and step >= self._step + self._steps / MAX_SETS) or is_point(step, self._steps, 2)
+
+    @contextmanager
+    def spent(self, step: int) -> Iterator[None]:
+        self._step, started = step, time.perf_counter()
+        yield
+        self._cost = time.perf_counter() - started
+        self.seconds += self._cost
+
+
+class Monitor:
+    def __init__(self, folder: RunFolder, config: Config, step: int, steps: int, weights: int) -> None:
+        """`steps` are all stages', and `weights` is the net's number of them."""
+        self._folder, self._steps, self._small = folder, steps, weights <= SMALL_NET
+        self.history = History(RunFolder.holding(config.resume)[0].history if config.resume else None, step)
+        self.events = Events(folder.path, config, step)
+        self.events.text(step + bool(step), "config", folder.config.read_text(encoding="utf-8"))
+        self._looks, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
+        self._drawer, self._drawing = ThreadPoolExecutor(1), Future[None]()
+        self._drawing.set_result(None)
+        # matplotlib would hold the interpreter's lock, for which the steps would wait.
+        self._painter = Helper(_FIGURES, OMP_NUM_THREADS="1") if config.train.dashboard else None
+
+    @property
+    def seconds(self) -> float:
+        return self._looks.seconds + self._pictures.seconds
+
+    def scalars(self, step: int, values: Mapping[str, float | None], prefix: str = "") -> None:
+        known = {prefix + tag: value for tag, value in values.items() if value is not None}
+        self.events.scalars(step, known)
+        self.history.add(step, known)
+
+    def wants_look(self, step: int) -> bool:
+        return (self._small and is_point(step, self._steps)) or self._looks.allows(step)
+
+    def glance(self, step: int, scored: Scored) -> None:
+        self.scalars(step, panels.from_scores(*scored))
+
+    def look(self, step: int, net: Scorer, layers: Mapping[str, Layer], scored: Scored, loss: LossConfig) -> None:
+        with self._looks.spent(step):
+            self.scalars(step, panels.from_weights(net, layers, scored.rows, scored.predicted, loss))
+            for name, values in panels.weight_samples(net.weights).items():
+                self.events.histogram(step, f"weights/{name}", values)
+
+    def _charts(self) -> dict[str, Any]:
+        curves, charts = self.history.curves(), dict[str, Any]()
+        for title, (tags, logarithmic) in _CHARTS.items():
+            if isinstance(tags, str):
+                lines = {tag.removeprefix(tags): curve for tag, curve in curves.items() if tag.startswith(tags)}
+            else:  # the first losses would flatten all that follows
+                shown = {tag: [x for x in curves.get(tag, []) if x[0] * POINTS >= self._steps] for tag in tags}
+                lines = {tag: curve for tag, curve in shown.items() if curve}
+            charts |= {title: (lines, logarithmic)} if lines else {}
+        return charts
+
+    def _draw(self, step: int, scored: Scored | None, scale: float, borders: list[int]) -> None:
+        with self._pictures.spent(step):
+            pictures = panels.pictures(scored.rows, scored.predicted, scale) if scored else {}
+            if scored:
+                lines = (f"{fen}   {label}, {score}" for fen, label, score in pictures["fit/worst_positions"][1])
+                self.events.text(step, "worst_positions", "\n".join(lines))
+            pictures["curves"] = "charts", self._charts(), borders
+            for tag, (function, *arguments) in pictures.items():
+                try:
+                    png = self._painter and self._painter.call(f"{_FIGURES}:{function}", *arguments)
+                except HelperError as error:
+                    log.warning("the process that draws the dashboard's pictures %s; the run goes on", error)
+                    png = self._painter = None
+                except Exception as error:
+                    log.warning("the picture %s could not be drawn: %s", tag, error)
+                    png = None
+                if png:
+                    self.events.picture(step, tag, png)
+
+    def draw(self, step: int, scored: Scored | None, scale: float, borders: list[int], last: bool) -> None:
+        """Start on the pictures, if they are due."""
+        if last or (self._drawing.done() and self._pictures.allows(step)):
+            if self._drawing.done():
+                self._drawing.result()  # for its error
+            self._drawing = self._drawer.submit(self._draw, step, scored, scale, borders)
+
+    def save(self) -> None:
+        self.history.save(self._folder.history)
+
+    def finish(self, step: int) -> None:
+        self._drawing.result()
+        self.save()
+        self.events.finish(step)
+
+    def close(self) -> None:
+        painter, self._painter = self._painter, None
+        self._drawer.shutdown(cancel_futures=True)
+        if painter:
+            painter.close()
+        self.events.close()

@@ -1,0 +1,54 @@
+"""A stage's validation rows, and a net's losses on them."""
+
+from typing import Any
+
+import numpy as np
+
+from chesseval.board.positions import Positions
+from chesseval.config.run import Config
+from chesseval.inference.scorer import Scorer
+from chesseval.model.loss import CustomLoss
+from chesseval.model.scorecard import Scorecard
+from chesseval.runtime.jit import Array
+from chesseval.training.dashboard.monitor import ROWS
+from chesseval.training.run_data import RunData
+
+OUTCOME_ROWS = 16_384
+
+Cards = dict[str, Scorecard]  # by set
+
+
+class Validation:
+    def __init__(self, config: Config, data: RunData, custom_loss: CustomLoss | None) -> None:
+        self._config, self._data, self._custom_loss = config, data, custom_loss
+        self.sets = data.validation_sets()
+        share = min(ROWS / max(sum(map(len, self.sets.values())), 1), 1)
+        self._samples = {name: rows[: max(round(share * len(rows)), 1)] for name, rows in self.sets.items()}
+        joined = Positions.concat(list(self._samples.values()))
+        self._order = np.random.default_rng(0).permutation(len(joined))
+        self.sample = joined[self._order]  # of all sets, mixed
+
+    def _card(self, name: str, rows: Positions, predicted: Array, net: Scorer | None) -> Scorecard:
+        card = Scorecard(self._config.loss).add(predicted, rows, self._data.val_sources(name))
+        if self._custom_loss and net:
+            card.set_loss(net.mean_loss(self._custom_loss, rows, self._config.train.batch_size))
+        return card
+
+    def whole(self, net: Scorer) -> Cards:
+        return {name: self._card(name, rows, net.score_boards(rows.boards), net) for name, rows in self.sets.items()}
+
+    def sampled(self, predicted: Array, net: Scorer | None) -> Cards:
+        """From the scores of `sample`. A user's loss needs the `net`."""
+        parts = np.split(predicted[self._order.argsort()], np.cumsum([*map(len, self._samples.values())])[:-1])
+        samples = zip(self._samples.items(), parts, strict=True)
+        return {name: self._card(name, rows, scores, net) for (name, rows), scores in samples}
+
+    def pooled(self, cards: Cards) -> Scorecard:
+        pooled = Scorecard(self._config.loss)
+        for card in cards.values():
+            pooled.merge(card)
+        return pooled
+
+    def outcomes(self, net: Scorer, rows: Positions | None = None) -> dict[str, Any]:
+        rows = next(iter(self.sets.values()))[:OUTCOME_ROWS] if rows is None else rows
+        return {"outcome_loss": net.outcome_loss(rows)} if net.architecture.outcomes else {}

@@ -1,0 +1,70 @@
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from chesseval import load
+from chesseval.play import datagen, match
+from chesseval.training import loop
+from tests.support import stockfish
+
+TINY = "--nodes", 30, "--workers", 1, "model.hidden=16", "train.dashboard=false", "threads=1", "train.batch_size=256"
+LEARNING = *TINY, "loss.result_weight=1", "--nodes", 200, "--positions", 12_000, "--sprt", 0, 100
+
+
+def test_a_random_net_gains_and_a_stop_in_any_phase_changes_nothing(cli, monkeypatch):
+    whole = cli("improve", "--out", "whole", "--generations", 1, *LEARNING, "--json").json
+    (first,) = whole["generations"]
+    assert first["kept"] and first["total_elo"] == first["elo"] > 100
+    assert load(whole["best"]).evaluate("3qk3/8/8/8/8/8/8/4K3 w - - 0 1")[0] < 0
+
+    command = "improve", "--out", "a b,c", "--generations", 1, *LEARNING, "--json"
+    for owner, name in ((datagen, "_usable"), (loop._Loop, "_count_step"), (match.Tally, "add")):
+        calls, original = [], getattr(owner, name)
+
+        def stopping(*arguments, calls=calls, original=original):
+            calls.append(1)
+            if len(calls) == 3:
+                signal.raise_signal(signal.SIGINT)
+            return original(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, stopping)
+            output = cli(*command)
+        assert output.json == {"generations": [], "best": None} and "goes on" in output.err
+    broken = cli(*command).json
+    assert broken["generations"][0]["kept"] and cli(*command).json == broken
+
+
+def test_a_net_that_fails_is_not_kept_and_its_games_are_used_again(cli, trained):
+    command = "improve", "--engine", trained, "--out", "out", *TINY, "model.hidden=32", "--positions", 300, "--games", 2
+    assert cli(*command, "--generations", 2, "train.steps=1").out.count("not kept") == 2
+    facts = json.loads(Path("out/generation-002/run/net.bin.json").read_text())["provenance"]
+    assert facts["data"] == ["games", "games"] and facts["loss"]["result_weight"] == 0.5
+    games = [Path(f"out/generation-00{number}/games/part-00000.viri").read_bytes() for number in (1, 2)]
+    assert games[0] != games[1]
+    assert "was begun with --engine" in cli("improve", "--out", "out", *TINY, status=2).err
+
+
+def test_an_outside_engine_gets_each_net_through_its_option(cli, monkeypatch):
+    monkeypatch.setattr("chesseval.play.elo.Sprt.verdict", lambda _, pairs: "H1" if sum(pairs) else None)
+    command = "improve", "--engine", stockfish(), "--out", "out", *TINY, "model=stockfish15", "train.steps=1"
+    best = cli(*command, "--positions", 100, "--generations", 2, "--json").json["best"]
+    made = [json.loads(Path(f"out/generation-00{n}/games/.datagen.json").read_text())["settings"] for n in (1, 2)]
+    assert [each["options"] for each in made] == [{}, {"EvalFile": best.replace("n-002", "n-001")}]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["model.hiden=8"], "model.hidden"),
+        (["run_dir=x"], "sets run_dir itself"),
+        (["--net", "a.bin"], "is for a UCI engine"),
+        (["--sprt", 5, 0], "elo0"),
+        (["--engine", "stockfish", "--net-option", "Weights"], "has no option Weights"),
+    ],
+)
+def test_a_mistake_is_found_before_the_first_game(cli, words, cause):
+    stockfish()
+    assert cause in cli("improve", "--out", "out", *words, status=2).err and not Path("out").exists()
