@@ -102,6 +102,7 @@ class DataConfig(Reading):
     check: bool = True  # stop if the labels look like the other point of view
     engine_units: bool = True  # a Stockfish net reads Stockfish's formats in its own units
     device_share: float = 0.5  # the share of a GPU's free memory in which the data may stay
+    kept_rows: int = 8_000_000  # on a CPU, data of up to so many rows is read only once; a row takes 48 bytes
     find_games: bool = True  # hold out whole games of datagen's CSV
     teacher: str | None = None  # a net whose scores replace the stored ones
     teacher_weight: float = 1.0  # the teacher's share of a blend
@@ -114,6 +115,7 @@ class DataConfig(Reading):
         within("data.workers", self.workers, 0, 1024)
         within("data.holdout", self.holdout, 0, 0.5)
         within("data.mirror", self.mirror, 0, 1)
+        within("data.kept_rows", self.kept_rows, 0)
         within("data.device_share", self.device_share, 0, 0.9)
         within("data.teacher_weight", self.teacher_weight, 0, 1)
         whole("data.teacher_plies", self.teacher_plies, 0, 100)

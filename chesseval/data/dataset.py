@@ -59,6 +59,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
 
     With a `device`, batches are shuffled there, into the same order. An endless data set stays on a GPU once it has
     been read, if it fits in `device_share` of the free memory and the filter skips no rows at random.
+    On a CPU it stays in memory likewise, if it has at most `kept_rows` rows.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         endless: bool = False,
         device: torch.device | str = "cpu",
         device_share: float = DataConfig.device_share,
+        kept_rows: int = DataConfig.kept_rows,
         **reading: Any,
     ) -> None:
         within("batch_size", batch_size, 1)
@@ -86,7 +88,8 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         within("holdout", holdout, 0, 0.5)
         within("mirror", mirror, 0, 1)
         within("device_share", device_share, 0, 0.9)
-        self._device, self._device_share = torch.device(device), device_share
+        within("kept_rows", kept_rows, 0)
+        self._device, self._device_share, self._kept_rows = torch.device(device), device_share, kept_rows
         if self._device.type != "cpu" and not batch_size:
             raise ConfigError("a device takes whole batches, so it needs a batch_size")
         if held_out and not holdout:
@@ -185,11 +188,11 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         return self._items()
 
     def _shuffler(self, sizes: Array) -> Shuffler:
+        repeats = self._endless and not self._corpus.changes_by_epoch
         if self._device.type != "cuda":
-            return HostShuffler()
+            return HostShuffler(int(sizes.sum()), repeats * self._kept_rows // self._replica()[1])
         if get_worker_info():
             raise ConfigError("a data set with a device has threads of its own; use it without a DataLoader's workers")
-        repeats = self._endless and not self._corpus.changes_by_epoch
         room = repeats * self._device_share * torch.cuda.mem_get_info(self._device)[0]
         return DeviceShuffler(self._device, int(sizes.sum()), room, self._mirror > 0)
 

@@ -53,6 +53,7 @@ class Stream:
         """The pieces of each window that is left of an epoch."""
         plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
         total, kept = int(plan.rows.sum()), self.shuffler.kept()
+        kept = {block: kept[block] for block in self.corpus.vigil.untouched(kept)}
         count = -(-total // self.window_rows)  # of equal size, so that the last is as well mixed as the others
         window_of = (np.cumsum(plan.rows) - plan.rows) * count // max(total, 1)
         unread = [block for block in plan.block[window_of >= start.window].tolist() if block not in kept]

@@ -2,7 +2,8 @@
 
 import logging
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -34,6 +35,11 @@ class Vigil:
             raise DataError(f"{self._paths[file]}: the file changed while it was being read") from None
         if data and known < 0:
             self._checksums[number] = zlib.crc32(data)
+
+    def untouched(self, numbers: Iterable[int]) -> list[int]:
+        """Those of these blocks whose files need no second look."""
+        same = cache(lambda file: stamp_of(self._paths[file]) == self._stamps[file])
+        return [number for number in numbers if same(self._block_file[number])]
 
     def note(self, number: int, found: Yield) -> None:
         source = int(self._block_source[number])

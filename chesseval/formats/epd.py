@@ -92,7 +92,7 @@ def scan(path: str, _reading: Reading) -> Scan:
 
 
 def recognise(head: bytes) -> bool:
-    if not any(sign in head for sign in (b";", b'"', b" ce ", b" dm ", b" bm #")):
+    if not any(sign in head[:8192] for sign in (b";", b'"', b" ce ", b" dm ", b" bm #")):
         return False
     lines = [line[:1000] for line in head_lines(head[:8192])[:SAMPLE_LINES] if BOARD.match(line.lstrip())]
     filled = [line for line in lines if not _BARE.match(line)]

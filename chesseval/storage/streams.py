@@ -82,7 +82,7 @@ def stamp_of(path: str) -> Stamp:
     if is_uri(file):
         return Stamp(*size_and_version(file))
     with errors_of(file):
-        status = Path(file).stat()
+        status = os.stat(file)  # noqa: PTH116 (a Path costs more than the call, for each of many files)
     return Stamp(status.st_size, (status.st_mtime_ns, status.st_ino), status.st_ctime_ns)
 
 
@@ -95,7 +95,7 @@ def packing_of(head: bytes) -> str | None:
 def _open_stored(path: str, stack: ExitStack) -> Any:
     file, member = split_member(path)
     if not member:
-        return stack.enter_context(io.BufferedReader(RemoteFile(file)) if is_uri(file) else Path(file).open("rb"))
+        return stack.enter_context(io.BufferedReader(RemoteFile(file) if is_uri(file) else io.FileIO(file)))
     if (entry := _entries(file, stamp_of(file)).get(member)) is None:
         raise DataError(f"{file} has no member {member}")
     if isinstance(entry, tarfile.TarInfo):

@@ -26,9 +26,10 @@ _BATCHES = 4
 
 
 def batches_of(data: Path, device: torch.device, share: float = 0.0) -> PositionVectorIterableDataset:
-    """As a run with the default settings would read them."""
+    """As a run with the default settings would read them, were they too many to keep on the host."""
     config = Config()
     options: dict[str, Any] = {"filter": config.filter, "holdout": config.data.holdout, "mirror": config.data.mirror}
+    options["kept_rows"] = 0
     return PositionVectorIterableDataset(data, BATCH_SIZE, endless=True, device=device, device_share=share, **options)
 
 

@@ -267,7 +267,8 @@ class Reporter:
             "dropped": dict(data.train.dropped),
             "dashboard_seconds": self.dashboard.seconds,
         }
-        summary["diagnosis"] = diagnose(self.dashboard.history.curves(), summary) if complete else []
+        same_labels = not (self._config.data.teacher and self._config.data.val)
+        summary["diagnosis"] = diagnose(self.dashboard.history.curves(), summary, same_labels) if complete else []
         if data.train.dropped:
             log.info("rows dropped from the training data: %s", describe_drops(data.train.dropped))
         summary |= self._export(net.weights, summary["positions_per_second"])

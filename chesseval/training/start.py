@@ -184,6 +184,7 @@ class Stages:
             endless=True,
             device=world.device,
             device_share=config.data.device_share,
+            kept_rows=config.data.kept_rows,
         )
         dataset.load_state_dict({"place": progress.places[world.rank]})
         stage = f"stage {progress.stage + 1} of {len(self._config.stages)}: " * bool(self._config.stages)

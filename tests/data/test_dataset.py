@@ -112,6 +112,14 @@ def test_weights_set_the_shares_and_rows_know_their_source(shards):
     assert (scores[sources == 1] % 2 == 0).all() and len(scores[sources == 1].unique()) == 225
 
 
+def test_a_source_that_is_cut_to_its_share_gives_other_rows_in_each_epoch(shards):
+    data, seen = PositionVectorIterableDataset([{"path": shards[0], "weight": 3}, shards[1]], 100), set()
+    for epoch in range(20):
+        data.set_epoch(epoch)
+        seen.update(numbers(data))
+    assert len(seen) > 800
+
+
 def test_the_length_is_exact_with_random_skipping(shards, numbered):
     data = PositionVectorIterableDataset(shards, 1, filter={"random_skip": 0.5, "min_cp": 100})
     first = numbers(data)
@@ -155,6 +163,28 @@ def test_a_device_gives_the_hosts_batches_and_reads_once_what_it_has_room_for(
         torch.testing.assert_close(vars(batch.to("cpu")), vars(Batch.of(rows)), rtol=0, atol=0)
         assert place == after
     assert len(reads) < 3 * len(corpus.blocks) if room else len(reads) > 8 * len(corpus.blocks)
+
+
+@pytest.mark.parametrize(("rules", "once"), [({}, True), ({"random_skip": 0.1}, False)])
+def test_data_that_fits_is_read_once_and_gives_the_same_batches(shards, monkeypatch, rules, once):
+    def batches(room):
+        data = PositionVectorIterableDataset(shards, 100, endless=True, mirror=0.5, filter=rules, kept_rows=room)
+        reads.clear()
+        return [vars(batch) for batch in itertools.islice(data, 400)], len(reads)
+
+    reads, read = [], Cursors.read
+    monkeypatch.setattr(Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    (kept, few), (streamed, many) = batches(10_000), batches(1000)
+    torch.testing.assert_close(kept, streamed, rtol=0, atol=0)
+    assert (3 * few < many) == once
+
+
+def test_a_kept_file_that_is_replaced_is_named(csv, rows):
+    batches = iter(PositionVectorIterableDataset(csv, len(rows), endless=True))
+    list(itertools.islice(batches, 9))
+    write(csv, as_csv(rows[:9]))
+    with pytest.raises(ChessevalError, match="the file changed"):
+        list(itertools.islice(batches, 9))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from chesseval.board.fen import from_fens
 from chesseval.config.model import ModelConfig
 from chesseval.config.run import LossConfig
 from chesseval.errors import ChessevalError
+from chesseval.inference.quantised import Quantised
 from chesseval.model.architecture import Architecture
 from chesseval.model.grow import grow
 from chesseval.model.loss import Totals, loss_totals
@@ -47,6 +48,31 @@ def test_halfka_features_of_a_known_position():
     network = Evaluator(random_net("stockfish15")).network
     features = network.inputs(torch.from_numpy(from_fens(["4k3/8/8/8/8/8/1P6/2K5 w - - 0 1"]).boards))[0][0]
     assert [sorted(view[view >= 0].tolist()) for view in features] == [[21134, 21765, 21819], [21937, 22468, 22522]]
+
+
+def test_the_mirror_brings_each_views_king_to_files_a_to_d():
+    network = Evaluator(random_net("simple", mirror=True)).network
+    features = network.inputs(torch.from_numpy(from_fens(["4k3/8/8/8/8/8/1P6/2K5 w - - 0 1"]).boards))[0][0]
+    white = [chess.B2, 64 * 5 + chess.C1, 64 * 11 + chess.E8]
+    black = [64 * 5 + chess.D1, 64 * 6 + chess.G7, 64 * 11 + chess.F8]
+    assert [sorted(view[view >= 0].tolist()) for view in features] == [white, black]
+
+
+def test_an_accumulator_wraps_at_16_bits_as_in_an_engine():
+    net, boards = random_net("simple", hidden=1), from_fens([chess.STARTING_FEN]).boards
+    exact = Quantised.of(net.architecture, net.weights)
+    exact.arrays["feature_weight"][:] = 1025  # 32 of them are 32,800
+    exact.arrays["feature_bias"][:] = 0
+    assert exact.values(*exact.first_layer(boards))[net.architecture.head.accumulators].tolist() == [[-32_736] * 2]
+
+
+def test_the_integer_psqt_counts_only_the_rows_that_are_on():
+    net, fen = random_net("stockfish15"), "4k3/8/8/8/8/8/1P6/2K5 w - - 0 1"
+    exact = Quantised.of(net.architecture, net.weights)
+    sums, features, bucket = exact.first_layer(from_fens([fen]).boards)
+    features[0, 0, np.argmin(features[0, 0])] = 0  # the views' lists may differ in length
+    ours, theirs = (sum(int(exact.psqt[row, bucket[0]]) for row in view if row >= 0) for view in features[0])
+    assert exact.values(sums, features, bucket)[net.architecture.head.psqt].item() == int((ours - theirs) / 2)
 
 
 def test_single_takes_dense_rows_and_the_others_say_why_not(rows):

@@ -11,6 +11,7 @@ from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Step
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.config.optim import OptimConfig, ScheduleConfig
+from chesseval.optim.average import AVERAGE_EVERY, averaged
 from chesseval.optim.schedule import lr_factor
 from chesseval.training.background import on_host
 from tests.backends.test_backends import BACKENDS, assert_close, mixed_batch, setting
@@ -144,3 +145,9 @@ def test_the_linear_schedules():
 
     assert rates("linear") == pytest.approx([0.2, 0.4, 0.6, 0.8, *np.linspace(1, 0, 97)[:-1]])
     assert rates("wsd") == pytest.approx([0.2, 0.4, 0.6, 0.8, *[1] * 76, *np.linspace(1, 0, 21)[:-1]])
+
+
+def test_the_average_forgets_by_its_decay_for_each_step_and_faster_at_first():
+    old, new = {"w": torch.ones(1)}, {"w": torch.zeros(1)}
+    assert averaged(old, new, 0.99, step=100_000)["w"].item() == pytest.approx(0.99**AVERAGE_EVERY)
+    assert averaged(old, new, 0.99, step=AVERAGE_EVERY)["w"].item() < 0.1

@@ -153,6 +153,7 @@ def test_the_diagnosis_names_what_applies_and_its_key(changes, topics, key):
     summary = {"steps": 1000, "stage_steps": [1000], "seconds": 100, "time_shares": {"loading": 0.1}}
     found = diagnose(healthy(**changes), summary)
     assert [finding["topic"] for finding in found] == topics and all(key in finding["text"] for finding in found)
+    assert "overfitting" not in str(diagnose(healthy(**changes), summary, same_labels=False))
     assert "data.workers" in diagnose(healthy(**changes), summary | {"time_shares": {"loading": 0.5}})[-1]["text"]
 
 

@@ -7,13 +7,25 @@ import numpy as np
 
 from chesseval.backends.cpu.activation import Slopes, activate, write_bfloat16, write_whole
 from chesseval.backends.cpu.interpreter import Group, run_backward, run_forward
-from chesseval.backends.cpu.layout import CHUNK, GROUP, HEAD_LANES, LANES, TILE, Net, Part, Rows, Scratch
+from chesseval.backends.cpu.layout import (
+    CACHED_ROWS,
+    CHUNK,
+    GROUP,
+    HEAD_LANES,
+    LANES,
+    LISTED_AHEAD,
+    TILE,
+    Net,
+    Part,
+    Rows,
+    Scratch,
+)
 from chesseval.backends.cpu.loss import loss_slope, outcome_slopes
 from chesseval.backends.cpu.program import OUTCOMES, PENALTY, PSQT
 from chesseval.board.bits import mix, popcount
 from chesseval.features.listing import colour_of, king_of, list_blocks, list_pieces, set_bitboards
 from chesseval.runtime.jit import Array, f32, flag, i64, inline, kernel, routine
-from chesseval.runtime.simd import element, fence, item, load, store, total, zeros
+from chesseval.runtime.simd import element, fence, item, load, prefetch, store, total, zeros
 
 
 @kernel
@@ -39,12 +51,17 @@ def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, en
                 set_bitboards(board, colour, scratch.listing)
                 entry = list_blocks(lookup.blocks, scratch.listing, lists, entry)
             spans[slot, 1] = entry
+    large = bias > CACHED_ROWS
     for tile in range(tiles):
         weights = net.packed[tile]
         for i in range(count * lookup.views):
             slot = item(part.slots, first * lookup.views + i)
             running = load(weights, bias * TILE, TILE)
             for at in range(item(spans, 2 * slot) + 1, item(spans, 2 * slot + 1)):
+                if large:
+                    coming = item(lists, at + LISTED_AHEAD) * TILE
+                    prefetch(weights, coming)
+                    prefetch(weights, coming + LANES)
                 running += load(weights, item(lists, at) * TILE, TILE)
             store(sums, i * sums.shape[1] + tile * TILE, running)
     return entry

@@ -32,6 +32,8 @@ HEAD_LANES = 16  # the head's values and matrices are padded to a multiple of th
 CHUNK = 256  # positions that pass one tile together
 GROUP = 32  # positions of one output bucket that pass through a program together
 SPAN = 1024  # slots whose deltas, for one tile, are in cache together
+CACHED_ROWS = 1 << 12  # a tile with more rows stays in no cache, so each is fetched ahead of its turn
+LISTED_AHEAD = 48  # how far, in `Rows.lists`
 RUN, LEVELS = 16, 2040
 
 SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, WIN_RATE, GIVEN = range(5)  # GIVEN: in place of a label, the loss's slope

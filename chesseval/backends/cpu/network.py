@@ -63,7 +63,7 @@ class TiledNetwork:
         self._king_groups = inputs.features.king_groups().astype(np.uint8)
         self._kings_matter = bool((inputs.features.index != inputs.features.index[0]).any())
         self._room = config.views * (1 + inputs.most + SLACK)  # for a position's lists; pages that stay unused are free
-        self._lists = aligned(capacity * self._room, np.int32)
+        self._lists = aligned(capacity * self._room + layout.LISTED_AHEAD, np.int32)
         self._spans = aligned((capacity * config.views, 2), np.int64)
         self._scratch = [
             Scratch(

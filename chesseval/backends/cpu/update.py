@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesseval.backends.cpu.layout import HEAD_LANES, LANES, RUN, SPAN, TILE, Uses
+from chesseval.backends.cpu.layout import CACHED_ROWS, HEAD_LANES, LANES, RUN, SPAN, TILE, Uses
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import (
     as_int16,
@@ -28,7 +28,6 @@ from chesseval.runtime.simd import (
 )
 
 STATE = 3 * TILE
-CACHED_ROWS = 1 << 12  # a tile with more rows stays in no cache, so each is fetched `AHEAD` of its turn
 AHEAD = 8
 # Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.
 _FLOOR = np.float32(1e-16)
@@ -66,10 +65,15 @@ def gather_kernel(whole: bool) -> Callable[..., None]:
         large = len(grad) > CACHED_ROWS
         for span in range((slots + SPAN - 1) // SPAN):
             block, users, groups = deltas[span * SPAN :], uses.users[span], uses.groups[span]
-            # The deltas are about to be read in scattered order, which the hardware cannot foresee.
-            for at in range(0, min(SPAN, slots - span * SPAN) * TILE, LANES):
+            # Deltas are read in scattered order, which the hardware cannot foresee: the next span's come meanwhile.
+            fetched, last = min(span, 1) * SPAN * TILE, min(2 * SPAN, slots - span * SPAN) * TILE
+            for at in range(fetched, min(SPAN * TILE, last), LANES):
                 prefetch(block, at)
+            fetched, portion = SPAN * TILE, (SPAN * TILE // LANES // max(groups[0, 0], 1) + 1) * LANES
             for group in range(1, groups[0, 0] + 1):
+                for at in range(fetched, min(fetched + portion, last), LANES):
+                    prefetch(block, at)
+                fetched += portion
                 row, end = item(groups, 2 * group), item(groups, 2 * group + 1)
                 if large:
                     _prefetch_row(grad, item(groups, 2 * min(group + AHEAD, groups[0, 0])) * TILE, TILE)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -101,7 +102,8 @@ def unit_in_name(name: str) -> Counter[str]:
     return Counter(named_pawns=1) if "pawns" in plain else Counter()
 
 
-def _kind_of(cells: Sequence[str]) -> str:
+@lru_cache(4096)
+def _kind_of(cells: tuple[str, ...]) -> str:
     """One of empty, result, either (only 0, 1, 2 and -1), soft (from 0 to 1), cp, index, move and text."""
     scores, results = (np.array([parse(cell) for cell in cells]) for parse in (parse_score, parse_result))
     filled = ~(np.isnan(scores[:, 0]) & (scores[:, 1] == NUMBER))

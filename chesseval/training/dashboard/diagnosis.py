@@ -70,7 +70,9 @@ def _from_the_net(last: Mapping[str, float]) -> Iterator[Finding]:
         yield "mover", f"the net gives the mover {bias:+.0f} centipawns that the labels do not: {advice}"
 
 
-def diagnose(curves: Mapping[str, Curve], summary: Mapping[str, Any]) -> list[dict[str, str]]:
+def diagnose(curves: Mapping[str, Curve], summary: Mapping[str, Any], same_labels: bool = True) -> list[dict[str, str]]:
+    """Without `same_labels`, a teacher gave the training rows theirs, so the validation loss shows no overfitting."""
+    curves = {tag: curve for tag, curve in curves.items() if same_labels or not tag.startswith("val/")}
     end, steps, found = summary["steps"], summary["stage_steps"][-1], list[Finding]()
     if end >= LEAST_STEPS:
         found += _from_losses(curves, end - steps, end) if steps >= LEAST_STEPS else ()
