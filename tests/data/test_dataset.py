@@ -14,6 +14,7 @@ from chesseval import Batch, ChessevalError, PositionVectorIterableDataset, fen_
 from chesseval.config.data import Filter, as_sources
 from chesseval.data.corpus import Corpus
 from chesseval.data.device_windows import DeviceShuffler
+from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
 from chesseval.formats import records
@@ -112,12 +113,13 @@ def test_weights_set_the_shares_and_rows_know_their_source(shards):
     assert (scores[sources == 1] % 2 == 0).all() and len(scores[sources == 1].unique()) == 225
 
 
-def test_a_source_that_is_cut_to_its_share_gives_other_rows_in_each_epoch(shards):
-    data, seen = PositionVectorIterableDataset([{"path": shards[0], "weight": 3}, shards[1]], 100), set()
-    for epoch in range(20):
-        data.set_epoch(epoch)
-        seen.update(numbers(data))
-    assert len(seen) > 800
+def test_blocks_come_in_another_order_and_a_cut_starts_elsewhere_in_each_epoch(shards):
+    def plans(*sources):
+        corpus = Corpus(as_sources(list(sources)))
+        return [plan_epoch(corpus, corpus.sizes(exact=True), 0, epoch, 0, 1, 1) for epoch in range(9)]
+
+    assert len({tuple(plan.block) for plan in plans(*shards)}) > 1
+    assert len({tuple(sorted(plan.high)) for plan in plans({"path": shards[0], "weight": 3}, shards[1])}) > 4
 
 
 def test_the_length_is_exact_with_random_skipping(shards, numbered):
