@@ -32,13 +32,18 @@ from chesseval.runtime.threads import ordered_map
 from chesseval.storage.cursors import Cursors
 from chesseval.storage.objects import is_uri
 from chesseval.storage.paths import expand
-from chesseval.storage.streams import split_member
+from chesseval.storage.streams import HEAD_BYTES, split_member, stamp_of
 
 log = logging.getLogger(__name__)
 
 SAMPLED_BLOCKS = 4
 JOINED_ROWS = 1 << 15  # small blocks are decoded together, up to this many rows
 _EVERY_ROW, _BARE_ROW = Selection(), Positions.of(np.zeros((1, 4), np.int64))
+
+
+def _worth_threads(paths: Sequence[str]) -> bool:
+    """Scanning a small local file is mostly Python, and threads that fight for its lock take twice as long."""
+    return any(is_uri(path) or stamp_of(path).size > HEAD_BYTES for path in paths[:: len(paths) // 100 + 1])
 
 
 class Corpus:
@@ -60,7 +65,8 @@ class Corpus:
         named = [
             (number, path) for number, source in enumerate(sources) for path in expand(source.path, holds_positions)
         ]
-        scans = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, self.threads)
+        scanners = self.threads * _worth_threads([path for _, path in named])
+        scans = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, scanners)
         scanned, self._stamps = zip(*progress_bar("file", scans, total=len(named), desc="scanning"), strict=True)
         self.files = settle_labels(scanned)
         self.in_own_units = False  # whether `units` applies to any file
