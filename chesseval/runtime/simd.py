@@ -90,6 +90,7 @@ for _plus in (operator.add, operator.iadd):
 _elementwise(operator.sub, lambda ll, a, b, real: ll.fsub(a, b, flags=_FUSE) if real else ll.sub(a, b))
 _elementwise(operator.mul, lambda ll, a, b, real: ll.fmul(a, b, flags=_FUSE) if real else ll.mul(a, b))
 _elementwise(operator.truediv, lambda ll, a, b, real: ll.fdiv(a, b))
+_elementwise(operator.and_, lambda ll, a, b, real: ll.and_(a, b))
 _elementwise(at_least, lambda ll, a, b, real: ll.select(_compare(ll, ">", b, a, real), b, a))
 _elementwise(at_most, lambda ll, a, b, real: ll.select(_compare(ll, "<", b, a, real), b, a))
 
@@ -216,43 +217,59 @@ def where_between(_context: Any, vector: Any, low: Any, high: Any, chosen: Any) 
     return chosen(vector, low, high, chosen), emit
 
 
-# Halves: 32 floats in 16 bits each, as bfloat16 or as whole numbers. A 32-bit word holds lanes i and i + 16.
+# Halves: floats in 16 bits each, as bfloat16 or as whole numbers. In each 32 lanes, a word holds lanes i and i + 16.
 _WORDS, _FLOATS = ir.VectorType(_I32, 16), ir.VectorType(ir.FloatType(), 16)
 _SIXTEEN, _HALF, _TOP, _BOTTOM = (ir.Constant(_WORDS, [value] * 16) for value in (16, 0x8000, -0x10000, 0xFFFF))
 _ROUNDER = ir.Constant(_FLOATS, [1.5 * 2**23] * 16)  # adding this leaves the nearest integer in a float's low bits
 
 
-@intrinsic(prefer_literal=True)
-def stream_halves(_context: Any, array: Any, at: Any, vector: Any, whole: Any) -> Any:
-    """Round 32 floats into a cache line of a 16-bit array, past the caches. Needs a `fence` afterwards."""
+def _cut(builder: Any, vector: Any, lanes: int) -> list[Any]:
+    return [_shuffle(builder, vector, vector, range(at, at + lanes)) for at in range(0, vector.type.count, lanes)]
 
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        parts = (_shuffle(builder, args[2], args[2], range(first, first + 16)) for first in (0, 16))
-        if whole.literal_value:
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _as_halves(whole: bool) -> Any:
+    def words(builder: Any, floats: Any) -> Any:
+        parts = _cut(builder, floats, 16)
+        if whole:
             low, high = (builder.bitcast(builder.fadd(part, _ROUNDER, flags=_FUSE), _WORDS) for part in parts)
-            words = builder.or_(builder.and_(low, _BOTTOM), builder.shl(high, _SIXTEEN))
-        else:
-            low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
-            words = builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _TOP))
-        stored = builder.store(words, _address(context, builder, array, args, _WORDS), align=64)
-        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+            return builder.or_(builder.and_(low, _BOTTOM), builder.shl(high, _SIXTEEN))
+        low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
+        return builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _TOP))
 
-    return types.void(array, types.int64, vector, whole), emit
+    return _unary(
+        types.int16, lambda ll, x, kind: ll.bitcast(_joined(ll, [words(ll, y) for y in _cut(ll, x, 32)]), kind)
+    )
 
 
 def _from_halves(whole: bool) -> Any:
-    def emit(builder: Any, halves: Any, _kind: Any) -> Any:
+    def floats(builder: Any, halves: Any) -> list[Any]:
         words = builder.bitcast(halves, _WORDS)
         if whole:
-            parts = (builder.sitofp(builder.ashr(x, _SIXTEEN), _FLOATS) for x in (builder.shl(words, _SIXTEEN), words))
-        else:
-            parts = (builder.bitcast(x, _FLOATS) for x in (builder.shl(words, _SIXTEEN), builder.and_(words, _TOP)))
-        return _shuffle(builder, next(parts), next(parts), range(32))
+            return [builder.sitofp(builder.ashr(x, _SIXTEEN), _FLOATS) for x in (builder.shl(words, _SIXTEEN), words)]
+        return [builder.bitcast(x, _FLOATS) for x in (builder.shl(words, _SIXTEEN), builder.and_(words, _TOP))]
 
-    return _unary(types.float32, emit)
+    return _unary(types.float32, lambda ll, x, _: _joined(ll, [z for y in _cut(ll, x, 32) for z in floats(ll, y)]))
 
 
+as_bfloat16, as_whole = _as_halves(whole=False), _as_halves(whole=True)
 from_bfloat16, from_whole = _from_halves(whole=False), _from_halves(whole=True)
+
+
+@intrinsic
+def stream(_context: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Store a whole cache line, past the caches. Needs a `fence` afterwards."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        stored = builder.store(args[2], _address(context, builder, array, args, args[2].type), align=64)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.void(array, types.int64, vector), emit
 
 
 @intrinsic

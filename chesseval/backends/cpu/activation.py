@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from chesseval.backends.cpu.layout import LANES, TILE
 from chesseval.backends.fusion import LINEAR, PAIRWISE, SQUARE, UNCLIPPED
 from chesseval.runtime.jit import Array, inline
-from chesseval.runtime.simd import as_float32, at_least, at_most, inside, load, store, stream_halves
+from chesseval.runtime.simd import as_bfloat16, as_float32, as_whole, at_least, at_most, inside, load, store, stream
 
 
 class Slopes(NamedTuple):
@@ -41,8 +41,8 @@ def _pair_slope(first: Any, second: Any, top: int) -> Any:
 def _delta_writer(whole: bool) -> Callable[..., None]:
     @inline
     def _emit(deltas: Array, slot: int, column: int, delta: Any, dither: float) -> None:
-        delta = delta + dither if whole else delta
-        stream_halves(deltas, ((column >> 6) * deltas.shape[1] + slot) * TILE + (column & TILE - 1), delta, whole)
+        halves = as_whole(delta + dither) if whole else as_bfloat16(delta)
+        stream(deltas, ((column >> 6) * deltas.shape[1] + slot) * TILE + (column & TILE - 1), halves)
 
     @inline
     def write_deltas(shape: Any, sums: Array, above: Slopes, deltas: Array, slot: int) -> None:

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.cpu.gather import gather
 from chesseval.backends.cpu.layout import ADAM, HEAD_LANES, TILE
 from chesseval.backends.cpu.network import LearningNetwork, labels_of
-from chesseval.backends.cpu.update import FlatHead, RowFacts, gather_kernel, look_ahead, update_head, update_tile
+from chesseval.backends.cpu.update import FlatHead, RowFacts, look_ahead, update_head, update_tile
 from chesseval.data.batch import Batch
 from chesseval.model.loss import CustomLoss, Totals
 from chesseval.model.tensors import Weights
@@ -98,10 +99,9 @@ class CpuBackend:
             limits[places], tensor[places // HEAD_LANES] = self._layers[name].limit, list(self._layers).index(name)
         return FlatHead(aligned((3, size), np.float32), limits, tensor, self._net.net.head)
 
-    def _gather(self, task: int, grad: Array) -> None:
-        net, (tile, part) = self._net, divmod(task, self._tile_parts)
-        gather = gather_kernel(whole=net.lone_output is not None)
-        gather(net.deltas[tile], net.steps[tile], net.slots, net.uses, self._rows.owner, part, grad)
+    def _gather(self, task: int, thread: int, grad: Array) -> None:
+        tile, part = divmod(task, self._tile_parts)
+        gather(self._net.deltas_of(tile, thread), self._net.uses, self._rows.owner, part, grad)
 
     def _learn(self, batch: Batch, result_weight: float | Tensor) -> Array:
         return self._net.learn(np.ascontiguousarray(batch.x.numpy()), labels_of(batch, result_weight))
@@ -109,7 +109,7 @@ class CpuBackend:
     def _gather_all(self, grads: Array, totals: Array) -> Array:
         """The whole gradient and the totals, summed over the ranks in place. Returns the head's, [1][size]."""
         net, parts = self._net, self._tile_parts
-        self._pool.run(lambda task, _: self._gather(task, grads[task // parts]), len(grads) * parts)
+        self._pool.run(lambda task, thread: self._gather(task, thread, grads[task // parts]), len(grads) * parts)
         head, touched = net.head_grads.sum(axis=0, keepdims=True), net.uses.touched.astype(np.int32)
         net.head_grads[:] = 0
         self._setup.world.add_up(*map(torch.from_numpy, (grads, head, touched, totals)))
@@ -152,7 +152,7 @@ class CpuBackend:
             tile, part = divmod(task - len(stretches), self._tile_parts)
             grad = self._grads[thread if alone else tile]
             if alone:
-                self._gather(task - len(stretches), grad)
+                self._gather(task - len(stretches), thread, grad)
             update_tile(self._adam, self._rows, part, self._tiles[tile], grad, net.net.packed[tile])
 
         frozen = alone and all(self._layers[name].frozen for name in self._placement.rows)

@@ -27,6 +27,8 @@ from chesseval.features.listing import colour_of, king_of, list_blocks, list_pie
 from chesseval.runtime.jit import Array, f32, flag, i64, inline, kernel, routine
 from chesseval.runtime.simd import element, fence, item, load, prefetch, store, total, zeros
 
+_AHEAD = 8  # positions, which are not taken in the order in which they lie
+
 
 @kernel
 def find_kings(boards: Array, kings: Array) -> None:
@@ -41,7 +43,10 @@ def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, en
     lookup, lists, spans, sums = net.lookup, rows.lists, rows.spans, scratch.sums
     tiles, bias, count = len(net.packed), net.packed.shape[1] - 1, min(CHUNK, len(part.positions) - first)
     for n in range(first, first + count):
-        position = part.positions[n]
+        position, coming = part.positions[n], part.positions[min(n + _AHEAD, len(part.positions) - 1)]
+        prefetch(rows.boards, 4 * coming)
+        prefetch(rows.labels, 3 * coming)
+        prefetch(rows.scores, coming)
         board = rows.boards[position]
         for view in range(lookup.views):
             colour, slot = colour_of(board, view, lookup.views), part.slots[n, view]

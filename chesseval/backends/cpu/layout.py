@@ -11,10 +11,10 @@ blocks, and then the bias, which is always on. A slot is one view of one positio
 3. `gather` and `update_tile`, shared out by tile, add up each row's deltas in registers and take the optimiser's
    step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
 
-A head that is only an output layer has a kernel to itself. There each unit's delta has a known bound: that of the
-loss's slope, times the unit's largest output weight and activation. It is stored as a whole number of steps, up to
-`LEVELS`, and `RUN` of them add up in 16 bits, which is cheaper than in floats. Any other head becomes a `program`, and
-its deltas are bfloat16, as are those of a user's head, which runs in PyTorch (`pieces`).
+Deltas are added up as whole numbers of a step for each unit, up to `LEVELS`: `RUN` of them fit 16 bits, which is
+cheaper than floats. A head that is only an output layer has a kernel to itself, and stores them so, since each has a
+known bound: that of the loss's slope, times the unit's largest output weight and activation. Any other head becomes a
+`program`, or runs in PyTorch if it is a user's (`pieces`). It stores bfloat16, and `gather` finds each span's steps.
 
 All weights but the first layer's lie in one flat array, where `placement` puts them.
 """

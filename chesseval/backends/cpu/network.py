@@ -7,8 +7,9 @@ from torch import Tensor
 
 from chesseval.backends.cpu import layout
 from chesseval.backends.cpu.forward import find_kings, forward_lone_output, forward_program
+from chesseval.backends.cpu.gather import Deltas
 from chesseval.backends.cpu.interpreter import transpose_weights
-from chesseval.backends.cpu.invert import invert
+from chesseval.backends.cpu.invert import LONG, invert
 from chesseval.backends.cpu.layout import CHUNK, GROUP, LEVELS, SHAPE, SPAN, TILE, Net, Part, Rows, Scratch, Uses
 from chesseval.backends.cpu.placement import Placement
 from chesseval.backends.cpu.program import Program
@@ -163,16 +164,17 @@ class LearningNetwork(TiledNetwork):
         config, placement, shape = architecture.config, self.placement, self.net.shape
         rows, slots = architecture.inputs.size + 1, capacity * config.views
         spans, entries = -(-slots // SPAN), SPAN * (1 + architecture.inputs.most)
-        self.slots = 0  # in the last batch
+        self._slots = 0  # in the last batch
         self.deltas = aligned((placement.tiles, slots | 1, TILE), np.int16)
-        self.steps = np.ones((placement.tiles, TILE), np.float32)  # what a stored delta of 1 stands for, by unit
+        self._steps = aligned((placement.tiles if self.lone_output else pool.size, TILE), np.float32)
+        self._rooms = aligned((pool.size, 0 if self.lone_output else SPAN, TILE), np.int16)
         self.head_grads = aligned((self.parts, placement.head_size), np.float32)
         self.uses = Uses(
             users=aligned((spans, entries), np.uint16),
             groups=aligned((spans, min(rows, entries) + 2, 2), np.int32),
             touched=np.ones(placement.row_count, np.uint8),
         )
-        self._cursors = [aligned(rows, np.uint32) for _ in range(pool.size)]
+        self._cursors = [aligned(rows + LONG, np.uint32) for _ in range(pool.size)]
         shape["loss"], shape["power"] = layout.GIVEN if loss._target_ else _LOSSES[loss.kind], loss.power
         shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
         shape["win_rate"] = win_rate_terms(loss)
@@ -185,7 +187,11 @@ class LearningNetwork(TiledNetwork):
         levels[..., :outputs] = self.net.head[self.placement.places[name]].reshape(*levels.shape[:2], outputs)
         steps = np.maximum(np.abs(levels).max(axis=(0, 1)), 1e-12) * (steepest * self._largest / LEVELS)
         levels /= steps
-        self.steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+        self._steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+
+    def deltas_of(self, tile: int, thread: int) -> Deltas:
+        steps = self._steps[tile if self.lone_output else thread]
+        return Deltas(self.deltas[tile, : self._slots], steps, self._rooms[thread])
 
     def learn(self, boards: Array, labels: Array) -> Array:
         """Leave what `gather` needs, add to `head_grads`, and return the `Totals`.
@@ -196,14 +202,14 @@ class LearningNetwork(TiledNetwork):
             steepest = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else steepest_slope(self._loss)
             self._choose_steps(self.lone_output.weight, steepest)
         totals = self._run(boards, labels)[1]
-        self.slots = len(boards) * self.architecture.config.views
+        self._slots = len(boards) * self.architecture.config.views
         self.uses.touched[: self.architecture.inputs.size] = 0
-        bounds = self._bounds(-(-self.slots // SPAN))
+        bounds = self._bounds(-(-self._slots // SPAN))
 
         def task(number: int, thread: int) -> None:
             invert(
                 self._lists,
-                self._spans[: self.slots],
+                self._spans[: self._slots],
                 bounds[number],
                 bounds[number + 1],
                 self._cursors[thread],

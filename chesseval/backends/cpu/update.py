@@ -1,26 +1,22 @@
-"""Phase 3 of a step: each row's gradient, and AdamW. See `layout`.
+"""The end of a step: AdamW. See `layout`.
 
 With more threads than tiles, a tile's rows are shared out too. A weight and its two moments lie side by side,
 [row][3][64], and so make one stream through memory.
 """
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesseval.backends.cpu.layout import CACHED_ROWS, HEAD_LANES, LANES, RUN, SPAN, TILE, Uses
+from chesseval.backends.cpu.gather import AHEAD, prefetch_row
+from chesseval.backends.cpu.layout import CACHED_ROWS, HEAD_LANES, TILE
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import (
     as_int16,
     at_least,
     at_most,
-    from_bfloat16,
-    from_whole,
     item,
     load,
-    prefetch,
     rint,
     sqrt,
     store,
@@ -28,7 +24,6 @@ from chesseval.runtime.simd import (
 )
 
 STATE = 3 * TILE
-AHEAD = 8
 # Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.
 _FLOOR = np.float32(1e-16)
 
@@ -47,56 +42,6 @@ class FlatHead(NamedTuple):
     limits: Array  # float32 [size]; 0 for padding
     tensor: Array  # for each vector: its entry among the ADAM records
     used: Array  # the weights as the forward pass reads them
-
-
-@inline
-def _prefetch_row(array: Array, start: int, floats: int) -> None:
-    for at in range(start, start + floats, 16):
-        prefetch(array, at)
-
-
-@cache
-def gather_kernel(whole: bool) -> Callable[..., None]:
-    """The kernel for deltas that are whole numbers, or bfloat16."""
-
-    @kernel
-    def gather(deltas: Array, steps: Array, slots: int, uses: Uses, owner: Array, part: int, grad: Array) -> None:
-        """Add one tile's deltas, times each unit's entry in `steps`, to `grad` [row][64]."""
-        large = len(grad) > CACHED_ROWS
-        for span in range((slots + SPAN - 1) // SPAN):
-            block, users, groups = deltas[span * SPAN :], uses.users[span], uses.groups[span]
-            # Deltas are read in scattered order, which the hardware cannot foresee: the next span's come meanwhile.
-            fetched, last = min(span, 1) * SPAN * TILE, min(2 * SPAN, slots - span * SPAN) * TILE
-            for at in range(fetched, min(SPAN * TILE, last), LANES):
-                prefetch(block, at)
-            fetched, portion = SPAN * TILE, (SPAN * TILE // LANES // max(groups[0, 0], 1) + 1) * LANES
-            for group in range(1, groups[0, 0] + 1):
-                for at in range(fetched, min(fetched + portion, last), LANES):
-                    prefetch(block, at)
-                fetched += portion
-                row, end = item(groups, 2 * group), item(groups, 2 * group + 1)
-                if large:
-                    _prefetch_row(grad, item(groups, 2 * min(group + AHEAD, groups[0, 0])) * TILE, TILE)
-                if item(owner, row) != part:
-                    continue
-                low, high = zeros(LANES), zeros(LANES)
-                at = item(groups, 2 * group - 1)
-                while at < end:
-                    start = item(users, at) * TILE
-                    first, second = load(block, start, LANES), load(block, start + LANES, LANES)
-                    stop = min(at + RUN, end) if whole else at + 1
-                    for other in range(at + 1, stop):
-                        first += load(block, item(users, other) * TILE, LANES)
-                        second += load(block, item(users, other) * TILE + LANES, LANES)
-                    low += from_whole(first) if whole else from_bfloat16(first)
-                    high += from_whole(second) if whole else from_bfloat16(second)
-                    at = stop
-                store(grad, row * TILE, load(grad, row * TILE, LANES) + low * load(steps, 0, LANES))
-                store(
-                    grad, row * TILE + LANES, load(grad, row * TILE + LANES, LANES) + high * load(steps, LANES, LANES)
-                )
-
-    return gather
 
 
 @inline
@@ -142,8 +87,8 @@ def update_tile(adam: Array, rows: RowFacts, part: int, state: Array, grad: Arra
                 store(grad, at, load(grad, at, TILE) + load(grad, row * TILE, TILE))
     for row in range(len(state) - 1, -1, -1):
         if row >= AHEAD and touched[row - AHEAD] and len(state) > CACHED_ROWS:
-            _prefetch_row(state, (row - AHEAD) * STATE, STATE)
-            _prefetch_row(grad, (row - AHEAD) * TILE, TILE)
+            prefetch_row(state, (row - AHEAD) * STATE, STATE)
+            prefetch_row(grad, (row - AHEAD) * TILE, TILE)
         if owner[row] != part:
             continue
         settings = adam[rows.tensor[row]]
