@@ -12,6 +12,7 @@ from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.choice import disagreement
 from chesseval.backends.cpu.backend import CpuBackend
+from chesseval.backends.cpu.layout import LEVELS
 from chesseval.backends.cpu.network import TiledNetwork
 from chesseval.config.optim import OptimConfig
 from chesseval.config.run import LossConfig
@@ -159,3 +160,13 @@ def test_a_backend_that_is_wrong_or_fails_is_found_out():
     assert disagreement(ReferenceBackend, *setting(net, batch), batch) is None
     assert "differs" in disagreement(Wrong, *setting(net, batch), batch)
     assert "ZeroDivisionError" in disagreement(lambda *_: 1 / 0, *setting(net, batch), batch)
+
+
+def test_a_batch_of_several_spans_with_one_huge_error_keeps_its_gradient():
+    net, batch = random_net("multilayer"), mixed_batch()
+    batch = batch[torch.arange(3000) % len(batch)]
+    batch = replace(batch, cp=Network(net.architecture, net.weights)(batch.x).detach() + 10)
+    batch.cp[1234] += 3000
+    fast, plain = (kind(*setting(net, batch, threads=2)) for kind in (CpuBackend, ReferenceBackend))
+    rounding = (2 * len(batch) / 12) ** 0.5 / LEVELS  # of all views' deltas, beside the largest alone
+    assert_close(fast.gradients(batch, 0), plain.gradients(batch, 0), rounding)

@@ -40,26 +40,28 @@ def _pair_slope(first: Any, second: Any, top: int) -> Any:
 
 def _delta_writer(whole: bool) -> Callable[..., None]:
     @inline
-    def _emit(deltas: Array, slot: int, column: int, delta: Any, dither: float) -> None:
+    def _emit(deltas: Array, largest: Array, slot: int, column: int, delta: Any, dither: float) -> None:
         halves = as_whole(delta + dither) if whole else as_bfloat16(delta)
         stream(deltas, ((column >> 6) * deltas.shape[1] + slot) * TILE + (column & TILE - 1), halves)
+        if not whole:  # without their signs, floats are in the order of their bits
+            store(largest, column, at_least(halves & 0x7FFF, load(largest, column, LANES)))
 
     @inline
-    def write_deltas(shape: Any, sums: Array, above: Slopes, deltas: Array, slot: int) -> None:
+    def write_deltas(shape: Any, sums: Array, above: Slopes, deltas: Array, largest: Array, slot: int) -> None:
         padded, top, activation = shape.padded, shape.top, shape.activation
         factor, dither = above.factor * shape.delta_unit, above.dither
         for i in range(0, padded, LANES):
             first, slope = load(sums, i, LANES), load(above.array, above.start + i, LANES) * factor
             if activation == SQUARE:
-                _emit(deltas, slot, i, slope * as_float32(inside(first, top)), dither)
+                _emit(deltas, largest, slot, i, slope * as_float32(inside(first, top)), dither)
             elif activation == PAIRWISE:
                 second = load(sums, padded + i, LANES)
-                _emit(deltas, slot, i, slope * _pair_slope(first, second, top), dither)
-                _emit(deltas, slot, padded + i, slope * _pair_slope(second, first, top), dither)
+                _emit(deltas, largest, slot, i, slope * _pair_slope(first, second, top), dither)
+                _emit(deltas, largest, slot, padded + i, slope * _pair_slope(second, first, top), dither)
             elif activation == LINEAR:
-                _emit(deltas, slot, i, slope * as_float32(at_most(inside(first, top), 1)), dither)
+                _emit(deltas, largest, slot, i, slope * as_float32(at_most(inside(first, top), 1)), dither)
             else:
-                _emit(deltas, slot, i, slope, dither)
+                _emit(deltas, largest, slot, i, slope, dither)
 
     return write_deltas
 

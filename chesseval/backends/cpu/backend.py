@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.gather import gather
 from chesseval.backends.cpu.layout import ADAM, HEAD_LANES, TILE
-from chesseval.backends.cpu.network import LearningNetwork, labels_of
+from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.backends.cpu.update import FlatHead, RowFacts, look_ahead, update_head, update_tile
 from chesseval.data.batch import Batch
 from chesseval.model.loss import CustomLoss, Totals
@@ -108,11 +109,16 @@ class CpuBackend:
 
     def _gather_all(self, grads: Array, totals: Array) -> Array:
         """The whole gradient and the totals, summed over the ranks in place. Returns the head's, [1][size]."""
-        net, parts = self._net, self._tile_parts
+        net, parts, world = self._net, self._tile_parts, self._setup.world
+        if not net.lone_output:  # all round alike, so that it does not matter which rank has a position
+            steps = np.zeros((world.size, *net.steps.shape), np.float32)
+            steps[world.rank] = net.steps
+            world.add_up(torch.from_numpy(steps))
+            net.steps[:] = steps.max(axis=0)
         self._pool.run(lambda task, thread: self._gather(task, thread, grads[task // parts]), len(grads) * parts)
         head, touched = net.head_grads.sum(axis=0, keepdims=True), net.uses.touched.astype(np.int32)
         net.head_grads[:] = 0
-        self._setup.world.add_up(*map(torch.from_numpy, (grads, head, touched, totals)))
+        world.add_up(*map(torch.from_numpy, (grads, head, touched, totals)))
         net.uses.touched[:] = touched > 0
         return head
 

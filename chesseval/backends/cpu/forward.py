@@ -23,18 +23,11 @@ from chesseval.backends.cpu.layout import (
 from chesseval.backends.cpu.loss import loss_slope, outcome_slopes
 from chesseval.backends.cpu.program import OUTCOMES, PENALTY, PSQT
 from chesseval.board.bits import mix, popcount
-from chesseval.features.listing import colour_of, king_of, list_blocks, list_pieces, set_bitboards
+from chesseval.features.listing import colour_of, list_blocks, list_pieces, set_bitboards
 from chesseval.runtime.jit import Array, f32, flag, i64, inline, kernel, routine
 from chesseval.runtime.simd import element, fence, item, load, prefetch, store, total, zeros
 
 _AHEAD = 8  # positions, which are not taken in the order in which they lie
-
-
-@kernel
-def find_kings(boards: Array, kings: Array) -> None:
-    for position in range(len(boards)):
-        for view in range(kings.shape[1]):
-            kings[position, view] = king_of(boards[position], colour_of(boards[position], view, kings.shape[1]))
 
 
 @routine
@@ -111,7 +104,7 @@ def forward_lone_output(net: Net, rows: Rows, part: Part, scratch: Scratch) -> N
             dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
             for view in range(views):
                 above = Slopes(net.levels, (bucket * views + view) * shape.padded, slope, dither)
-                write_whole(shape, sums[view], above, rows.deltas, part.slots[n, view])
+                write_whole(shape, sums[view], above, rows.deltas, scratch.largest, part.slots[n, view])
     fence()
 
 
@@ -178,7 +171,9 @@ def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, g
         n = scratch.group[row]
         for view in range(views):
             above = Slopes(values, half + row * inputs.stride + view * shape.outputs, f32(1), f32(0))
-            write_bfloat16(shape, scratch.sums[n * views + view], above, rows.deltas, part.slots[first + n, view])
+            write_bfloat16(
+                shape, scratch.sums[n * views + view], above, rows.deltas, scratch.largest, part.slots[first + n, view]
+            )
         if shape.has_psqt:
             _psqt(net, rows, part.slots[first + n], group, row, part.grads, flag(True))
 

@@ -2,14 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from chesseval.backends.cpu.layout import CACHED_ROWS, LANES, LEVELS, RUN, SPAN, TILE, Uses
+from chesseval.backends.cpu.layout import CACHED_ROWS, LANES, RUN, SPAN, TILE, Uses
 from chesseval.runtime.jit import Array, inline, kernel
-from chesseval.runtime.simd import as_whole, at_least, from_bfloat16, from_whole, item, load, prefetch, store
+from chesseval.runtime.simd import as_whole, from_bfloat16, from_whole, item, load, prefetch, store
 
 AHEAD = 8  # rows
-_TINY = np.float32(1e-30)
 
 
 class Deltas(NamedTuple):
@@ -17,7 +14,7 @@ class Deltas(NamedTuple):
 
     halves: Array  # [slot][64]
     steps: Array  # float32 [64]: what a whole number of 1 stands for
-    room: Array  # int16 [SPAN][64], if `halves` are bfloat16; it and `steps` are then the thread's scratch. Else empty
+    room: Array  # int16 [SPAN][64], to make whole numbers in, if `halves` are bfloat16; else empty
 
 
 @inline
@@ -28,11 +25,6 @@ def prefetch_row(array: Array, start: int, floats: int) -> None:
 
 @inline
 def _make_whole(block: Array, size: int, steps: Array, out: Array) -> None:
-    """From bfloat16 to whole numbers, with the step at which each unit's largest delta in the span is `LEVELS`."""
-    most = load(block, 0, TILE) & 0x7FFF  # without their signs, floats are in the order of their bits
-    for at in range(0, size, TILE):
-        most = at_least(load(block, at, TILE) & 0x7FFF, most)
-    store(steps, 0, at_least(from_bfloat16(most), _TINY) / LEVELS)
     inverse = 1 / load(steps, 0, TILE)
     for at in range(0, size, TILE):
         store(out, at, as_whole(from_bfloat16(load(block, at, TILE)) * inverse))

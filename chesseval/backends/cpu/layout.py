@@ -14,7 +14,8 @@ blocks, and then the bias, which is always on. A slot is one view of one positio
 Deltas are added up as whole numbers of a step for each unit, up to `LEVELS`: `RUN` of them fit 16 bits, which is
 cheaper than floats. A head that is only an output layer has a kernel to itself, and stores them so, since each has a
 known bound: that of the loss's slope, times the unit's largest output weight and activation. Any other head becomes a
-`program`, or runs in PyTorch if it is a user's (`pieces`). It stores bfloat16, and `gather` finds each span's steps.
+`program`, or runs in PyTorch if it is a user's (`pieces`). It stores bfloat16, which `gather` turns into whole
+numbers by each unit's largest delta in the batch of all ranks.
 
 All weights but the first layer's lie in one flat array, where `placement` puts them.
 """
@@ -104,6 +105,7 @@ class Scratch(NamedTuple):
     values: Array  # float32: the head's values, and after them their gradients
     buckets: Array  # int64 [CHUNK]
     group: Array  # int64 [GROUP]: places in the chunk
+    largest: Array  # int16 [unit]: the sizes of the largest deltas so far, as halves of bfloat16
 
 
 class Uses(NamedTuple):

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from chesseval.backends.autograd import LOSS, ROWS, ReferenceBackend
 from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
-from chesseval.backends.cpu.network import LearningNetwork, labels_of
+from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.backends.cpu.pieces import PiecewiseNetwork, treats_rows_apart
 from chesseval.backends.cpu.shortcuts import Shortcuts
 from chesseval.backends.cpu.sums import cpu_kernels

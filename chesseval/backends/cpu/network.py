@@ -3,10 +3,10 @@
 from itertools import accumulate
 
 import numpy as np
-from torch import Tensor
 
 from chesseval.backends.cpu import layout
-from chesseval.backends.cpu.forward import find_kings, forward_lone_output, forward_program
+from chesseval.backends.cpu.arrangement import Arrangement
+from chesseval.backends.cpu.forward import forward_lone_output, forward_program
 from chesseval.backends.cpu.gather import Deltas
 from chesseval.backends.cpu.interpreter import transpose_weights
 from chesseval.backends.cpu.invert import LONG, invert
@@ -15,7 +15,6 @@ from chesseval.backends.cpu.placement import Placement
 from chesseval.backends.cpu.program import Program
 from chesseval.backends.fusion import PAIRWISE, SQUARE, lone_output
 from chesseval.config.run import LossConfig
-from chesseval.data.batch import Batch
 from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import folded
@@ -32,12 +31,6 @@ _LOSSES = {
     "cross_entropy": layout.CROSS_ENTROPY,
     "win_rate": layout.WIN_RATE,
 }
-
-
-def labels_of(batch: Batch, result_weight: float | Tensor) -> Array:
-    labels = np.empty((len(batch), 3), np.float32)
-    labels[:, :1], labels[:, 1:2], labels[:, 2:] = batch.cp.numpy(), batch.result.numpy(), np.asarray(result_weight)
-    return labels
 
 
 class TiledNetwork:
@@ -61,8 +54,7 @@ class TiledNetwork:
             program=program.instructions,
             levels=aligned((config.output_buckets, config.views, self.placement.padded), np.float32),
         )
-        self._king_groups = inputs.features.king_groups().astype(np.uint8)
-        self._kings_matter = bool((inputs.features.index != inputs.features.index[0]).any())
+        self._arrangement = Arrangement(inputs.features, config.views)
         self._room = config.views * (1 + inputs.most + SLACK)  # for a position's lists; pages that stay unused are free
         self._lists = aligned(capacity * self._room + layout.LISTED_AHEAD, np.int32)
         self._spans = aligned((capacity * config.views, 2), np.int64)
@@ -73,6 +65,7 @@ class TiledNetwork:
                 values=aligned(2 * program.size, np.float32),
                 buckets=aligned(CHUNK, np.int64),
                 group=aligned(GROUP, np.int64),
+                largest=aligned(tiles * TILE, np.int16),
             )
             for _ in range(pool.size)
         ]
@@ -101,22 +94,6 @@ class TiledNetwork:
         used |= {name: weights[name] for name in (architecture.outcomes.layers if architecture.outcomes else ())}
         self.placement.put(used, self.net.packed, self.net.head)
 
-    def _arrange(self, boards: Array) -> tuple[Array, Array, Array]:
-        """King squares; the positions by king buckets, then by number of pieces; and their slots, by king bucket.
-
-        Neighbouring positions then read the same weights, and loop as often, which the processor can predict.
-        """
-        kings = np.zeros((len(boards), self.architecture.config.views), np.uint8)
-        order = np.bitwise_count(boards[:, 0].view(np.uint64)).argsort(kind="stable")
-        slots = np.arange(kings.size)
-        if self._kings_matter:
-            find_kings(boards, kings)
-        if self._king_groups.any():
-            groups = self._king_groups[kings]
-            order = order[(groups[:, 0].astype(np.uint16) << 8 | groups[:, -1])[order].argsort(kind="stable")]
-            slots[groups.take(order, axis=0).ravel().argsort(kind="stable")] = slots.copy()
-        return kings, order, slots.reshape(kings.shape)
-
     def _bounds(self, count: int) -> list[int]:
         """Where each part of so many items begins, and the last ends."""
         return [count * share // self._shares[-1] for share in self._shares]
@@ -130,7 +107,7 @@ class TiledNetwork:
             raise ValueError(f"{len(boards)} positions do not fit a capacity of {self.capacity}")
         if len(self.net.program) and not self.lone_output:
             transpose_weights(self.net.program, self.net.head, self.architecture.config.output_buckets)
-        kings, order, slots = self._arrange(boards)
+        kings, order, slots = self._arrangement.of(boards)
         rows = Rows(boards, kings, labels, np.empty(len(boards), np.float32), self._lists, self._spans, self.deltas)
         totals = np.zeros((self.parts, 16))  # a cache line each
         bounds = self._bounds(len(boards))
@@ -166,7 +143,7 @@ class LearningNetwork(TiledNetwork):
         spans, entries = -(-slots // SPAN), SPAN * (1 + architecture.inputs.most)
         self._slots = 0  # in the last batch
         self.deltas = aligned((placement.tiles, slots | 1, TILE), np.int16)
-        self._steps = aligned((placement.tiles if self.lone_output else pool.size, TILE), np.float32)
+        self.steps = aligned((placement.tiles, TILE), np.float32)  # what a whole delta of 1 stands for, by unit
         self._rooms = aligned((pool.size, 0 if self.lone_output else SPAN, TILE), np.int16)
         self.head_grads = aligned((self.parts, placement.head_size), np.float32)
         self.uses = Uses(
@@ -187,11 +164,16 @@ class LearningNetwork(TiledNetwork):
         levels[..., :outputs] = self.net.head[self.placement.places[name]].reshape(*levels.shape[:2], outputs)
         steps = np.maximum(np.abs(levels).max(axis=(0, 1)), 1e-12) * (steepest * self._largest / LEVELS)
         levels /= steps
-        self._steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+        self.steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+
+    def _fit_steps(self) -> None:
+        """The same for the largest delta that it has had."""
+        halves = np.max([scratch.largest for scratch in self._scratch], axis=0).astype(np.uint32)
+        sizes = (halves << 16).view(np.float32).reshape(-1, 16, 2).swapaxes(1, 2)  # see `simd.as_bfloat16`
+        self.steps[:] = np.maximum(sizes.reshape(-1, TILE), 1e-30) / LEVELS
 
     def deltas_of(self, tile: int, thread: int) -> Deltas:
-        steps = self._steps[tile if self.lone_output else thread]
-        return Deltas(self.deltas[tile, : self._slots], steps, self._rooms[thread])
+        return Deltas(self.deltas[tile, : self._slots], self.steps[tile], self._rooms[thread])
 
     def learn(self, boards: Array, labels: Array) -> Array:
         """Leave what `gather` needs, add to `head_grads`, and return the `Totals`.
@@ -201,7 +183,11 @@ class LearningNetwork(TiledNetwork):
         if self.lone_output:
             steepest = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else steepest_slope(self._loss)
             self._choose_steps(self.lone_output.weight, steepest)
+        for scratch in self._scratch:
+            scratch.largest[:] = 0
         totals = self._run(boards, labels)[1]
+        if not self.lone_output:
+            self._fit_steps()
         self._slots = len(boards) * self.architecture.config.views
         self.uses.touched[: self.architecture.inputs.size] = 0
         bounds = self._bounds(-(-self._slots // SPAN))

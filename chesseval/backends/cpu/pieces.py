@@ -52,7 +52,7 @@ def _store_deltas(net: Net, rows: Rows, piece: Part, scratch: Scratch, slopes: A
     for n in range(len(piece.positions)):
         for view in range(net.lookup.views):
             above = Slopes(slopes, (n * net.lookup.views + view) * net.shape.padded, f32(1), f32(0))
-            write_bfloat16(net.shape, scratch.sums[0], above, rows.deltas, piece.slots[n, view])
+            write_bfloat16(net.shape, scratch.sums[0], above, rows.deltas, scratch.largest, piece.slots[n, view])
     fence()
 
 
