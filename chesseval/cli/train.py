@@ -3,6 +3,7 @@
 import gc
 import itertools
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ from chesseval.cli.hydra_config import (
 )
 from chesseval.config.run import Config
 from chesseval.errors import ChessevalError
+from chesseval.training.dashboard.painters import started_early
 
 if TYPE_CHECKING:
     from chesseval.training.world import World
@@ -93,7 +95,10 @@ class _Application:
         overrides = list(HydraConfig.get().overrides.task)
         values, keys = given_values(composed, overrides)
         config = Config.from_dict(values)
+        with started_early(config.train.dashboard and os.environ.get("RANK", "0") == "0"):
+            self._run(config, values, keys, overrides)
 
+    def _run(self, config: Config, values: dict[str, Any], keys: list[str], overrides: list[str]) -> None:
         with _lasting_objects():
             from chesseval.cli.inherit import inherited
             from chesseval.training.loop import train

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from chesseval import load
 from chesseval.backends.base import State
-from chesseval.training.dashboard import figures, monitor, panels
+from chesseval.training.dashboard import figures, monitor, painters, panels
 from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.dashboard.history import MAX_POINTS, History
 from tests.support import material, positions_of, write
@@ -72,13 +72,13 @@ def test_a_resumed_run_draws_its_whole_history_with_the_stages(train, cli, monke
     monkeypatch.setattr(monitor.Helper, "call", lambda _, function, *arguments: drawn.append((function, arguments)))
     train("run", "train.dashboard=true", "stages=[{train.steps:6},{train.steps:6}]")
     cli("train", "resume=run", "stages=[{train.steps:6},{train.steps:6},{train.steps:3}]")
-    charts, borders = drawn[-1][1]
+    charts, borders = [arguments for function, arguments in drawn if function.endswith("charts")][-1]
     assert borders == [6, 12] and [step for step, _ in charts["loss"][0]["val/loss"]] == list(range(1, 16))
     assert b"stage 3 of 3" in events("run").Tensors("stages/text_summary")[-1].tensor_proto.string_val[0]
 
 
 def test_a_run_outlives_its_painter(train, monkeypatch, capsys):
-    monkeypatch.setattr(monitor, "_FIGURES", "no_such_module")
+    monkeypatch.setattr(painters, "FIGURES", "no_such_module")
     assert train("run", "train.dashboard=true", "train.steps=2")["net"] == "net.bin"
     assert not events("run").Tags()["images"]
 

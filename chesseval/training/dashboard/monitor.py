@@ -20,9 +20,11 @@ from chesseval.inference.scorer import Scorer
 from chesseval.model.tensors import Layer
 from chesseval.runtime.helper import Helper, HelperError
 from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
 from chesseval.training.dashboard import panels
 from chesseval.training.dashboard.events import Events
 from chesseval.training.dashboard.history import History
+from chesseval.training.dashboard.painters import FIGURES, painters
 from chesseval.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,6 @@ ROWS = 8192
 SHARE = 0.01  # of the run's time, for the looks; and as much again for the pictures
 MAX_SETS = 100  # of each in a run: a week of pictures at every validation would take gigabytes
 SMALL_NET = 1_000_000  # weights; it is looked at at every point
-_FIGURES = "chesseval.training.dashboard.figures"
 _CHARTS = {  # the lines' tags, or how they start; and whether the scale is logarithmic
     "loss": (("train/loss", "val/loss"), True),
     "error by phase, centipawns": ("cp_error/", False),
@@ -89,8 +90,8 @@ class Monitor:
         self._looks, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
         self._drawer, self._drawing = ThreadPoolExecutor(1), Future[None]()
         self._drawing.set_result(None)
-        # matplotlib would hold the interpreter's lock, for which the steps would wait.
-        self._painter = Helper(_FIGURES, OMP_NUM_THREADS="1") if config.train.dashboard else None
+        self._painters = painters() if config.train.dashboard else []
+        self._painting = bool(self._painters)
 
     @property
     def seconds(self) -> float:
@@ -130,18 +131,21 @@ class Monitor:
             if scored:
                 lines = (f"{fen}   {label}, {score}" for fen, label, score in pictures["fit/worst_positions"][1])
                 self.events.text(step, "worst_positions", "\n".join(lines))
-            pictures["curves"] = "charts", self._charts(), borders
-            for tag, (function, *arguments) in pictures.items():
-                try:
-                    png = self._painter and self._painter.call(f"{_FIGURES}:{function}", *arguments)
-                except HelperError as error:
-                    log.warning("the process that draws the dashboard's pictures %s; the run goes on", error)
-                    png = self._painter = None
-                except Exception as error:
-                    log.warning("the picture %s could not be drawn: %s", tag, error)
-                    png = None
-                if png:
-                    self.events.picture(step, tag, png)
+            waiting, helpers = [("curves", ("charts", self._charts(), borders)), *pictures.items()], self._painters
+            ThreadPool(len(helpers)).run(lambda n, at: self._paint(helpers[at], step, *waiting[n]), len(waiting))
+
+    def _paint(self, painter: Helper, step: int, tag: str, call: tuple[Any, ...]) -> None:
+        try:
+            png = painter.call(f"{FIGURES}:{call[0]}", *call[1:]) if self._painting else None
+        except HelperError as error:
+            if self._painting:
+                self._painting = False
+                log.warning("the process that draws the dashboard's pictures %s; the run goes on", error)
+        except Exception as error:
+            log.warning("the picture %s could not be drawn: %s", tag, error)
+        else:
+            if png:
+                self.events.picture(step, tag, png)
 
     def draw(self, step: int, scored: Scored | None, scale: float, borders: list[int], last: bool) -> None:
         """Start on the pictures, if they are due."""
@@ -159,8 +163,8 @@ class Monitor:
         self.events.finish(step)
 
     def close(self) -> None:
-        painter, self._painter = self._painter, None
+        self._painting = False
         self._drawer.shutdown(cancel_futures=True)
-        if painter:
+        for painter in self._painters:
             painter.close()
         self.events.close()

@@ -21,7 +21,7 @@ from chesseval.runtime.jit import Array
 from chesseval.training.centring import BALANCED_CP
 
 NEURON_ROWS = 1024
-SAMPLED_WEIGHTS = 20_000
+SAMPLED_WEIGHTS = 10_000  # for a histogram of more, OpenBLAS wakes threads that then spin on the steps' cores
 WORST = 8
 PHASES = {"opening": (25, 32), "middlegame": (13, 24), "endgame": (2, 12)}  # by pieces on the board
 PIECES = ("pawn", "knight", "bishop", "rook", "queen", "king")
@@ -75,7 +75,8 @@ def _accumulators(net: Scorer, boards: Array) -> Array | None:
 def weight_samples(weights: Weights) -> Weights:
     layers = {name: x for name, x in weights.items() if x.is_floating_point() and x.numel()}
     return {
-        name: x.flatten()[:: x.numel() // SAMPLED_WEIGHTS | 1].float().nan_to_num(0, 0, 0) for name, x in layers.items()
+        name: x.flatten()[:: -(-x.numel() // SAMPLED_WEIGHTS) | 1].float().nan_to_num(0, 0, 0)
+        for name, x in layers.items()
     }
 
 
