@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesseval.board.bits import highest, lowest, signed
+from chesseval.board.bits import highest, lowest, signed, without_lowest
 from chesseval.board.positions import BISHOP, KNIGHT, QUEEN, ROOK
 from chesseval.runtime.jit import Array, i64, inline
 
@@ -33,6 +33,7 @@ _BISHOP_REACH, _ROOK_REACH = (
     _reach(_DIRECTIONS[2:4] + _DIRECTIONS[6:], 7),
     _reach(_DIRECTIONS[:2] + _DIRECTIONS[4:6], 7),
 )
+_BETWEEN = np.bitwise_or.reduce(_RAYS[:, :, None] & np.roll(_RAYS, 4, axis=0)[:, None, :])
 _OTHERS = KNIGHT_ATTACKS, _BISHOP_REACH, _ROOK_REACH, _BISHOP_REACH | _ROOK_REACH, KING_ATTACKS
 EMPTY_BOARD_ATTACKS = np.stack([PAWN_ATTACKS[0], *_OTHERS, PAWN_ATTACKS[1], *_OTHERS])  # [piece, square]
 
@@ -67,3 +68,15 @@ def piece_attacks(kind: int, square: int, occupied: int) -> int:
     if kind == QUEEN:
         return bishop_attacks(square, occupied) | rook_attacks(square, occupied)
     return KING_ATTACKS[square]
+
+
+@inline
+def is_slid_to(square: int, diagonal: int, straight: int, occupied: int) -> bool:
+    """Whether one of these sliding pieces attacks the square. Seldom are more than two in line with it."""
+    lined_up, found = _BISHOP_REACH[square] & diagonal | _ROOK_REACH[square] & straight, False
+    while True:
+        for _ in range(2):
+            found |= (lined_up != 0) & (_BETWEEN[square, lowest(lined_up) & 63] & occupied == 0)
+            lined_up = without_lowest(lined_up)
+        if not lined_up:
+            return found

@@ -1,10 +1,11 @@
 """FEN text to packed boards."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from chesseval.board.bits import lowest, popcount, shr, times, without_lowest
+from chesseval.board.bits import lowest, popcount, without_lowest
 from chesseval.board.faults import (
     BAD_CASTLING,
     BAD_CLOCK,
@@ -31,6 +32,7 @@ from chesseval.board.positions import (
 )
 from chesseval.errors import DataError
 from chesseval.runtime.jit import Array, i64, inline, kernel
+from chesseval.runtime.simd import item, lanes_equal, load
 
 LETTERS = b"PNBRQKR?pnbrqkr?"  # by four-bit code
 SPACE, SLASH, DASH, ZERO = b" /-0"
@@ -38,10 +40,10 @@ SPACE, SLASH, DASH, ZERO = b" /-0"
 
 # The placement is first spelt out on a scratch board of 16 bytes a rank, a8 first: 8 squares, then the slash.
 # That takes no branch that depends on the position, and leaves the checks to whole words.
-_IS_PIECE, _IS_SLASH = 0x10, 0x20
+_IS_PIECE, _IS_SLASH, _KNOWN = 0x10, 0x20, 0x40
 _BYTE_ONES = 0x0101010101010101
-_GATHER_BYTES = 0x0102040810204080
-SCRATCH_BYTES = 256
+_RANKS = 32  # the word at which the ranks are then laid side by side, a1 first
+SCRATCH_BYTES = 8 * _RANKS + 64
 
 
 def _symbol_table() -> Array:
@@ -52,24 +54,24 @@ def _symbol_table() -> Array:
     for empty in range(1, 10):
         table[ZERO + empty] = 0, empty
     table[SLASH] = _IS_SLASH, 8
-    return table
+    table[table[:, 1] > 0, 0] |= _KNOWN
+    return table.T.copy()
 
 
-_SYMBOLS = _symbol_table()
+_CODES, _STEPS = _symbol_table()
 _SKIPPED_RANKS = np.isin(np.arange(256), list(b"36"))
 
 
 @inline
 def _skip_spaces(text: Array, at: int, end: int) -> int:
-    while at < end and text[np.uint64(at)] <= SPACE:
+    while at < end and item(text, at) <= SPACE:
         at += 1
     return at
 
 
 @inline
-def _with_rank(above: int, squares: int) -> int:
-    """The ranks above, and below them the lowest bit of each byte."""
-    return above << 8 | shr(times(squares & _BYTE_ONES, _GATHER_BYTES), 56)
+def _plane(squares: Any, bit: int) -> int:
+    return lanes_equal(squares & bit, bit)
 
 
 @inline
@@ -77,26 +79,37 @@ def _read_placement(text: Array, at: int, end: int, board: Array, scratch: Array
     """Fill words 0 to 2 of `board`. `words` is `scratch` seen as int64."""
     for i in range(16):
         words[i] = 0
-    cursor = 0
-    while at < end and _SYMBOLS[text[np.uint64(at)], 1]:
-        symbol = text[np.uint64(at)]
-        scratch[cursor & 255] = _SYMBOLS[symbol, 0]
-        cursor += _SYMBOLS[symbol, 1]
+    cursor, stop = 0, at
+    if at + 64 <= len(text):  # most of the way without a test for each symbol
+        stop = min(at + lowest(lanes_equal(load(text, at, 64), SPACE)), end)
+    sound = _KNOWN
+    for ahead in range(at, stop):
+        symbol = item(text, ahead)
+        scratch[cursor & 255] = code = _CODES[symbol]
+        cursor, sound = cursor + _STEPS[symbol], sound & code
+    if not sound:
+        for i in range(16):
+            words[i] = 0
+        cursor, stop = 0, at
+    at = stop
+    while at < end and _STEPS[item(text, at)]:
+        scratch[cursor & 255] = _CODES[item(text, at)]
+        cursor += _STEPS[item(text, at)]
         at += 1
-    if at < end and text[at] > SPACE:
+    if at < end and item(text, at) > SPACE:
         return at, BAD_PIECE
-    occupied = ones = twos = fours = black = misplaced = 0
+    misplaced = 0
     for rank in range(8):
-        squares = words[2 * rank]
-        occupied, black = _with_rank(occupied, squares >> 4), _with_rank(black, squares >> 3)
-        ones, twos, fours = _with_rank(ones, squares), _with_rank(twos, squares >> 1), _with_rank(fours, squares >> 2)
-        misplaced |= squares & _IS_SLASH * _BYTE_ONES
-        misplaced |= words[2 * rank + 1] ^ (_IS_SLASH if 16 * rank + 8 < cursor else 0)
+        words[_RANKS + 7 - rank] = words[2 * rank]
+        misplaced |= words[2 * rank] & _IS_SLASH * _BYTE_ONES
+        misplaced |= words[2 * rank + 1] ^ (_IS_SLASH | _KNOWN if 16 * rank + 8 < cursor else 0)
     if misplaced or cursor & 15 != 8:
         return at, BAD_RANK
     if cursor != 120:
         return at, BAD_RANK_COUNT
-    set_planes(board, occupied, (ones, twos, fours, black))
+    squares = load(scratch, 8 * _RANKS, 64)
+    planes = _plane(squares, i64(1)), _plane(squares, i64(2)), _plane(squares, i64(4)), _plane(squares, i64(8))
+    set_planes(board, _plane(squares, i64(_IS_PIECE)), planes)
     return at, board_fault(board[0], board[1], board[2])
 
 
@@ -132,10 +145,10 @@ def _grant_castling(board: Array, letter: int) -> bool:
 def _read_counter(text: Array, at: int, end: int) -> tuple[int, int]:
     """The number at `at` (0 at the end of the text, -1 if it is none), and where the next field starts."""
     value = 0
-    while at < end and text[at] > SPACE:
-        if not ZERO <= text[at] <= ZERO + 9:
+    while at < end and item(text, at) > SPACE:
+        if not ZERO <= item(text, at) <= ZERO + 9:
             return -1, at
-        value = min(10 * value + text[at] - ZERO, 1 << 20)
+        value = min(10 * value + item(text, at) - ZERO, 1 << 20)
         at += 1
     return value, _skip_spaces(text, at, end)
 
@@ -151,16 +164,16 @@ def read_fen(text: Array, at: int, end: int, board: Array, scratch: Array, words
     at = _skip_spaces(text, at, end)
     if at + 1 >= end:
         return BAD_FIELDS
-    if (text[at] != ord("w") and text[at] != ord("b")) or text[at + 1] > SPACE:
+    if (item(text, at) != ord("w") and item(text, at) != ord("b")) or item(text, at + 1) > SPACE:
         return BAD_TURN
-    turn = 1 if text[at] == ord("b") else 0
+    turn = 1 if item(text, at) == ord("b") else 0
 
     at = _skip_spaces(text, at + 1, end)
-    if at + 1 < end and text[at] == DASH and text[at + 1] <= SPACE:
+    if at + 1 < end and item(text, at) == DASH and item(text, at + 1) <= SPACE:
         at += 1
     elif at + 1 < end:
-        while at < end and text[at] > SPACE:
-            if not _grant_castling(board, i64(text[at])):
+        while at < end and item(text, at) > SPACE:
+            if not _grant_castling(board, item(text, at)):
                 return BAD_CASTLING
             at += 1
     else:
@@ -170,12 +183,12 @@ def read_fen(text: Array, at: int, end: int, board: Array, scratch: Array, words
     if at == end:
         return BAD_FIELDS
     en_passant = NO_SQUARE
-    if text[at] != DASH:
-        if at + 1 == end or not ord("a") <= text[at] <= ord("h") or not _SKIPPED_RANKS[text[at + 1]]:
+    if item(text, at) != DASH:
+        if at + 1 == end or not ord("a") <= item(text, at) <= ord("h") or not _SKIPPED_RANKS[item(text, at + 1)]:
             return BAD_EN_PASSANT
-        en_passant = text[at] - ord("a") + 8 * (text[at + 1] - ord("1"))
+        en_passant = item(text, at) - ord("a") + 8 * (item(text, at + 1) - ord("1"))
         at += 1
-    if at + 1 < end and text[at + 1] > SPACE:
+    if at + 1 < end and item(text, at + 1) > SPACE:
         return BAD_EN_PASSANT
 
     halfmove, at = _read_counter(text, _skip_spaces(text, at + 1, end), end)

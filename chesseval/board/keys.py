@@ -69,10 +69,18 @@ def unit_interval(keys: Array) -> Array:
     return (keys & 0xFFFFFF).astype(np.float32) / np.float32(1 << 24)
 
 
+@kernel
+def _name_games(boards: Array, starts: Array, games: Array) -> None:
+    name, first = 0, -1
+    for row in range(len(boards) + 1):
+        if row == len(boards) or starts[row]:
+            for member in range(first if first >= 0 else row, row):
+                games[member] = name | 1 if row - first > 1 else 0
+            name, first = 0, row
+        if row < len(boards):
+            name = plus(name, exact_key(boards[row]))
+
+
 def name_games(positions: Positions, starts: Array) -> None:
     """Fill `game` with a hash of each game's positions. `starts` is True on a game's first row."""
-    first = np.flatnonzero(starts)
-    if len(first):
-        lengths = np.diff(first, append=len(positions))
-        names = np.add.reduceat(exact_keys(positions), first) | 1
-        positions.game[first[0] :] = np.repeat(np.where(lengths > 1, names, 0), lengths)
+    _name_games(positions.boards, starts, positions.game)

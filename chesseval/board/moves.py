@@ -51,7 +51,7 @@ def pawn_targets(state: Array, origin: int) -> int:
     return ahead | PAWN_ATTACKS[us, origin] & enemies & ~state[COLOUR + us]
 
 
-@routine
+@inline
 def targets(state: Array, kind: int, origin: int) -> int:
     """Where the mover's piece can go, checks and castling aside."""
     if kind == PAWN:
@@ -108,7 +108,7 @@ def _toggle(state: Array, colour: int, kind: int, square: int) -> None:
     state[COLOUR + colour] ^= 1 << square
 
 
-@routine
+@inline
 def play(state: Array, move: int) -> None:
     """Make a move that passes `is_playable`."""
     origin, target, move_type = move & 63, move >> 6 & 63, move >> 14
@@ -164,4 +164,4 @@ def castling_move(state: Array, king_side: bool) -> int:
 def is_tactical(state: Array, move: int) -> bool:
     """Whether the move captures or promotes."""
     captures = shr(state[COLOUR + 1 - state[TURN]], move >> 6 & 63) & 1
-    return move != 0 and (captures != 0 or move >> 14 == PROMOTES or move >> 14 == TAKES_EN_PASSANT)
+    return (move != 0) & ((captures != 0) | (move >> 14 == PROMOTES) | (move >> 14 == TAKES_EN_PASSANT))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chesseval.board.attacks import KING_ATTACKS, KNIGHT_ATTACKS, PAWN_ATTACKS, bishop_attacks, rook_attacks
+from chesseval.board.attacks import KING_ATTACKS, KNIGHT_ATTACKS, PAWN_ATTACKS, bishop_attacks, is_slid_to, rook_attacks
 from chesseval.board.bits import lowest, shr
 from chesseval.board.planes import planes_of, set_planes
 from chesseval.board.positions import (
@@ -16,7 +16,7 @@ from chesseval.board.positions import (
     details_word,
     turn_of,
 )
-from chesseval.runtime.jit import Array, inline, routine
+from chesseval.runtime.jit import Array, inline
 
 # Slots 0 to 5 are the kinds.
 CASTLING = CASTLING_ROOK  # the rooks that may still castle
@@ -54,7 +54,7 @@ def copy_state(source: Array, target: Array) -> None:
         target[i] = source[i]
 
 
-@routine
+@inline
 def unpack(board: Array, state: Array) -> None:
     """Set `state` from a packed board that has passed `board_fault`."""
     ones, twos, fours, black = planes_of(board)
@@ -66,7 +66,7 @@ def unpack(board: Array, state: Array) -> None:
     state[HALFMOVE], state[FULLMOVE] = board[3] >> 8 & 0xFF, board[3] >> 16 & 0xFFFF
 
 
-@routine
+@inline
 def pack(state: Array, move: int, board: Array) -> None:
     """Write `state`, and the move played from it, as a packed board."""
     ones = (state[KNIGHT] | state[ROOK] | state[KING]) & ~state[CASTLING]
@@ -76,7 +76,7 @@ def pack(state: Array, move: int, board: Array) -> None:
     board[3] = details_word(state[TURN], state[EN_PASSANT], state[HALFMOVE], state[FULLMOVE]) | move << 32
 
 
-@routine
+@inline
 def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
     """The pieces of `colour` that attack a square, if `occupied` were the occupied squares."""
     found = (
@@ -91,4 +91,8 @@ def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
 
 @inline
 def in_check(state: Array, colour: int) -> bool:
-    return attackers(state, king_square(state, colour), occupancy(state), 1 - colour) != 0
+    king, theirs = king_square(state, colour), state[COLOUR + (~colour & 1)]
+    near = PAWN_ATTACKS[colour & 1, king] & state[PAWN] | KNIGHT_ATTACKS[king] & state[KNIGHT]
+    near |= KING_ATTACKS[king] & state[KING]
+    diagonal, straight = (state[BISHOP] | state[QUEEN]) & theirs, (state[ROOK] | state[QUEEN]) & theirs
+    return (near & theirs != 0) | is_slid_to(king, diagonal, straight, occupancy(state))

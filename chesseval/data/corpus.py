@@ -4,10 +4,11 @@ import copy
 import hashlib
 import json
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.data.vigil import Vigil
 from chesseval.errors import DataError
+from chesseval.formats.base import DataFile
 from chesseval.formats.reader import Part, decode_blocks, describe, likeness, settle_labels
 from chesseval.formats.registry import FORMATS, holds_positions
 from chesseval.runtime.forks import with_polars
@@ -37,7 +39,7 @@ from chesseval.storage.streams import HEAD_BYTES, split_member, stamp_of
 log = logging.getLogger(__name__)
 
 SAMPLED_BLOCKS = 4
-JOINED_ROWS = 1 << 15  # small blocks are decoded together, up to this many rows
+JOINED_ROWS = 1 << 17  # small blocks are decoded together, up to this many rows
 _EVERY_ROW, _BARE_ROW = Selection(), Positions.of(np.zeros((1, 4), np.int64))
 
 
@@ -81,8 +83,9 @@ class Corpus:
         self.block_source = np.array([number for number, _ in named])[self.block_file]
         self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
         self.vigil = Vigil([file.path for file in self.files], self._stamps, self.block_file, self.block_source)
-        folders = {Path(file.path).parent for file in self.files if find_games and file.format == "table"}
-        self._played = set(filter(holds_games, folders))
+        folders, self._names = zip(*(os.path.split(file.path) for file in self.files), strict=True)
+        tables = {folder for folder, file in zip(folders, self.files, strict=True) if file.format == "table"}
+        self._played = {Path(folder) for folder in tables if find_games and holds_games(Path(folder))}
         self._drops: dict[str, Array] = {}  # by reason: a count for each block
 
     def select(self, selection: Selection, relabelling: Relabelling | None = None) -> "Corpus":
@@ -138,8 +141,8 @@ class Corpus:
     def fingerprint(self) -> str:
         """Of the files' names, beginnings, extent and meaning, wherever they lie. Runs store it: keep it stable."""
         facts = [
-            (Path(file.path).name, file.head_checksum, astuple(file.labels), list(map(tuple, file.scan.blocks)))
-            for file in self.files
+            (name, file.head_checksum, [*vars(file.labels).values()], list(map(tuple, file.scan.blocks)))
+            for name, file in zip(self._names, self.files, strict=True)
         ]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
@@ -148,6 +151,9 @@ class Corpus:
         """Rows dropped for each reason, in the blocks read so far, each block counted once."""
         return Counter({reason: int(counts.sum()) for reason, counts in list(self._drops.items()) if counts.any()})
 
+    def _is_played(self, file: DataFile) -> bool:
+        return bool(self._played) and Path(file.path).parent in self._played
+
     def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, Part]]:
         """The blocks by number, with their bytes, in groups that can be decoded together."""
         group: dict[int, Part] = {}
@@ -155,7 +161,7 @@ class Corpus:
         for number in map(int, numbers):
             file, block = self.files[self.block_file[number]], self.blocks[number]
             source = self.sources[self.block_source[number]]
-            alike = likeness(file), repr(source.filter), source.teacher_weight, Path(file.path).parent in self._played
+            alike = likeness(file), repr(source.filter), source.teacher_weight, self._is_played(file)
             before, kind = kind, alike if file.scan.joinable else None
             if group and (not kind or kind != before or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
@@ -173,19 +179,22 @@ class Corpus:
         if group:
             yield group
 
-    def _decode(self, group: dict[int, Part], epoch: int) -> list[Positions]:
+    def _decode(self, group: dict[int, Part], epoch: int, games: bool) -> list[Positions]:
         numbers, parts = list(group), list(group.values())
         entry = FORMATS[parts[0][0].format]
         try:
-            positions, yields = with_polars(decode_blocks, parts) if entry.uses_polars else decode_blocks(parts)
+            positions, yields = (
+                with_polars(decode_blocks, parts, games) if entry.uses_polars else decode_blocks(parts, games)
+            )
         finally:  # a change is the better explanation of any fault
             for number, (_, _, data) in group.items():
                 self.vigil.check_unchanged(number, data)
         for number, found in zip(numbers, yields, strict=True):
             self.vigil.note(number, found)
         lengths, bad = [found.rows for found in yields], [found.skipped for found in yields]
-        positions.source[:] = np.repeat(self.block_source[numbers], lengths)
-        if Path(parts[0][0].path).parent in self._played:
+        if (sources := self.block_source[numbers].astype(np.int32)).any():
+            positions.source[:] = np.repeat(sources, lengths)
+        if games and self._is_played(parts[0][0]):
             name_games(positions, game_starts(positions, lengths))
         source = int(self.block_source[numbers[0]])
         selection = self.selection_of(source)
@@ -202,11 +211,15 @@ class Corpus:
             self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
         return self._drops[reason]
 
-    def read(self, numbers: Iterable[int] | None = None, epoch: int = 0) -> Generator[Positions]:
-        """The selected rows of these blocks (default: all), a `Positions` for each, in order."""
+    def read(self, numbers: Iterable[int] | None = None, epoch: int = 0, games: bool = True) -> Generator[Positions]:
+        """The selected rows of these blocks (default: all), a `Positions` for each, in order.
+
+        Without `games`, the rows' games are named only if the selection needs them.
+        """
+        games |= (self.selection.low, self.selection.high) != (0, 1)
         with closing(Cursors()) as cursors:
             groups = self._fetch(range(len(self.blocks)) if numbers is None else numbers, cursors)
-            with closing(ordered_map(lambda group: self._decode(group, epoch), groups, self.threads)) as decoded:
+            with closing(ordered_map(lambda group: self._decode(group, epoch, games), groups, self.threads)) as decoded:
                 for blocks in decoded:
                     yield from blocks
 

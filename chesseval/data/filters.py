@@ -27,8 +27,9 @@ def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Arr
     if rules.drop_unlabelled:
         yield "unlabelled", np.isnan(positions.cp) & np.isnan(positions.result)
     if rules.drop_markers:
+        markers = positions.marker.copy()  # side by side, they compare faster
         for marker in (Marker.NO_SCORE, Marker.PLACEHOLDER, Marker.SIDELINE, Marker.BOUND):
-            yield marker.name.lower(), positions.marker == marker
+            yield marker.name.lower(), markers == marker.value
     if rules.drop_mates:
         yield "mate", positions.is_mate
     if rules.drop_in_check or rules.drop_tactical:

@@ -1,6 +1,7 @@
 """What is known about files from earlier passes, so that a resumed run need not make them again."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ VERSION = 2
 
 
 def identity(path: str, stamp: Stamp) -> str:
-    return f"{path if is_uri(path) else Path(path).absolute()} {tuple(stamp)}"
+    return f"{path if is_uri(path) else os.path.abspath(path)} {tuple(stamp)}"  # noqa: PTH100 (a Path is slow)
 
 
 class Index:

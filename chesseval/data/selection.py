@@ -34,7 +34,8 @@ class Selection:
             place = unit_interval(input_keys(positions, by_game=True))
             reasons.append(("held_out", (place < self.low) | (place >= self.high)))
         for reason, broken in reasons:
-            dropped[reason] = np.diff(np.searchsorted(np.flatnonzero(keep & broken), bounds))
+            found = keep & broken
+            dropped[reason] = np.array([np.count_nonzero(found[a:b]) for a, b in itertools.pairwise(bounds.tolist())])
             keep &= ~broken
         if self.rules.skip_disagreeing or self.rules.balance_pieces:
             spans = zip(numbers, itertools.pairwise(bounds.tolist()), strict=True)

@@ -57,7 +57,7 @@ class Stream:
         count = -(-total // self.window_rows)  # of equal size, so that the last is as well mixed as the others
         window_of = (np.cumsum(plan.rows) - plan.rows) * count // max(total, 1)
         unread = [block for block in plan.block[window_of >= start.window].tolist() if block not in kept]
-        with closing(self.corpus.read(unread, start.epoch)) as blocks:
+        with closing(self.corpus.read(unread, start.epoch, games=False)) as blocks:
             for number in np.unique(window_of[window_of >= start.window]).tolist():
                 in_window, pieces = plan[window_of == number], []
                 columns = in_window.block, self.sizes[in_window.block], in_window.low, in_window.high

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from chesseval.board.positions import Positions
-from chesseval.board.reflect import mirror_files
+from chesseval.board.reflect import mirror_board
 from chesseval.runtime.jit import Array, kernel
-from chesseval.runtime.simd import prefetch
+from chesseval.runtime.simd import item, prefetch
 
-_AHEAD = 24
+_AHEAD = 12
 
 
 class Piece(NamedTuple):
@@ -40,20 +40,23 @@ def _invert(order: Array, places: Array) -> None:
 
 
 @kernel
-def _put(places: Array, columns: tuple[Array, ...], into: tuple[Array, ...]) -> None:
-    """All columns in one loop, so that the cache misses overlap."""
-    boards, cp, result, game, source = columns
-    to_boards, to_cp, to_result, to_game, to_source = into
+def _put(places: Array, mirrored: Array, columns: tuple[Array, ...], into: tuple[Array, ...]) -> None:
+    """All in one loop, so that the cache misses overlap. `mirrored`, and the window's sources, may be empty."""
+    boards, cp, result, source = columns
+    to_boards, to_cp, to_result, to_source = into
     for row in range(len(places)):
-        to, coming = places[row], places[min(row + _AHEAD, len(places) - 1)]
+        to, coming = places[row], item(places, min(row + _AHEAD, len(places) - 1))
         prefetch(to_boards, 4 * coming)
         prefetch(to_cp, coming)
         prefetch(to_result, coming)
-        prefetch(to_game, coming)
-        prefetch(to_source, coming)
+        if len(to_source):
+            prefetch(to_source, coming)
+            to_source[to] = source[row]
         for word in range(4):
             to_boards[to, word] = boards[row, word]
-        to_cp[to], to_result[to], to_game[to], to_source[to] = cp[row], result[row], game[row], source[row]
+        to_cp[to], to_result[to] = cp[row], result[row]
+        if len(mirrored) and mirrored[row]:
+            mirror_board(boards[row], to_boards[to])
 
 
 class HostShuffler:
@@ -76,13 +79,13 @@ class HostShuffler:
                 self._kept[block], self._room = rows, self._room - len(rows)
 
     def window(self, pieces: Sequence[Piece], order: Array, mirrored: Array | None) -> Positions:
+        """Training has no use for the rows' games, so they are left at 0."""
         places, done = np.empty(len(order), np.uint32), 0
         _invert(order, places)
-        window = Positions(*(np.empty((len(order), *x.shape[1:]), x.dtype) for x in Positions.blank(0).columns()))
+        window, mirrored = Positions.blank(len(order)), np.zeros(0, bool) if mirrored is None else mirrored
         for block, rows, start, stop in pieces:
             self._keep(block, rows)
-            _put(places[done : done + stop - start], rows[start:stop].columns(), window.columns())
-            done += stop - start
-        if mirrored is not None:
-            mirror_files(window, mirrored[order])
+            taken, share = rows[start:stop], slice(done, done := done + stop - start)
+            into = window.boards, window.cp, window.result, window.source[: len(order) * bool(taken.source.any())]
+            _put(places[share], mirrored[share], (taken.boards, taken.cp, taken.result, taken.source), into)
         return window

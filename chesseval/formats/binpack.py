@@ -33,7 +33,8 @@ from chesseval.errors import DataError
 from chesseval.formats.base import Decoded, Format, Scan
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import LABELS, follow_games
-from chesseval.runtime.jit import Array, i64, inline, kernel, routine
+from chesseval.runtime.jit import Array, inline, kernel, routine
+from chesseval.runtime.simd import item
 from chesseval.storage.streams import Block, content_size, opened
 
 MAGIC = b"BINP"
@@ -41,15 +42,16 @@ MAX_CHUNK_BYTES = 100 << 20
 STEM_BYTES = 34  # with the count of the chain's further records
 _LONGEST_CHAIN = 1 << 16
 MOVE_TYPES = np.array([ORDINARY, PROMOTES, CASTLES, TAKES_EN_PASSANT])
-_PADDING = 16  # zero bytes after the payload: more than one record can read past its end
+_PADDING = 24  # zero bytes after the payload: more than one record can read past its end
 
 
 @inline
 def _bits(data: Array, at: int, count: int) -> int:
-    """Up to 16 bits from bit `at`, most significant first."""
-    byte = np.uint64(at >> 3)
-    window = i64(data[byte]) << 16 | i64(data[byte + np.uint64(1)]) << 8 | data[byte + np.uint64(2)]
-    return window >> 24 - (at & 7) - count & (1 << count) - 1
+    """Up to 24 bits from bit `at`, most significant first."""
+    window = 0
+    for i in range(4):
+        window = window << 8 | item(data, (at >> 3) + i)
+    return window >> 32 - (at & 7) - count & (1 << count) - 1
 
 
 @inline
@@ -119,14 +121,13 @@ def _read_move(data: Array, at: int, state: Array) -> tuple[int, int]:
 
 @inline
 def _read_score(data: Array, at: int, previous: int) -> tuple[int, int]:
-    folded = 0
-    for shift in range(0, 16, 4):
-        group = _bits(data, at, 5)
-        folded |= (group & 15) << shift
-        at += 5
-        if group < 16:
-            break
-    return int16_at(_unfold(folded) - previous, 0), at
+    """Up to four groups of five bits: whether another follows, and four of the change, the lowest first."""
+    groups = _bits(data, at, 20)
+    count = min((19 - highest(~groups & 0x84210)) // 5 + 1, 4)
+    folded = (groups >> 15 & 0xF | groups >> 6 & 0xF0 | groups << 3 & 0xF00 | groups << 12 & 0xF000) & ~(
+        -1 << 4 * count
+    )
+    return int16_at(_unfold(folded) - previous, 0), at + 5 * count
 
 
 @kernel
@@ -172,7 +173,7 @@ def decode(payload: bytes) -> Decoded:
     data, state = np.frombuffer(payload + bytes(_PADDING), np.uint8), new_states(1)[0]
     parts, byte, problem = [], 0, OK
     while byte < len(payload) and not problem:
-        part = Positions.blank(min(len(payload), 1 << 21) // 2 + _LONGEST_CHAIN + 1)
+        part = Positions.blank(min(len(payload), 1 << 21) // 3 + _LONGEST_CHAIN + 1)
         byte, rows, problem = _read_chains(data, byte, state, part.boards[:-1], part.cp, part.result)
         parts.append(part[: rows + bool(problem)])
     positions = Positions.concat(parts)

@@ -38,10 +38,11 @@ def prefetched(function: Callable[[A], B], items: Iterator[A], threads: int) -> 
     with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(1) as drawer:
         started = (pool.submit(function, item) for item in items)
         coming = deque(drawer.submit(next, started, None) for _ in range(threads))
+        if first := coming[0].result():
+            first.result()  # nothing slows the start, and later items may depend on it
         while future := coming.popleft().result():
-            result = future.result()
             coming.append(drawer.submit(next, started, None))
-            yield result
+            yield future.result()
 
 
 class ThreadPool:

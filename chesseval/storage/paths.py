@@ -5,7 +5,7 @@ import glob
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from chesseval.errors import DataError
 from chesseval.storage.objects import is_uri, list_objects
@@ -34,7 +34,7 @@ def _data_among(names: Sequence[str], prefix: str, is_data: IsData) -> list[str]
     return [
         prefix + name
         for name in sorted(names)
-        if not (any(map(_is_companion, PurePosixPath(name).parts)) or name.lower().endswith(_COMPANION_ENDS))
+        if not (any(map(_is_companion, name.split("/"))) or name.lower().endswith(_COMPANION_ENDS))
         and not name.startswith(tuple(runs))
         and (not name.lower().endswith(".json") or is_data(prefix + name))
     ]
@@ -50,10 +50,11 @@ def _walk(root: Path) -> Iterator[str]:
         ):
             continue
         seen.add(real)
+        inside = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         with errors_of(str(folder)), os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 if not entry.is_dir():
-                    yield Path(entry).relative_to(root).as_posix()
+                    yield inside + entry.name
                 elif not _is_companion(entry.name):
                     (linked if entry.is_symlink() else waiting).append(Path(entry))
 

@@ -17,7 +17,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
-import filetype
 from filetype.types import archive as kinds
 
 from chesseval.errors import DataError
@@ -88,8 +87,7 @@ def stamp_of(path: str) -> Stamp:
 
 def packing_of(head: bytes) -> str | None:
     """gz, zst, xz, bz2, zip or tar."""
-    kind = filetype.match(head, _KINDS)
-    return kind and kind.extension
+    return next((kind.extension for kind in _KINDS if kind.match(head)), None)
 
 
 def _open_stored(path: str, stack: ExitStack) -> Any:

@@ -67,6 +67,14 @@ def test_four_fields_are_enough():
 def test_a_malformed_fen_is_refused_with_its_cause(fen, cause):
     with pytest.raises(ChessevalError, match=cause):
         fen_to_vec(fen)
+    with pytest.raises(ChessevalError, match=cause):  # with more text behind it, it is read 64 bytes at a time
+        from_fens([fen, START, START])
+
+
+def test_a_placement_of_any_length_is_read_among_others():
+    longest = "r1b1k1n1/1p1p1p1p/p1p1p1p1/1n1q1b1r/R1B1Q1N1/1P1P1P1P/P1P1P1P1/1N1K1B1R w - - 0 1"
+    fens = [longest, "k7/8/8/8/8/8/8/7K b - - 0 1", longest, START, START]
+    assert to_fens(from_fens(fens)) == to_fens(from_fens([fen.replace(" ", "\t", 1) for fen in fens])) == fens
 
 
 def test_mirroring_swaps_the_wings_unless_someone_may_castle(rows):

@@ -5,6 +5,8 @@ from chesseval.board.fen import from_fens
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.notation import attach_uci_moves, from_chess, to_uci
 from chesseval.board.playouts import perft, random_games
+from chesseval.config.data import Filter
+from chesseval.data.filters import broken_rules
 from tests.support import game_rows
 
 
@@ -61,3 +63,12 @@ def test_uci_moves_are_understood(chess960):
     attach_uci_moves(positions.boards, "".join(row.board.uci(row.move).ljust(5) for row in rows).encode())
     assert positions.move.tolist() == [from_chess(row.board, row.move) for row in rows]
     assert [to_uci(int(move), chess960) for move in positions.move] == [row.board.uci(row.move) for row in rows]
+
+
+@pytest.mark.parametrize("unblocked", [None, *chess.SquareSet(chess.BB_KING_ATTACKS[chess.D4])])
+def test_a_check_is_seen_among_many_pieces_in_line_with_the_king(unblocked):
+    board = chess.Board("3q3q/q7/7k/2PPP3/q1PKP2q/2PPP3/8/q2q2q1 w - - 0 1")
+    if unblocked is not None:
+        board.remove_piece_at(unblocked)
+    checks = dict(broken_rules(from_fens([board.fen()]), Filter(drop_in_check=True)))["in_check"]
+    assert checks.tolist() == [board.is_check()] == [unblocked is not None]

@@ -27,7 +27,9 @@ def test_each_shard_keeps_its_rows_source_and_counts(tmp_path, rows, kind, monke
     paths = [write_shard(tmp_path / str(game), kind, [row for row in rows if row.game == game]) for game in range(12)]
     selection = Selection(Filter(drop_in_check=True, random_skip=0.3), low=0.2)
     order, decode, calls = [3, 3, 11, *range(12)], corpus_module.decode_blocks, []
-    monkeypatch.setattr(corpus_module, "decode_blocks", lambda parts: calls.append(len(parts)) or decode(parts))
+    monkeypatch.setattr(
+        corpus_module, "decode_blocks", lambda parts, *rest: calls.append(len(parts)) or decode(parts, *rest)
+    )
     together, alone = (Corpus(as_sources(paths), threads=0).select(selection) for _ in range(2))
     found = list(together.read(order))
     assert max(calls) > 1 or kind in ("binpack", "sfbin")

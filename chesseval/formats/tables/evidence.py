@@ -117,6 +117,8 @@ def _settle_coding(path: str, signs: dict[str, Any], pooled: Counter[str]) -> st
 
 def settle(paths: Sequence[str], evidence: Sequence[dict[str, Any]], labels: Labels) -> list[Labels]:
     """Fill in what `labels` leaves open, for files of one layout. A file that shows nothing follows the others."""
+    if labels.pawn_units and labels.result_coding:
+        return [labels] * len(paths)
     pooled: Counter[str] = Counter()
     for signs in evidence:
         pooled.update(

@@ -11,7 +11,7 @@ import numpy as np
 from chesseval.board.bits import lowest, popcount, without_lowest
 from chesseval.board.fen import SPACE, ZERO
 from chesseval.runtime.jit import Array, inline, kernel
-from chesseval.runtime.simd import lanes_equal, load
+from chesseval.runtime.simd import item, lanes_equal, load
 
 _NEWLINE, _QUOTE, _POINT, _PLUS, _MINUS = b'\n".+-'
 _ROLES = {"fen", "cp", "result"}
@@ -29,25 +29,25 @@ class QuickCells(NamedTuple):
 @inline
 def _number(text: Array, at: int, end: int) -> tuple[float, bool]:
     """A cell's value, infinite if it is no plain number, and whether it has digits on both sides of a point."""
-    while at < end and text[at] == SPACE:
+    while at < end and item(text, at) == SPACE:
         at += 1
-    while at < end and (text[end - 1] == SPACE or text[end - 1] == ord("\r")):
+    while at < end and (item(text, end - 1) == SPACE or item(text, end - 1) == ord("\r")):
         end -= 1
     if at == end:
         return np.nan, False
-    sign = -1.0 if text[at] == _MINUS else 1.0
-    first = at + ((text[at] == _MINUS) | (text[at] == _PLUS))
+    sign = -1.0 if item(text, at) == _MINUS else 1.0
+    first = at + ((item(text, at) == _MINUS) | (item(text, at) == _PLUS))
     digits, divisor, point = 0, 1, False
     if not 0 < end - first <= _MAX_DIGITS:
         return np.inf, False
     for at in range(first, end):
-        if ZERO <= text[at] <= ZERO + 9:
-            digits, divisor = 10 * digits + text[at] - ZERO, divisor * 10 if point else 1
-        elif text[at] == _POINT and not point and first < at < end - 1:
+        if ZERO <= item(text, at) <= ZERO + 9:
+            digits, divisor = 10 * digits + item(text, at) - ZERO, divisor * 10 if point else 1
+        elif item(text, at) == _POINT and not point and first < at < end - 1:
             point = True
         else:
             return np.inf, False
-    return sign * digits / divisor, point
+    return sign * digits / divisor if point else sign * digits, point
 
 
 @kernel
