@@ -165,7 +165,6 @@ sqrt = _math("sqrt")
 rint = _math("rint")
 as_float32 = _unary(types.float32, lambda ll, x, kind: ll.sitofp(x, kind))
 as_int64 = _unary(types.int64, lambda ll, x, kind: ll.sext(x, kind))
-as_int16 = _unary(types.int16, lambda ll, x, kind: ll.fptosi(x, kind))
 
 
 @intrinsic
@@ -194,24 +193,15 @@ def lanes_equal(_context: Any, vector: Any, value: Any) -> Any:
 
 
 @intrinsic
-def inside(_context: Any, vector: Any, high: Any) -> Any:
-    """An integer vector's lanes that lie strictly between 0 and `high`, and 0 for the others."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        zero, top = ir.Constant(args[0].type, None), _as_vector(context, builder, args[1], high, vector)
-        between = builder.and_(builder.icmp_signed(">", args[0], zero), builder.icmp_signed("<", args[0], top))
-        return builder.select(between, args[0], zero)
-
-    return vector(vector, high), emit
-
-
-@intrinsic
 def where_between(_context: Any, vector: Any, low: Any, high: Any, chosen: Any) -> Any:
-    """The lanes of `chosen` where a float vector lies strictly between two numbers, and 0 for the others."""
+    """The lanes of `chosen` where a vector lies strictly between two numbers, and 0 for the others."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bottom, top = (_as_vector(context, builder, args[i], kind, vector) for i, kind in ((1, low), (2, high)))
-        between = builder.and_(builder.fcmp_ordered(">", args[0], bottom), builder.fcmp_ordered("<", args[0], top))
+        real = vector.element in types.real_domain
+        between = builder.and_(
+            _compare(builder, ">", args[0], bottom, real), _compare(builder, "<", args[0], top, real)
+        )
         return builder.select(between, args[3], ir.Constant(args[3].type, None))
 
     return chosen(vector, low, high, chosen), emit
@@ -247,18 +237,19 @@ def _as_halves(whole: bool) -> Any:
     )
 
 
-def _from_halves(whole: bool) -> Any:
-    def floats(builder: Any, halves: Any) -> list[Any]:
-        words = builder.bitcast(halves, _WORDS)
-        if whole:
-            return [builder.sitofp(builder.ashr(x, _SIXTEEN), _FLOATS) for x in (builder.shl(words, _SIXTEEN), words)]
-        return [builder.bitcast(x, _FLOATS) for x in (builder.shl(words, _SIXTEEN), builder.and_(words, _TOP))]
+def _from_halves(floats: Callable[[Any, Any], list[Any]]) -> Any:
+    def emit(builder: Any, halves: Any, _kind: Any) -> Any:
+        words = (builder.bitcast(part, _WORDS) for part in _cut(builder, halves, 32))
+        return _joined(builder, [vector for part in words for vector in floats(builder, part)])
 
-    return _unary(types.float32, lambda ll, x, _: _joined(ll, [z for y in _cut(ll, x, 32) for z in floats(ll, y)]))
+    return _unary(types.float32, emit)
 
 
 as_bfloat16, as_whole = _as_halves(whole=False), _as_halves(whole=True)
-from_bfloat16, from_whole = _from_halves(whole=False), _from_halves(whole=True)
+from_bfloat16 = _from_halves(lambda ll, x: [ll.bitcast(y, _FLOATS) for y in (ll.shl(x, _SIXTEEN), ll.and_(x, _TOP))])
+from_whole = _from_halves(lambda ll, x: [ll.sitofp(ll.ashr(y, _SIXTEEN), _FLOATS) for y in (ll.shl(x, _SIXTEEN), x)])
+# For whole numbers that are not negative.
+from_natural = _from_halves(lambda ll, x: [ll.sitofp(y, _FLOATS) for y in (ll.and_(x, _BOTTOM), ll.lshr(x, _SIXTEEN))])
 
 
 @intrinsic

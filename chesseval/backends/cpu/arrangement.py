@@ -8,21 +8,11 @@ from chesseval.data.batch import Batch
 from chesseval.features.listing import colour_of, king_of
 from chesseval.features.table import FeatureTable
 from chesseval.runtime.jit import Array, kernel
-from chesseval.runtime.simd import element, item
-
-_KEYS = 256
-
-
-@kernel
-def _interleave(cp: Array, result: Array, weights: Array, labels: Array) -> None:
-    for row in range(len(labels)):
-        labels[row, 0], labels[row, 1] = cp[row, 0], result[row, 0]
-        labels[row, 2] = element(weights, min(row, len(weights) - 1))
 
 
 def labels_of(batch: Batch, result_weight: float | Tensor) -> Array:
     labels = np.empty((len(batch), 3), np.float32)
-    _interleave(batch.cp.numpy(), batch.result.numpy(), np.asarray(result_weight, np.float32).ravel(), labels)
+    labels[:, :1], labels[:, 1:2], labels[:, 2:] = batch.cp.numpy(), batch.result.numpy(), np.asarray(result_weight)
     return labels
 
 
@@ -33,25 +23,6 @@ def _look_at(boards: Array, with_kings: bool, pieces: Array, kings: Array) -> No
     for position in range(len(boards) * with_kings):
         for view in range(kings.shape[1]):
             kings[position, view] = king_of(boards[position], colour_of(boards[position], view, kings.shape[1]))
-
-
-@kernel
-def _rank(keys: Array, counts: Array, inverse: bool, out: Array) -> None:
-    for key in keys:
-        counts[key] += 1
-    place = 0
-    for key in range(len(counts)):
-        counts[key], place = place, place + counts[key]
-    for at in range(len(keys)):
-        place = item(counts, keys[at])
-        counts[keys[at]] = place + 1
-        out[np.uint64(at if inverse else place)] = place if inverse else at
-
-
-def _sorted(keys: Array, inverse: bool = False) -> Array:
-    """A stable argsort of bytes; with `inverse`, each one's place in that order."""
-    _rank(keys, np.zeros(_KEYS, np.int64), inverse, out := np.empty(len(keys), np.int64))
-    return out
 
 
 class Arrangement:
@@ -66,10 +37,12 @@ class Arrangement:
         """
         pieces, kings = np.empty(len(boards), np.uint8), np.zeros((len(boards), self._views), np.uint8)
         _look_at(boards, self._kings_matter, pieces, kings)
-        order = _sorted(pieces)
+        order = pieces.argsort(kind="stable")
         if not self._groups.any():
             return kings, order, np.arange(kings.size).reshape(kings.shape)
         groups = self._groups.take(kings)
         for view in reversed(range(self._views)):
-            order = order.take(_sorted(groups[:, view].take(order)))
-        return kings, order, _sorted(groups.take(order, axis=0).ravel(), inverse=True).reshape(kings.shape)
+            order = order.take(groups[:, view].take(order).argsort(kind="stable"))
+        slots = np.empty(kings.size, np.int64)
+        slots[groups.take(order, axis=0).ravel().argsort(kind="stable")] = np.arange(kings.size)
+        return kings, order, slots.reshape(kings.shape)

@@ -1,11 +1,11 @@
 """Phase 1 of a step: from boards to scores, the loss, the head's gradient and the deltas. See `layout`.
 
-There are two kernels, for a lone output layer and for a program, so that neither pays for compiling the other.
+A head that is only an output layer has a kernel of its own, in `lone`, so that neither pays for compiling the other.
 """
 
 import numpy as np
 
-from chesseval.backends.cpu.activation import Slopes, activate, write_bfloat16, write_whole
+from chesseval.backends.cpu.activation import activate, write_deltas
 from chesseval.backends.cpu.interpreter import Group, run_backward, run_forward
 from chesseval.backends.cpu.layout import (
     CACHED_ROWS,
@@ -22,12 +22,19 @@ from chesseval.backends.cpu.layout import (
 )
 from chesseval.backends.cpu.loss import loss_slope, outcome_slopes
 from chesseval.backends.cpu.program import OUTCOMES, PENALTY, PSQT
-from chesseval.board.bits import mix, popcount
+from chesseval.board.bits import popcount
 from chesseval.features.listing import colour_of, list_blocks, list_pieces, set_bitboards
 from chesseval.runtime.jit import Array, f32, flag, i64, inline, kernel, routine
-from chesseval.runtime.simd import element, fence, item, load, prefetch, store, total, zeros
+from chesseval.runtime.simd import element, fence, item, load, prefetch, store, zeros
 
-_AHEAD = 8  # positions, which are not taken in the order in which they lie
+AHEAD = 8  # positions, which are not taken in the order in which they lie
+
+
+@inline
+def prefetch_position(rows: Rows, part: Part, n: int) -> None:
+    coming = item(part.positions, min(n, len(part.positions) - 1))
+    prefetch(rows.boards, 4 * coming)
+    prefetch(rows.labels, 3 * coming)
 
 
 @routine
@@ -36,10 +43,8 @@ def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, en
     lookup, lists, spans, sums = net.lookup, rows.lists, rows.spans, scratch.sums
     tiles, bias, count = len(net.packed), net.packed.shape[1] - 1, min(CHUNK, len(part.positions) - first)
     for n in range(first, first + count):
-        position, coming = part.positions[n], part.positions[min(n + _AHEAD, len(part.positions) - 1)]
-        prefetch(rows.boards, 4 * coming)
-        prefetch(rows.labels, 3 * coming)
-        prefetch(rows.scores, coming)
+        position = part.positions[n]
+        prefetch_position(rows, part, n + AHEAD)
         board = rows.boards[position]
         for view in range(lookup.views):
             colour, slot = colour_of(board, view, lookup.views), part.slots[n, view]
@@ -49,63 +54,31 @@ def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, en
                 set_bitboards(board, colour, scratch.listing)
                 entry = list_blocks(lookup.blocks, scratch.listing, lists, entry)
             spans[slot, 1] = entry
-    large = bias > CACHED_ROWS
+    slots, large = count * lookup.views, bias > CACHED_ROWS
     for tile in range(tiles):
-        weights = net.packed[tile]
-        for i in range(count * lookup.views):
-            slot = item(part.slots, first * lookup.views + i)
-            running = load(weights, bias * TILE, TILE)
+        weights, out = net.packed[tile], sums[tile]
+        start = load(weights, bias * TILE, TILE)
+        for i in range(slots):
+            slot, running = item(part.slots, first * lookup.views + i), start
             for at in range(item(spans, 2 * slot) + 1, item(spans, 2 * slot + 1)):
                 if large:
                     coming = item(lists, at + LISTED_AHEAD) * TILE
                     prefetch(weights, coming)
                     prefetch(weights, coming + LANES)
                 running += load(weights, item(lists, at) * TILE, TILE)
-            store(sums, i * sums.shape[1] + tile * TILE, running)
+            store(out, i * TILE, running)
     return entry
 
 
 @inline
 def record_score(net: Net, rows: Rows, position: int, out: float, totals: Array) -> float:
-    """Record a position's score from the head's output. Returns the slope of its loss, by that output."""
+    """From the head's output, record a position's score, or else its loss. Returns the loss's slope by that output."""
     sign = 1 - 2 * colour_of(rows.boards[position], 0, net.lookup.views)
-    rows.scores[position] = sign * out
     if len(rows.labels) == 0:
+        rows.scores[position] = sign * out
         return f32(0)
-    logit, labels = np.float64(rows.scores[position] * net.shape.logit_scale), rows.labels[position]
+    logit, labels = np.float64(f32(sign * out) * net.shape.logit_scale), rows.labels[position]
     return f32(loss_slope(net.shape, logit, labels, totals) * sign * net.shape.logit_scale)
-
-
-@kernel
-def forward_lone_output(net: Net, rows: Rows, part: Part, scratch: Scratch) -> None:
-    shape, head, grads, x, layer = net.shape, net.head, part.grads, scratch.values, net.program[1]
-    views, entry, inputs = net.lookup.views, part.first_entry, layer.a_width
-    for first in range(0, len(part.positions), CHUNK):
-        entry = sum_chunk(net, rows, part, scratch, first, entry)
-        for n in range(first, min(first + CHUNK, len(part.positions))):
-            position, sums = part.positions[n], scratch.sums[(n - first) * views :]
-            board = rows.boards[position]
-            bucket = shape.bucket_by_pieces[popcount(board[0])]
-            weights, bias = layer.weight + 4 * bucket * layer.a_stride, layer.bias + bucket * layer.stride
-            for view in range(views):
-                activate(shape, sums[view], x, view * shape.outputs)
-            products = zeros(LANES)
-            for i in range(0, inputs, LANES):  # this may reach into the layer's padding, where both are 0
-                products += load(x, i, LANES) * load(head, weights + i, LANES)
-            slope = record_score(net, rows, position, total(products) + head[bias], part.totals)
-            if len(rows.labels) == 0:
-                continue
-
-            for i in range(0, inputs, LANES):
-                store(grads, weights + i, load(grads, weights + i, LANES) + load(x, i, LANES) * slope)
-            grads[bias] += slope
-            # Plain rounding would lose every delta under half a step, which costs 2% of validation loss. An
-            # offset from the position's hash makes them count on average, whatever batch or rank it is in.
-            dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
-            for view in range(views):
-                above = Slopes(net.levels, (bucket * views + view) * shape.padded, slope, dither)
-                write_whole(shape, sums[view], above, rows.deltas, scratch.largest, part.slots[n, view])
-    fence()
 
 
 @routine
@@ -152,8 +125,9 @@ def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, g
     inputs, output = net.program[0], net.program[-1]
     for row in range(group.rows):
         n = scratch.group[row]
+        prefetch_position(rows, part, first + n)
         for view in range(views):
-            activate(shape, scratch.sums[n * views + view], values, row * inputs.stride + view * shape.outputs)
+            activate(shape, scratch.sums[:, n * views + view], values[row * inputs.stride + view * shape.outputs :])
         if shape.has_psqt:
             _psqt(net, rows, part.slots[first + n], group, row, part.grads, flag(False))
     run_forward(net.program, net.head, group)
@@ -170,10 +144,8 @@ def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, g
     for row in range(group.rows):
         n = scratch.group[row]
         for view in range(views):
-            above = Slopes(values, half + row * inputs.stride + view * shape.outputs, f32(1), f32(0))
-            write_bfloat16(
-                shape, scratch.sums[n * views + view], above, rows.deltas, scratch.largest, part.slots[first + n, view]
-            )
+            above, slot = values[half + row * inputs.stride + view * shape.outputs :], part.slots[first + n, view]
+            write_deltas(shape, scratch.sums[:, n * views + view], above, rows.deltas[:, slot], scratch.largest)
         if shape.has_psqt:
             _psqt(net, rows, part.slots[first + n], group, row, part.grads, flag(True))
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from chesseval.backends.cpu.layout import CACHED_ROWS, LANES, RUN, SPAN, TILE, Uses
+from chesseval.backends.cpu.layout import CACHED_ROWS, LANES, RUN, SPAN, TILE, USER_SCALE, Uses
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import as_whole, from_bfloat16, from_whole, item, load, prefetch, store
 
@@ -32,46 +32,31 @@ def _make_whole(block: Array, size: int, steps: Array, out: Array) -> None:
 
 @inline
 def _sum(block: Array, users: Array, at: int, count: int) -> Any:
-    """`count` is a constant, so this is no loop."""
-    running = load(block, item(users, at) * TILE, TILE)
+    running = load(block, item(users, at) * (TILE // USER_SCALE), TILE)
     for other in range(1, count):
-        running += load(block, item(users, at + other) * TILE, TILE)
+        running += load(block, item(users, at + other) * (TILE // USER_SCALE), TILE)
     return running
-
-
-@inline
-def _add_up(block: Array, steps: Array, users: Array, at: int, end: int, grad: Array, row: int) -> None:
-    running, left = _sum(block, users, at, 1), end - at - 1 & RUN - 1
-    at += 1
-    for count in (1, 2, 4, 8):
-        if left & count:
-            running += _sum(block, users, at, count)
-            at += count
-    total = from_whole(running)
-    while at < end:
-        total += from_whole(_sum(block, users, at, RUN))
-        at += RUN
-    store(grad, row * TILE, load(grad, row * TILE, TILE) + total * load(steps, 0, TILE))
 
 
 @kernel
 def gather(deltas: Deltas, uses: Uses, owner: Array, part: int, grad: Array) -> None:
     """Add one tile's deltas to those rows of `grad` [row][64] that the part owns."""
-    large, slots = len(grad) > CACHED_ROWS, len(deltas.halves)
+    large, slots, steps = len(grad) > CACHED_ROWS, len(deltas.halves), load(deltas.steps, 0, TILE)
     for span in range((slots + SPAN - 1) // SPAN):
-        block, users, groups = deltas.halves[span * SPAN :], uses.users[span], uses.groups[span]
-        coming, count, fetched = block[SPAN : 2 * SPAN], groups[0, 0], 0
+        block, users, runs, count = deltas.halves[span * SPAN :], uses.users[span], uses.runs[span], uses.counts[span]
+        coming = block[SPAN : 2 * SPAN]
         if len(deltas.room):
             _make_whole(block, min(SPAN, len(block)) * TILE, deltas.steps, deltas.room)
             block = deltas.room
         # Deltas are read in scattered order, which the hardware cannot foresee: the next span's come meanwhile.
-        pace = (coming.size << 16) // groups[count, 1]
-        for group in range(1, count + 1):
-            row, start, end = item(groups, 2 * group), item(groups, 2 * group - 1), item(groups, 2 * group + 1)
-            while fetched < end * pace >> 16:
-                prefetch(coming, fetched)
-                fetched += LANES
+        pace, start = (coming.size << 16) // count, 0
+        for run in range(count):
+            row, length = item(runs, 2 * run), item(runs, 2 * run + 1)
+            prefetch(coming, run * pace >> 16)
+            prefetch(coming, (run * pace >> 16) + LANES)
             if large:
-                prefetch_row(grad, item(groups, 2 * min(group + AHEAD, count)) * TILE, TILE)
+                prefetch_row(grad, item(runs, 2 * min(run + AHEAD, count - 1)) * TILE, TILE)
             if item(owner, row) == part:
-                _add_up(block, deltas.steps, users, start, end, grad, row)
+                total = _sum(block, users, start, RUN) if length == RUN else _sum(block, users, start, length)
+                store(grad, row * TILE, load(grad, row * TILE, TILE) + from_whole(total) * steps)
+            start += length

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chesseval.backends.cpu.layout import HEAD_LANES
-from chesseval.backends.cpu.matmul import Matrix, multiply
+from chesseval.backends.cpu.matmul import Matrix, multiply, multiply_turned
 from chesseval.backends.cpu.program import CLIP, COPY, DENSE, PRODUCT, SUM
-from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
+from chesseval.runtime.jit import Array, flag, inline, kernel, routine
 from chesseval.runtime.simd import at_least, at_most, element, load, store, where_between
 
 N = HEAD_LANES
@@ -54,8 +54,8 @@ def run_forward(program: Array, head: Array, group: Group) -> None:
             for row in range(rows + 3 & -4):
                 for j in range(0, stride, N):
                     store(values, out + row * stride + j, load(head, step.bias + bucket * stride + j, N))
-            weights = Matrix(head, step.transposed + bucket * step.a_width * stride, stride, i64(1))
-            result, x = Matrix(values, out, stride, i64(1)), Matrix(values, a, step.a_stride, i64(1))
+            weights = Matrix(head, step.transposed + bucket * step.a_width * stride, stride)
+            result, x = Matrix(values, out, stride), Matrix(values, a, step.a_stride)
             multiply(result, x, weights, rows, step.a_width, step.width, flag(True))
         elif kind == COPY:
             for row in range(rows):
@@ -74,15 +74,15 @@ def run_forward(program: Array, head: Array, group: Group) -> None:
 
 @inline
 def _dense_backward(step: Any, head: Array, grads: Array, group: Group) -> None:
-    (values, rows, bucket), at, one = group, _weights_at(step, group.bucket), i64(1)
+    (values, rows, bucket), at = group, _weights_at(step, group.bucket)
     above, below = len(values) // 2 + step.out, len(values) // 2 + step.a
     for row in range(rows):
         for j in range(0, step.stride, N):
             _add(grads, step.bias + bucket * step.stride + j, load(values, above + row * step.stride + j, N))
-    slopes, x = Matrix(values, above, step.stride, one), Matrix(values, step.a, step.a_stride, one)
-    transposed, weights = Matrix(values, above, one, step.stride), Matrix(head, at, step.a_stride, one)
-    multiply(Matrix(grads, at, step.a_stride, one), transposed, x, step.width, rows, step.a_width, flag(True))
-    multiply(Matrix(values, below, step.a_stride, one), slopes, weights, rows, step.width, step.a_width, not step.alone)
+    slopes, x = Matrix(values, above, step.stride), Matrix(values, step.a, step.a_stride)
+    weights = Matrix(head, at, step.a_stride)
+    multiply_turned(Matrix(grads, at, step.a_stride), slopes, x, step.width, rows, step.a_width, flag(True))
+    multiply(Matrix(values, below, step.a_stride), slopes, weights, rows, step.width, step.a_width, not step.alone)
 
 
 @routine

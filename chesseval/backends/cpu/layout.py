@@ -2,12 +2,15 @@
 
 The first layer is cut into tiles of 64 units, [tile][row][64], so that one tile's weights stay in a core's cache while
 many positions pass, and a position's 64 sums stay in registers while its rows pass. The rows are those of all input
-blocks, and then the bias, which is always on. A slot is one view of one position. A step has three phases:
+blocks, and then the bias, which is always on. The two units of a pair are half a tile apart. All 16-bit numbers are
+in the order of `simd.as_whole`. A slot is one view of one position. A step has three phases:
 
 1. `forward`, shared out by position, lists each slot's rows, sums their 16-bit weights just as an engine will, runs
    the head and the loss, and leaves the gradient of each sum in `deltas` [tile][slot][64], in 16 bits. Slots are in
    order of king bucket, so that neighbours use the same rows.
-2. `invert` lists, for each span of slots, the slots that use each row.
+2. `invert` lists, for each span of slots, the slots that use each row, in runs of up to `RUN`. Whole runs come in
+   the order of their slots, so that most deltas are read from the nearest cache; the rest come by their length, so
+   that the processor foresees where each loop ends.
 3. `gather` and `update_tile`, shared out by tile, add up each row's deltas in registers and take the optimiser's
    step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
 
@@ -36,6 +39,7 @@ SPAN = 1024  # slots whose deltas, for one tile, are in cache together
 CACHED_ROWS = 1 << 12  # a tile with more rows stays in no cache, so each is fetched ahead of its turn
 LISTED_AHEAD = 48  # how far, in `Rows.lists`
 RUN, LEVELS = 16, 2040
+USER_SCALE = 16  # slots are listed times this, which leaves a factor that an address can hold
 
 SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, WIN_RATE, GIVEN = range(5)  # GIVEN: in place of a label, the loss's slope
 
@@ -44,7 +48,7 @@ SHAPE = np.dtype(
         ("activation", np.int64),  # see `backends.fusion`
         ("top", np.int64),
         ("outputs", np.int64),  # the activations of one view
-        ("padded", np.int64),  # the same, in whole vectors; also how far a pair's second unit is from its first
+        ("padded", np.int64),  # the same, in whole tiles
         ("buckets", np.int64),
         ("bucket_by_pieces", np.int64, 65),
         ("has_psqt", np.int64),
@@ -101,7 +105,7 @@ class Scratch(NamedTuple):
     """One thread's."""
 
     listing: Array  # see `features.listing`
-    sums: Array  # int16 [a chunk's slot][unit]
+    sums: Array  # int16 [tile][a chunk's slot][64]
     values: Array  # float32: the head's values, and after them their gradients
     buckets: Array  # int64 [CHUNK]
     group: Array  # int64 [GROUP]: places in the chunk
@@ -111,6 +115,7 @@ class Scratch(NamedTuple):
 class Uses(NamedTuple):
     """The result of phase 2."""
 
-    users: Array  # uint16 [span][...]: slots, counted from the span's first, grouped by row
-    groups: Array  # int32 [span][...][2]: the number of groups; then each one's row, and where it ends in `users`
+    users: Array  # uint16 [span][...]: slots, counted from the span's first, run after run
+    runs: Array  # uint32 [span][...][row, length]
+    counts: Array  # int64 [span]: of runs
     touched: Array  # uint8 [row]

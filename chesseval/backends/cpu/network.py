@@ -6,13 +6,15 @@ import numpy as np
 
 from chesseval.backends.cpu import layout
 from chesseval.backends.cpu.arrangement import Arrangement
-from chesseval.backends.cpu.forward import forward_lone_output, forward_program
+from chesseval.backends.cpu.forward import forward_program
 from chesseval.backends.cpu.gather import Deltas
 from chesseval.backends.cpu.interpreter import transpose_weights
-from chesseval.backends.cpu.invert import LONG, invert
-from chesseval.backends.cpu.layout import CHUNK, GROUP, LEVELS, SHAPE, SPAN, TILE, Net, Part, Rows, Scratch, Uses
+from chesseval.backends.cpu.invert import invert, room_to_sort
+from chesseval.backends.cpu.layout import CHUNK, GROUP, LEVELS, RUN, SHAPE, SPAN, TILE, Net, Part, Rows, Scratch, Uses
+from chesseval.backends.cpu.lone import forward_lone_output
 from chesseval.backends.cpu.placement import Placement
 from chesseval.backends.cpu.program import Program
+from chesseval.backends.cpu.update import make_halves
 from chesseval.backends.fusion import PAIRWISE, SQUARE, lone_output
 from chesseval.config.run import LossConfig
 from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
@@ -61,7 +63,7 @@ class TiledNetwork:
         self._scratch = [
             Scratch(
                 listing=aligned(SCRATCH_SIZE, np.int64),
-                sums=aligned((CHUNK * config.views, tiles * TILE + TILE // 2), np.int16),  # no power of two apart
+                sums=aligned((tiles, CHUNK * config.views + 3, TILE), np.int16),  # tiles are no power of two apart
                 values=aligned(2 * program.size, np.float32),
                 buckets=aligned(CHUNK, np.int64),
                 group=aligned(GROUP, np.int64),
@@ -93,6 +95,7 @@ class TiledNetwork:
             )
         used |= {name: weights[name] for name in (architecture.outcomes.layers if architecture.outcomes else ())}
         self.placement.put(used, self.net.packed, self.net.head)
+        make_halves(self.net.packed)
 
     def _bounds(self, count: int) -> list[int]:
         """Where each part of so many items begins, and the last ends."""
@@ -147,11 +150,12 @@ class LearningNetwork(TiledNetwork):
         self._rooms = aligned((pool.size, 0 if self.lone_output else SPAN, TILE), np.int16)
         self.head_grads = aligned((self.parts, placement.head_size), np.float32)
         self.uses = Uses(
-            users=aligned((spans, entries), np.uint16),
-            groups=aligned((spans, min(rows, entries) + 2, 2), np.int32),
+            users=aligned((spans, entries + RUN), np.uint16),
+            runs=aligned((spans, min(rows, entries) + entries // RUN, 2), np.uint32),
+            counts=aligned(spans, np.int64),
             touched=np.ones(placement.row_count, np.uint8),
         )
-        self._cursors = [aligned(rows + LONG, np.uint32) for _ in range(pool.size)]
+        self._sorting = [room_to_sort(self.uses, rows) for _ in range(pool.size)]
         shape["loss"], shape["power"] = layout.GIVEN if loss._target_ else _LOSSES[loss.kind], loss.power
         shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
         shape["win_rate"] = win_rate_terms(loss)
@@ -163,8 +167,9 @@ class LearningNetwork(TiledNetwork):
         levels, outputs = self.net.levels, self.placement.activation.outputs
         levels[..., :outputs] = self.net.head[self.placement.places[name]].reshape(*levels.shape[:2], outputs)
         steps = np.maximum(np.abs(levels).max(axis=(0, 1)), 1e-12) * (steepest * self._largest / LEVELS)
-        levels /= steps
-        self.steps.reshape(-1, len(steps))[:] = steps  # the two units of a pair share their weight
+        levels *= self.net.shape["delta_unit"] / self.net.shape["unit"] / steps
+        by_tile = steps.reshape(len(self.steps), 1, -1)  # the two units of a pair share their weight
+        self.steps.reshape(len(by_tile), -1, by_tile.shape[2])[:] = by_tile
 
     def _fit_steps(self) -> None:
         """The same for the largest delta that it has had."""
@@ -198,7 +203,7 @@ class LearningNetwork(TiledNetwork):
                 self._spans[: self._slots],
                 bounds[number],
                 bounds[number + 1],
-                self._cursors[thread],
+                self._sorting[thread],
                 self.uses,
             )
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chesseval.backends.cpu.activation import Slopes, activate, write_bfloat16
+from chesseval.backends.cpu.activation import activate, write_deltas
 from chesseval.backends.cpu.forward import record_score, sum_chunk
 from chesseval.backends.cpu.layout import CHUNK, Net, Part, Rows, Scratch
 from chesseval.backends.cpu.network import LearningNetwork
@@ -22,7 +22,7 @@ from chesseval.backends.cpu.shortcuts import Shortcuts
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.custom import CustomHead
-from chesseval.runtime.jit import Array, f32, kernel
+from chesseval.runtime.jit import Array, kernel
 from chesseval.runtime.simd import fence
 from chesseval.runtime.threads import ThreadPool
 
@@ -37,7 +37,7 @@ def _sum_piece(net: Net, rows: Rows, piece: Part, scratch: Scratch, out: Array) 
     for first in range(0, len(piece.positions), CHUNK):
         entry = sum_chunk(net, rows, piece, scratch, first, entry)
         for i in range(min(CHUNK, len(piece.positions) - first) * views):
-            activate(net.shape, scratch.sums[i], out, (first * views + i) * net.shape.padded)
+            activate(net.shape, scratch.sums[:, i], out[(first * views + i) * net.shape.padded :])
     return entry
 
 
@@ -51,8 +51,8 @@ def _score_piece(net: Net, rows: Rows, piece: Part, outputs: Array, slopes: Arra
 def _store_deltas(net: Net, rows: Rows, piece: Part, scratch: Scratch, slopes: Array) -> None:
     for n in range(len(piece.positions)):
         for view in range(net.lookup.views):
-            above = Slopes(slopes, (n * net.lookup.views + view) * net.shape.padded, f32(1), f32(0))
-            write_bfloat16(net.shape, scratch.sums[0], above, rows.deltas, scratch.largest, piece.slots[n, view])
+            above = slopes[(n * net.lookup.views + view) * net.shape.padded :]
+            write_deltas(net.shape, scratch.sums[:, 0], above, rows.deltas[:, piece.slots[n, view]], scratch.largest)
     fence()
 
 

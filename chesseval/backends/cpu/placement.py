@@ -21,13 +21,6 @@ def stride_of(width: int) -> int:
     return round_up(width, HEAD_LANES) if width < 128 else round_up(width, LANES) + HEAD_LANES
 
 
-def unit_columns(activation: Activation, multiple: int = TILE) -> tuple[int, Array]:
-    """A view's activations, padded to whole vectors; and where each unit is among the padded units."""
-    halves = 2 if activation.kind == PAIRWISE else 1
-    padded = round_up(activation.outputs, max(multiple // halves, LANES))
-    return padded, (padded * np.arange(halves)[:, None] + np.arange(activation.outputs)).ravel()
-
-
 class Placement:
     """Any width works: units are padded with ones that count for nothing. A user's head has no place here."""
 
@@ -35,8 +28,10 @@ class Placement:
         config, head = architecture.config, None if architecture.config.custom_class else architecture.head
         untouched = Activation(UNCLIPPED, INT16_MAX, Accumulators(config.views, config.hidden, config.qa))
         self.architecture, self.activation = architecture, first_activation(head) if head else untouched
-        self.padded, self.columns = unit_columns(self.activation)
-        self.tiles = int(self.columns[-1]) // TILE + 1
+        lanes = LANES if self.activation.kind == PAIRWISE else TILE  # a tile's activations
+        self.padded, outputs = round_up(self.activation.outputs, lanes), np.arange(self.activation.outputs)
+        self.tiles = self.padded // lanes
+        self.columns = (outputs // lanes * TILE + outputs % lanes + np.arange(0, TILE, lanes)[:, None]).ravel()
 
         # The rows of a tile: each block's, the bias, the factorisers.
         self.rows: dict[str, Any] = {table.weight: table.rows for table in architecture.tables}

@@ -12,7 +12,8 @@ from chesseval.backends.cpu.gather import AHEAD, prefetch_row
 from chesseval.backends.cpu.layout import CACHED_ROWS, HEAD_LANES, TILE
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import (
-    as_int16,
+    as_float32,
+    as_whole,
     at_least,
     at_most,
     item,
@@ -70,7 +71,14 @@ def _pack_row(adam: Any, state: Array, factor: Array, row: int, packed: Array) -
     weight = load(state, row * STATE, TILE)
     if factor[row]:
         weight += load(state, item(factor, row) * STATE, TILE)
-    store(packed, row * TILE, as_int16(rint(weight * adam.rounding)))
+    store(packed, row * TILE, as_whole(rint(weight * adam.rounding)))
+
+
+@kernel
+def make_halves(packed: Array) -> None:
+    """From plain order to that of `simd.as_whole`."""
+    for at in range(0, packed.size, TILE):
+        store(packed, at, as_whole(as_float32(load(packed, at, TILE))))
 
 
 @kernel

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesseval.backends.cpu.placement import unit_columns
 from chesseval.backends.fusion import LINEAR, UNCLIPPED, Activation, first_activation, rescalings
 from chesseval.errors import NetError
 from chesseval.features.listing import SCRATCH_SIZE, SLACK
@@ -192,7 +191,8 @@ def _lower_head(net: Quantised, activation: Activation, settings: Any) -> tuple[
 def prepare(net: Quantised, plies: int) -> Net:
     architecture, settings = net.architecture, np.zeros(1, SETTINGS)[0]
     config, inputs, activation = architecture.config, architecture.inputs, first_activation(architecture.head)
-    settings["padded"], columns = unit_columns(activation, LANES)
+    settings["padded"] = padded = round_up(activation.outputs, LANES)
+    columns = (padded * np.arange(config.hidden // activation.outputs)[:, None] + np.arange(activation.outputs)).ravel()
     settings["views"], settings["activation"], settings["top"] = config.views, activation.kind, activation.top
     settings["buckets"], settings["bucket_by_pieces"][:33] = config.output_buckets, config.bucket_by_pieces
     settings["frames"], settings["table"] = inputs.features.king_frames(), inputs.features.index.ravel()
