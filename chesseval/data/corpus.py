@@ -34,18 +34,13 @@ from chesseval.runtime.threads import ordered_map
 from chesseval.storage.cursors import Cursors
 from chesseval.storage.objects import is_uri
 from chesseval.storage.paths import expand
-from chesseval.storage.streams import HEAD_BYTES, split_member, stamp_of
+from chesseval.storage.streams import split_member
 
 log = logging.getLogger(__name__)
 
 SAMPLED_BLOCKS = 4
 JOINED_ROWS = 1 << 17  # small blocks are decoded together, up to this many rows
 _EVERY_ROW, _BARE_ROW = Selection(), Positions.of(np.zeros((1, 4), np.int64))
-
-
-def _worth_threads(paths: Sequence[str]) -> bool:
-    """Scanning a small local file is mostly Python, and threads that fight for its lock take twice as long."""
-    return any(is_uri(path) or stamp_of(path).size > HEAD_BYTES for path in paths[:: len(paths) // 100 + 1])
 
 
 class Corpus:
@@ -67,8 +62,7 @@ class Corpus:
         named = [
             (number, path) for number, source in enumerate(sources) for path in expand(source.path, holds_positions)
         ]
-        scanners = self.threads * _worth_threads([path for _, path in named])
-        scans = ordered_map(lambda item: self.index.scan(item[1], sources[item[0]]), named, scanners)
+        scans = self.index.scan([(path, sources[number]) for number, path in named], self.threads)
         scanned, self._stamps = zip(*progress_bar("file", scans, total=len(named), desc="scanning"), strict=True)
         self.files = settle_labels(scanned)
         self.in_own_units = False  # whether `units` applies to any file
@@ -216,7 +210,7 @@ class Corpus:
 
         Without `games`, the rows' games are named only if the selection needs them.
         """
-        games |= (self.selection.low, self.selection.high) != (0, 1)
+        games |= self.selection.holds_out
         with closing(Cursors()) as cursors:
             groups = self._fetch(range(len(self.blocks)) if numbers is None else numbers, cursors)
             with closing(ordered_map(lambda group: self._decode(group, epoch, games), groups, self.threads)) as decoded:

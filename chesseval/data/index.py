@@ -2,14 +2,14 @@
 
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from chesseval.config.data import Reading
+from chesseval.data.scanning import Named, scan_files
 from chesseval.formats.base import DataFile, Labels, Scan
-from chesseval.formats.reader import scan_file
-from chesseval.runtime.forks import with_polars
+from chesseval.runtime.threads import ordered_map
 from chesseval.storage.objects import is_uri
 from chesseval.storage.streams import Block, Stamp, stamp_of
 from chesseval.storage.writing import write_bytes
@@ -33,17 +33,25 @@ class Index:
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             pass
 
-    def scan(self, path: str, reading: Reading) -> tuple[DataFile, Stamp]:
-        """The stamp is from before the scan."""
-        stamp = stamp_of(path)
-        key = f"scan {identity(path, stamp)} {reading.reading_options()}"
+    def _known(self, key: str, path: str) -> DataFile | None:
         with suppress(KeyError, TypeError):
             entry = self.entries[key]
             scan = Scan(**entry["scan"] | {"blocks": [Block(*block) for block in entry["scan"]["blocks"]]})
-            return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])}), stamp
-        file = with_polars(scan_file, path, reading)
-        self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
-        return file, stamp
+            return DataFile(**entry | {"path": path, "scan": scan, "labels": Labels(**entry["labels"])})
+        return None
+
+    def scan(self, named: Named, threads: int) -> Iterator[tuple[DataFile, Stamp]]:
+        """Each stamp is from before the scan."""
+        stamps = list(ordered_map(stamp_of, (path for path, _ in named), threads * any(is_uri(x) for x, _ in named)))
+        keys = [
+            f"scan {identity(path, at)} {how.reading_options()}" for (path, how), at in zip(named, stamps, strict=True)
+        ]
+        known = [self._known(key, path) for key, (path, _) in zip(keys, named, strict=True)]
+        with closing(scan_files([x for x, file in zip(named, known, strict=True) if not file], threads)) as scans:
+            for key, stamp, file in zip(keys, stamps, known, strict=True):
+                file = file or next(scans)
+                self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
+                yield file, stamp
 
     def save(self, path: Path) -> None:
         write_bytes(path, json.dumps({"version": VERSION, "entries": self.entries}).encode())

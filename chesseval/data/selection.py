@@ -11,7 +11,18 @@ from chesseval.board.positions import Positions
 from chesseval.config.data import Filter
 from chesseval.data.filters import broken_rules
 from chesseval.data.thinning import drawn, keep_chances
-from chesseval.runtime.jit import Array
+from chesseval.runtime.jit import Array, kernel
+
+
+@kernel
+def _drop(broken: Array, bounds: Array, keep: Array, counts: Array) -> None:
+    """And count, for each block, the rows that were still kept."""
+    for block in range(len(counts)):
+        count = 0
+        for row in range(np.uint64(bounds[block]), np.uint64(bounds[block + 1])):
+            count += keep[row] & broken[row]
+            keep[row] &= not broken[row]
+        counts[block] = count
 
 
 @dataclass(frozen=True)
@@ -24,19 +35,21 @@ class Selection:
     seed: int = 0
     steady: bool = False  # leave out the rules that skip at random, a source's own too
 
+    @property
+    def holds_out(self) -> bool:
+        return (self.low, self.high) != (0, 1)
+
     def apply(
         self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int], epoch: int
     ) -> tuple[list[Positions], dict[str, Array]]:
         """For blocks laid end to end: the rows that each keeps, and how many each drops for each reason."""
-        bounds, keep, dropped = np.cumsum([0, *lengths]), np.ones(len(positions), bool), {}
+        bounds, keep, dropped = np.cumsum([0, *lengths]), np.ones(len(positions), bool), dict[str, Array]()
         reasons = list(broken_rules(positions, self.rules))
-        if (self.low, self.high) != (0, 1):
+        if self.holds_out:
             place = unit_interval(input_keys(positions, by_game=True))
             reasons.append(("held_out", (place < self.low) | (place >= self.high)))
         for reason, broken in reasons:
-            found = keep & broken
-            dropped[reason] = np.array([np.count_nonzero(found[a:b]) for a, b in itertools.pairwise(bounds.tolist())])
-            keep &= ~broken
+            _drop(broken, bounds, keep, dropped.setdefault(reason, np.empty(len(lengths), np.int64)))
         if self.rules.skip_disagreeing or self.rules.balance_pieces:
             spans = zip(numbers, itertools.pairwise(bounds.tolist()), strict=True)
             dropped["thinned"] = np.array([self._thin(positions[a:b], keep[a:b], n, epoch) for n, (a, b) in spans])

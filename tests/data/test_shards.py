@@ -6,6 +6,7 @@ import pytest
 from chesseval.board.positions import Positions
 from chesseval.config.data import Filter, Reading, as_sources
 from chesseval.data import corpus as corpus_module
+from chesseval.data import scanning
 from chesseval.data.corpus import Corpus
 from chesseval.data.selection import Selection
 from chesseval.errors import DataError
@@ -54,3 +55,25 @@ def test_odd_shards_among_plain_ones_are_read_as_they_are_alone(tmp_path, rows):
         read("data")
     lenient = Corpus(as_sources("data", Reading(skip_bad_rows=True)))
     assert (len(Positions.concat(list(lenient.read()))), lenient.dropped) == (1199, {"bad_rows": 1})
+
+
+def test_shards_that_other_processes_scan_are_read_alike(tmp_path, rows, monkeypatch):
+    kinds = ["csv", "parquet", *BINARY]
+    (tmp_path / "data").mkdir()
+    for game in range(12):
+        write_shard(tmp_path / "data" / f"{game:02}", kinds[game % len(kinds)], [x for x in rows if x.game == game])
+    sources = as_sources([f"data/{game:02}" for game in range(12)])
+    alone, call, calls = Corpus(sources, threads=0), scanning.Helper.call, []
+    monkeypatch.setattr(scanning, "FILES_PER_PROCESS", 4)
+    monkeypatch.setattr(scanning, "FILES_PER_CALL", 2)
+    monkeypatch.setattr(scanning.Helper, "call", lambda *arguments: calls.append(1) or call(*arguments))
+    assert Corpus(sources, threads=3).files == alone.files and calls
+
+    for game in (2, 3, 4, 11):
+        write(tmp_path / "data" / f"{game:02}", b"PAR1" + bytes(range(99)))
+    messages = set()
+    for threads in (0, 3):
+        with pytest.raises(DataError, match="02") as caught:
+            Corpus(sources, threads=threads)
+        messages.add(str(caught.value))
+    assert len(messages) == 1
