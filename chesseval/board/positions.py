@@ -73,7 +73,7 @@ class Positions:
     def __getitem__(self, rows: slice | Array) -> "Positions":
         """The rows of a slice (a view), of a Boolean mask or of an array of indices (copies)."""
         if isinstance(rows, slice):
-            return Positions(*(column[rows] for column in self.columns()))
+            return Positions(self.boards[rows], self.cp[rows], self.result[rows], self.game[rows], self.source[rows])
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64)
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"rows {rows.min()} to {rows.max()} of {len(self)}")

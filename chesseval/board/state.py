@@ -77,12 +77,17 @@ def pack(state: Array, move: int, board: Array) -> None:
 
 
 @inline
+def _steppers(state: Array, square: int, colour: int) -> int:
+    """Either side's knights, kings and pawns that would attack a square if they were `colour`'s."""
+    pawns = PAWN_ATTACKS[~colour & 1, square] & state[PAWN]
+    return pawns | KNIGHT_ATTACKS[square] & state[KNIGHT] | KING_ATTACKS[square] & state[KING]
+
+
+@inline
 def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
     """The pieces of `colour` that attack a square, if `occupied` were the occupied squares."""
     found = (
-        PAWN_ATTACKS[1 - colour, square] & state[PAWN]
-        | KNIGHT_ATTACKS[square] & state[KNIGHT]
-        | KING_ATTACKS[square] & state[KING]
+        _steppers(state, square, colour)
         | bishop_attacks(square, occupied) & (state[BISHOP] | state[QUEEN])
         | rook_attacks(square, occupied) & (state[ROOK] | state[QUEEN])
     )
@@ -92,7 +97,5 @@ def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
 @inline
 def in_check(state: Array, colour: int) -> bool:
     king, theirs = king_square(state, colour), state[COLOUR + (~colour & 1)]
-    near = PAWN_ATTACKS[colour & 1, king] & state[PAWN] | KNIGHT_ATTACKS[king] & state[KNIGHT]
-    near |= KING_ATTACKS[king] & state[KING]
     diagonal, straight = (state[BISHOP] | state[QUEEN]) & theirs, (state[ROOK] | state[QUEEN]) & theirs
-    return (near & theirs != 0) | is_slid_to(king, diagonal, straight, occupancy(state))
+    return (_steppers(state, king, ~colour) & theirs != 0) | is_slid_to(king, diagonal, straight, occupancy(state))
