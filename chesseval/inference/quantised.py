@@ -9,7 +9,7 @@ import torch
 from chesseval.board.positions import Positions
 from chesseval.errors import NetError
 from chesseval.model.architecture import BIAS, Architecture
-from chesseval.model.first_layer import folded, read_inputs, sum_rows
+from chesseval.model.first_layer import as_stored, read_inputs, rows_in_use, sum_rows
 from chesseval.model.operations import ExactNet, Operation, Psqt
 from chesseval.model.tensors import Weights
 from chesseval.runtime.jit import Array
@@ -25,19 +25,18 @@ class Quantised:
     @classmethod
     def of(cls, architecture: Architecture, weights: Weights) -> "Quantised":
         architecture.require_description()
-        arrays = {}
-        for name, values in folded(architecture, weights).items():
-            layer = architecture.layers[name]
-            stored = np.rint(values.numpy() * np.float32(layer.scale)) if layer.scale else values.numpy()
-            if not np.isfinite(stored).all():
+        arrays = {name: np.empty(layer.shape, layer.dtype) for name, layer in architecture.layers.items()}
+        for name, layer in architecture.layers.items():
+            ends = []
+            for rows, stored in as_stored(architecture, weights, name):
+                ends += [stored.min(), stored.max()]
+                with np.errstate(invalid="ignore"):
+                    arrays[name][rows] = stored
+            if not np.isfinite(ends).all():
                 raise NetError(f"layer {name} holds weights that are not finite")
-            if (
-                layer.scale
-                and not np.iinfo(layer.dtype).min <= stored.min() <= stored.max() <= np.iinfo(layer.dtype).max
-            ):
-                worst, kind = np.abs(stored).max(), np.dtype(layer.dtype).name
+            if layer.scale and not np.iinfo(layer.dtype).min <= min(ends) <= max(ends) <= np.iinfo(layer.dtype).max:
+                worst, kind = np.abs(ends).max(), np.dtype(layer.dtype).name
                 raise NetError(f"layer {name} overflows: a weight of {worst:.0f} at scale {layer.scale:g} is no {kind}")
-            arrays[name] = stored.astype(layer.dtype)
         return cls(architecture, arrays)
 
     def weights(self) -> Weights:
@@ -62,9 +61,9 @@ class Quantised:
         return self.scores(boards) * np.where(turned, -1, 1) * self.cp_per_unit
 
     @cached_property
-    def _table(self) -> torch.Tensor:
-        """All blocks' rows. A view's sum of them is exact in float32 unless it overflows 16 bits many times over."""
-        return torch.from_numpy(np.concatenate([self.arrays[t.weight] for t in self.architecture.tables], dtype="f4"))
+    def _table(self) -> Array:
+        """All blocks' rows."""
+        return np.concatenate([self.arrays[table.weight] for table in self.architecture.tables])
 
     @cached_property
     def psqt(self) -> Array:
@@ -77,7 +76,10 @@ class Quantised:
         return self.sums(features.numpy()), features.numpy(), bucket.numpy()
 
     def sums(self, features: Array) -> Array:
-        return sum_rows(self._table, torch.from_numpy(features)).int().numpy() + self.arrays[BIAS]
+        """A view's sum is exact in float32 unless it overflows 16 bits many times over."""
+        rows, numbered = rows_in_use(torch.from_numpy(features), len(self._table))
+        table = torch.from_numpy(self._table[rows.numpy()].astype("f4"))
+        return sum_rows(table, numbered).int().numpy() + self.arrays[BIAS]
 
     def _scores(self, boards: Array) -> Array:
         return self.values(*self.first_layer(boards))[self.architecture.head.output][:, 0]

@@ -1,8 +1,9 @@
 """The sparse first layer in plain PyTorch, on any device."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,6 +14,10 @@ from chesseval.data.boards import black_to_move, dense_piece_squares, piece_squa
 from chesseval.errors import DataError
 from chesseval.model.architecture import BIAS, Architecture, Table
 from chesseval.model.tensors import Layer, Weights, rounded
+from chesseval.runtime.jit import Array
+
+PIECE_WEIGHTS = 1 << 16
+FEW_ROWS = 4096  # of a larger table, scoring reads only those that it needs
 
 # A backend's stand-in for the plain code: from packed boards to the accumulators and, if it has them, the features.
 Kernels = Callable[["FirstLayer", Tensor], tuple[Tensor, Tensor | None]]
@@ -81,6 +86,27 @@ def folded(architecture: Architecture, weights: Mapping[str, Tensor]) -> Weights
     return layers
 
 
+def as_stored(architecture: Architecture, weights: Mapping[str, Tensor], name: str) -> Iterator[tuple[slice, Array]]:
+    """A layer of `folded`, times its scale and rounded, in pieces: a whole table's copies would fit no cache."""
+    values, scale = weights[name].numpy(), np.float32(architecture.layers[name].scale)
+    table = next((table for table in architecture.tables if table.weight == name), None)
+    step = PIECE_WEIGHTS * len(values) // values.size + 1
+    for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+        piece = values[rows]
+        if table and table.factor is not None:
+            piece = piece + weights[table.factor_weight].numpy()[table.factor[rows]]
+        yield rows, np.rint(piece * scale) if scale else piece
+
+
+def rows_in_use(features: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """In rising order; and the features, numbered among those."""
+    used, features = torch.zeros(size + 1, dtype=torch.bool), features.long()
+    used[features] = True  # -1, for none, is the last
+    numbers = used.cumsum(0) - 1
+    numbers[-1] = -1
+    return used[:-1].nonzero()[:, 0], numbers[features]
+
+
 class FirstLayer(nn.Module):
     """Maps a batch to its accumulators, [B, views, hidden], rounded as the engine will round them."""
 
@@ -129,7 +155,10 @@ class FirstLayer(nn.Module):
 
     def accumulators(self, features: Tensor) -> Tensor:
         """Whole numbers add up exactly, so any clipping falls just where the engine's does."""
-        return (sum_rows(rounded(self.feature_weight()), features) + rounded(self.feature_bias())) / self.config.qa
+        rows, size = None, self.architecture.inputs.size
+        if size > FEW_ROWS and features.is_cpu and not torch.is_grad_enabled():
+            rows, features = rows_in_use(features, size)
+        return (sum_rows(rounded(self.feature_weight(rows)), features) + rounded(self.feature_bias())) / self.config.qa
 
     def accumulate(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """The accumulators, on the kernels if there are some, and the features if they came by the way."""

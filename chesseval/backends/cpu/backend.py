@@ -63,12 +63,17 @@ class CpuBackend:
                 {name: part[name] for name in part.keys() & self._layers.keys()},
                 self._tiles[:, :, i],
                 self._head.state[i],
+                self._pool,
             )
         self._soap = Soap(self._layers, setup.optim, torch.device("cpu"), moments.get("soap", {}))
         self._slow: tuple[Array, Array] | None = None  # Ranger's, as tiles and a flat head
         if setup.optim.kind == "ranger":
             self._slow = np.ascontiguousarray(self._tiles[:, :, 0]), self._head.state[0].copy()
-            placement.put({name: x for name, x in moments.get("slow", {}).items() if name in self._layers}, *self._slow)
+            placement.put(
+                {name: x for name, x in moments.get("slow", {}).items() if name in self._layers},
+                *self._slow,
+                self._pool,
+            )
 
         self._adam["beta1"], self._adam["beta2"] = setup.optim.beta1, setup.optim.beta2
         for settings, (name, layer) in zip(self._adam, self._layers.items(), strict=True):
@@ -194,16 +199,18 @@ class CpuBackend:
         shared, rows = np.flatnonzero(factor), np.float32(max(Totals.of(totals).rows, 1))
         by_row = torch.from_numpy(np.divide(tiles, rows, out=tiles))
         by_row.index_add_(1, torch.from_numpy(factor[shared]), by_row[:, torch.from_numpy(shared)])
-        return self._placement.take(tiles, head / rows)
+        return self._placement.take(tiles, head / rows, self._pool)
 
     def take_totals(self) -> Callable[[], Totals]:
         totals, self._totals = self._totals, np.zeros_like(self._totals)
         return lambda: Totals.of(totals)
 
     def weights(self) -> Weights:
-        return self._placement.take(self._tiles[:, :, 0], self._head.state[0])
+        return self._placement.take(self._tiles[:, :, 0], self._head.state[0], self._pool)
 
     def state(self) -> State:
-        weights, mean, square = (self._placement.take(self._tiles[:, :, i], self._head.state[i]) for i in range(3))
-        slow = self._slow and self._placement.take(*self._slow)
+        weights, mean, square = (
+            self._placement.take(self._tiles[:, :, i], self._head.state[i], self._pool) for i in range(3)
+        )
+        slow = self._slow and self._placement.take(*self._slow, self._pool)
         return State(weights, adamw.packed(mean, square, self._steps, slow=slow, soap=self._soap.state()))

@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 import numpy as np
+import torch
 
 from chesseval.backends.cpu import layout
 from chesseval.backends.cpu.arrangement import Arrangement
@@ -19,9 +20,9 @@ from chesseval.backends.fusion import PAIRWISE, SQUARE, lone_output
 from chesseval.config.run import LossConfig
 from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
 from chesseval.model.architecture import Architecture
-from chesseval.model.first_layer import folded
+from chesseval.model.first_layer import as_stored
 from chesseval.model.loss import Totals, steepest_slope, win_rate_terms
-from chesseval.model.tensors import Weights, as_used, rounded
+from chesseval.model.tensors import Weights, as_used
 from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
@@ -88,13 +89,15 @@ class TiledNetwork:
     def load(self, weights: Weights) -> None:
         """Round weights into the arrays that the forward pass reads."""
         architecture, used = self.architecture, {}
-        for name, values in folded(architecture, weights).items():
-            layer = architecture.layers[name]
-            used[name] = (
-                rounded(values * layer.scale).short() if name in self.placement.rows else as_used(values, layer)
-            )
+        for name, layer in architecture.layers.items():
+            if name in self.placement.rows:
+                used[name] = torch.from_numpy(whole := np.empty(layer.shape, np.int16))
+                for rows, stored in as_stored(architecture, weights, name):
+                    whole[rows] = stored
+            else:
+                used[name] = as_used(weights[name], layer)
         used |= {name: weights[name] for name in (architecture.outcomes.layers if architecture.outcomes else ())}
-        self.placement.put(used, self.net.packed, self.net.head)
+        self.placement.put(used, self.net.packed, self.net.head, self.pool)
         make_halves(self.net.packed)
 
     def _bounds(self, count: int) -> list[int]:

@@ -1,7 +1,6 @@
 """Where each of a net's weights lies in the arrays of the CPU kernels (see `layout`)."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,9 @@ from chesseval.model.operations import Accumulators
 from chesseval.model.tensors import INT16_MAX, Weights
 from chesseval.runtime.arrays import round_up
 from chesseval.runtime.jit import Array
+from chesseval.runtime.threads import ThreadPool
+
+ROWS_AT_ONCE = 1024
 
 
 def stride_of(width: int) -> int:
@@ -34,8 +36,9 @@ class Placement:
         self.columns = (outputs // lanes * TILE + outputs % lanes + np.arange(0, TILE, lanes)[:, None]).ravel()
 
         # The rows of a tile: each block's, the bias, the factorisers.
-        self.rows: dict[str, Any] = {table.weight: table.rows for table in architecture.tables}
-        self.rows[BIAS], self.row_count = architecture.inputs.size, architecture.inputs.size + 1
+        self.rows: dict[str, slice] = {table.weight: table.rows for table in architecture.tables}
+        self.row_count = architecture.inputs.size + 1
+        self.rows[BIAS] = slice(self.row_count - 1, self.row_count)
         for name, layer in architecture.factorisers.items():
             self.rows[name] = slice(self.row_count, self.row_count + layer.shape[0])
             self.row_count += layer.shape[0]
@@ -78,19 +81,29 @@ class Placement:
         spans = zip(starts, [*starts[1:], len(self.columns)], self.columns[starts].tolist(), strict=True)
         return [(at // TILE, slice(at % TILE, at % TILE + end - start), slice(start, end)) for start, end, at in spans]
 
-    def put(self, weights: Weights, tiles: Array, head: Array) -> None:
+    def _copy(self, rows: Array, tiles: Array, pool: ThreadPool, inwards: bool) -> None:
+        """Between [row][unit] and [tile][row][64], a few rows at a time so that they stay in the cache."""
+        runs = self._tile_columns()
+
+        def task(number: int, _thread: int) -> None:
+            some = slice(number * ROWS_AT_ONCE, (number + 1) * ROWS_AT_ONCE)
+            for tile, lanes, units in runs:
+                plain, tiled = rows[some, units], tiles[tile, some, lanes]
+                np.copyto(*(tiled, plain) if inwards else (plain, tiled))
+
+        pool.run(task, -(-len(rows) // ROWS_AT_ONCE))
+
+    def put(self, weights: Weights, tiles: Array, head: Array, pool: ThreadPool) -> None:
         """Copy the layers that `weights` has into `tiles` [tile][row][64] and the flat `head`."""
         for name, values in weights.items():
             if name in self.places:
                 head[self.places[name]] = values.numpy()
             else:
-                for tile, lanes, units in self._tile_columns():
-                    tiles[tile, self.rows[name], lanes] = values.numpy()[..., units]
+                self._copy(np.atleast_2d(values.numpy()), tiles[:, self.rows[name]], pool, inwards=True)
 
-    def take(self, tiles: Array, head: Array) -> Weights:
+    def take(self, tiles: Array, head: Array, pool: ThreadPool) -> Weights:
         weights = {name: np.ascontiguousarray(head[place]) for name, place in self.places.items()}
         for name, rows in self.rows.items():
-            weights[name] = np.concatenate(
-                [tiles[tile, rows, lanes] for tile, lanes, _ in self._tile_columns()], axis=-1
-            )
+            weights[name] = np.empty(self.architecture.trained_layers[name].shape, tiles.dtype)
+            self._copy(np.atleast_2d(weights[name]), tiles[:, rows], pool, inwards=False)
         return {name: torch.from_numpy(weights[name]) for name in self.architecture.trained_layers}
