@@ -3,15 +3,15 @@
 The piece-square table is stored as numbers, and so a net with a user's `model.features` opens without that class.
 """
 
-import io
 import json
 import pickle
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -23,9 +23,26 @@ from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
 from chesseval.model.tensors import Weights
 from chesseval.netfile.migrations import upgraded
-from chesseval.storage.writing import write_bytes
+from chesseval.storage.writing import atomic
 
 FORMAT_VERSION = 2
+
+
+@dataclass
+class _Sink:
+    """Keeps a file's error from torch, which would report a full disk as an error of its own."""
+
+    file: BinaryIO
+    error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        try:
+            self.file.write(b"" if self.error else data)
+        except OSError as error:
+            self.error = self.error or error
+
+    def flush(self) -> None:
+        pass
 
 
 @dataclass
@@ -49,10 +66,13 @@ class Checkpoint:
             "provenance": self.provenance,
             "training": self.training,
         }
-        buffer = io.BytesIO()  # torch would report a full disk as an error of its own
-        torch.save(content, buffer)
-        for each in (path, *copies):
-            write_bytes(Path(each), buffer.getbuffer())
+        with atomic(Path(path)) as file:
+            torch.save(content, sink := _Sink(file))  # type: ignore[arg-type]
+            if sink.error:
+                raise sink.error
+        for each in copies:
+            with Path(path).open("rb") as source, atomic(Path(each)) as file:
+                shutil.copyfileobj(source, file)
 
     @classmethod
     def load(cls, path: Path, trust_code: bool = False) -> "Checkpoint":

@@ -170,6 +170,7 @@ class _Loop:
         if validate or numbered or stable or ending:
             tasks = {"validate": validate, "numbered": numbered, "stable": stable, "last": last}
             tasks["save"] = numbered or stable or bool(ending)
+            tasks["closing"] = bool(ending) and self._run.final
             self._hand_over(before, wait=self._in_step or bool(ending), **tasks)
         return ending
 

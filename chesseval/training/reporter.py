@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from chesseval import __version__
 from chesseval.backends.base import Backend, State
@@ -28,7 +29,7 @@ from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool
 from chesseval.runtime.jit import Array
 from chesseval.storage.writing import claimed, write_json
-from chesseval.training.background import on_host
+from chesseval.training.background import Background, on_host
 from chesseval.training.centring import mover_bonus, wants_centring, without_bonus
 from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.dashboard.events import safe_tag
@@ -65,6 +66,7 @@ class Moment(NamedTuple):
     last: bool = True
     counts: bool = True  # only such a validation moves the plateau and early-stopping record
     glance: bool = False  # a point for the dashboard, from a sample; a validation is one too
+    closing: bool = False  # `finish` comes next, and works while the checkpoint is being written
     before: Weights | None = None  # the weights before the step, if the dashboard is to look at the net
 
 
@@ -102,6 +104,7 @@ class Reporter:
         if not claimed_already:
             self._cleanup.enter_context(claimed(self.folder.path))
             self.folder.check_unused()  # again, now that no other run can start in it
+        self._writer = self._cleanup.enter_context(closing(Background(torch.device("cpu"))))
         config.run_dir = str(self.folder.path)
         self.folder.write_config(config)
         self._data.index.save(self.folder.index)
@@ -212,9 +215,16 @@ class Reporter:
             self._checkpoint(weights).save(folder.best)
         kept = moment.numbered and bool(train.keep_checkpoints or train.keep_every)
         paths = *[folder.numbered(progress.step)] * kept, *[folder.stable] * moment.stable, folder.last
-        self._checkpoint(weights, progress.pack(state)).save(*paths)
+        checkpoint = self._checkpoint(weights, progress.pack(state))
+
+        def write() -> None:
+            checkpoint.save(*paths)
+            folder.prune(train.keep_checkpoints, train.keep_every)
+
+        self._writer.start(write)
         self.dashboard.save()
-        folder.prune(train.keep_checkpoints, train.keep_every)
+        if not moment.closing:
+            self._writer.wait()
         if moment.numbered and self._config.elo.opponent and stop:
             self._play(self._scorer(weights), stop)
 
@@ -230,13 +240,17 @@ class Reporter:
             log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, self._opponent.name)
 
     def _export(self, weights: Weights, speed: float) -> dict[str, Any]:
-        """The checkpoint is saved by now, so a failed export is only reported, and the run still ends well."""
+        """Once the checkpoint is saved, a failed export is only reported, and the run still ends well."""
         after = f"after {self._progress.positions:,} positions, at {speed:,.0f} a second"
         if not self._net_name:
+            self._writer.wait()
             log.info("wrote %s, %s; a net with a class of your own has no engine file", self.folder.last, after)
             return {"net": None}
         try:
-            sidecar = export(self._checkpoint(weights), self.folder.path / self._net_name)
+            try:
+                sidecar = export(self._checkpoint(weights), self.folder.path / self._net_name)
+            finally:
+                self._writer.wait()
         except NetError as error:
             log.warning("the net was not exported, but %s is safe: %s", self.folder.last, error)
             return {"net": None, "export_error": str(error)}

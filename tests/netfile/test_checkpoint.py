@@ -12,6 +12,7 @@ import torch
 
 from chesseval import load
 from chesseval.errors import NetError
+from chesseval.netfile.checkpoint import Checkpoint
 from tests.support import ROOT, architecture_of, random_net, write
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "run-v1"
@@ -74,6 +75,30 @@ def test_a_full_disk_leaves_the_old_checkpoint(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*a\.pt"):
         random_net("single").save(tmp_path / "a.pt")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_write_that_fails_halfway_leaves_the_old_checkpoint(tmp_path):
+    resource, net = pytest.importorskip("resource"), random_net("simple")
+    net.save(tmp_path / "a.pt")
+    before, limits = (tmp_path / "a.pt").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large.*a\.pt"):
+            net.save(tmp_path / "a.pt")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_run_whose_last_checkpoint_fails_does_not_end_well(cli, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    shutil.copytree(VERSION_1, "run")
+    before, save = Path("run/summary.json").read_bytes(), Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", lambda self, *paths: (full if self.training else save)(self, *paths))
+    assert "No space left" in cli("train", "resume=run", "train.steps=25", status=1).err
+    assert Path("run/summary.json").read_bytes() == before
 
 
 @pytest.mark.parametrize("name", [".", "checkpoints/best.pt", "net.bin"])
