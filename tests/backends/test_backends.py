@@ -59,6 +59,17 @@ def test_cpu_outputs_and_gradients(name):
     assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.005)  # the deltas have 16 bits
 
 
+@pytest.mark.parametrize("activation", ["crelu", "screlu", "pairwise"])
+@pytest.mark.parametrize("hidden", [16, 88])
+def test_weights_loaded_before_leave_nothing_in_the_padding(activation, hidden):
+    net, batch = random_net({"hidden": hidden, "activation": activation}), mixed_batch(5)
+    tiled = TiledNetwork(net.architecture, ThreadPool(1), capacity=500)
+    tiled.load({name: values.abs() for name, values in net.weights.items()})
+    tiled.load(net.weights)
+    wanted = Network(net.architecture, net.weights)(batch.x).detach()[:, 0]
+    np.testing.assert_allclose(tiled.predict(batch.x.numpy()), wanted, atol=0.01)
+
+
 @pytest.mark.parametrize("loss", [{}, {"kind": "power", "power": 2.6}, {"kind": "cross_entropy", "scale": 250}])
 @pytest.mark.parametrize(
     ("name", "threads"), [("simple", 1), ("buckets", 5), ("multilayer", 2), (MODELS["threats"] | {"dense": [8]}, 2)]

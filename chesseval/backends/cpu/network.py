@@ -97,6 +97,7 @@ class TiledNetwork:
             else:
                 used[name] = as_used(weights[name], layer)
         used |= {name: weights[name] for name in (architecture.outcomes.layers if architecture.outcomes else ())}
+        self.net.packed[-1] = 0  # padding must be 0, and `make_halves` may have moved earlier weights there
         self.placement.put(used, self.net.packed, self.net.head, self.pool)
         make_halves(self.net.packed)
 
