@@ -8,6 +8,7 @@ import numpy as np
 
 from chesseval.board.positions import Positions
 from chesseval.board.reflect import mirror_board
+from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array, kernel
 from chesseval.runtime.simd import item, prefetch
 
@@ -82,7 +83,8 @@ class HostShuffler:
         """Training has no use for the rows' games, so they are left at 0."""
         places, done = np.empty(len(order), np.uint32), 0
         _invert(order, places)
-        window, mirrored = Positions.blank(len(order)), np.zeros(0, bool) if mirrored is None else mirrored
+        window = Positions.of(aligned((len(order), 4), np.int64))  # so that no board lies across two cache lines
+        mirrored = np.zeros(0, bool) if mirrored is None else mirrored
         for block, rows, start, stop in pieces:
             self._keep(block, rows)
             taken, share = rows[start:stop], slice(done, done := done + stop - start)

@@ -136,9 +136,11 @@ def element(_context: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def prefetch(_context: Any, array: Any, at: Any) -> Any:
+    """Into the nearest cache: on Zen 5, a load still stalls after a hint for a farther one."""
+
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         address = _address(context, builder, array, args, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.int64), emit
 

@@ -33,8 +33,9 @@ AHEAD = 8  # positions, which are not taken in the order in which they lie
 @inline
 def prefetch_position(rows: Rows, part: Part, n: int) -> None:
     coming = item(part.positions, min(n, len(part.positions) - 1))
-    prefetch(rows.boards, 4 * coming)
-    prefetch(rows.labels, 3 * coming)
+    for end in range(2):  # a row may lie across two cache lines
+        prefetch(rows.boards, 4 * coming + 3 * end)
+        prefetch(rows.labels, 3 * coming + 2 * end)
 
 
 @routine

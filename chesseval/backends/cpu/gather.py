@@ -6,7 +6,7 @@ from chesseval.backends.cpu.layout import CACHED_ROWS, LANES, RUN, SPAN, TILE, U
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import as_whole, from_bfloat16, from_whole, item, load, prefetch, store
 
-AHEAD = 8  # rows
+AHEAD = 24  # rows
 
 
 class Deltas(NamedTuple):
