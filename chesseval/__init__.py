@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from chesseval.data.batch import Batch
     from chesseval.data.dataset import PositionVectorIterableDataset
     from chesseval.errors import ChessevalError
+    from chesseval.model.functional import crelu, screlu
     from chesseval.netfile.evaluator import load
 
 __version__ = "0.1.0"
@@ -19,10 +20,12 @@ __all__ = [
     "FeatureTransformer",
     "PositionVectorIterableDataset",
     "build",
+    "crelu",
     "fen_to_vec",
     "load",
     "loss",
     "save",
+    "screlu",
     "train",
 ]
 
@@ -35,6 +38,7 @@ _HOMES = {
     "FeatureTransformer": "backends.tuned",
     "load": "netfile.evaluator",
     **dict.fromkeys(["build", "loss", "save", "train"], "api"),
+    **dict.fromkeys(["crelu", "screlu"], "model.functional"),
 }
 
 

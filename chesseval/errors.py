@@ -27,7 +27,16 @@ class EngineError(ChessevalError):
     """An engine that does not start or does not play."""
 
 
+class EngineFloodError(ChessevalError):
+    """An engine that prints without end. Unlike an `EngineError`, that ends the command and not only a game."""
+
+
 class TrainingError(ChessevalError):
     """A run that could not go on."""
 
     exit_status = 1
+
+
+def option(name: str) -> str:
+    """A reading option as a message names it: for training, and for the other commands."""
+    return f"data.{name} (--{name.replace('_', '-')})"

@@ -104,3 +104,12 @@ class Wide:
 
     def index(self, king, piece, square):
         return 2000 * king + 64 * piece + square
+
+
+class Mapped(nn.Module):
+    def __init__(self, hidden):
+        super().__init__()
+        self.out = nn.Linear(2 * hidden, 1)
+
+    def forward(self, accumulators, batch):
+        return self.out(torch.vmap(lambda view: view.clamp(0, 1), in_dims=1, out_dims=1)(accumulators).flatten(1))

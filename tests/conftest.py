@@ -86,8 +86,7 @@ def train(cli, csv, tmp_path):
 def trained(tmp_path_factory):
     """A run folder whose net knows the pieces' values."""
     folder = tmp_path_factory.mktemp("trained") / "run"
-    overrides = (
-        "model.hidden=32 train.steps=400 train.batch_size=512 train.checkpoint_every=200 optim.lr=0.01 threads=1"
-    )
+    overrides = "model.hidden=32 train.steps=400 train.batch_size=512 train.checkpoint_every=200 optim.lr=0.01"
+    overrides += " threads=1 data.holdout_by=position"
     assert main(["train", f"data.train={VAL}", "data.holdout=0.1", f"run_dir={folder}", *overrides.split()]) == 0
     return folder

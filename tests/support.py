@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import chess
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
@@ -193,3 +194,13 @@ def file_size_limit():
         yield lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@cache
+def played_rows():
+    """20,000 rows of the embedded validation games, in game order, as (fen, cp, result)."""
+    return pl.read_csv(VAL, has_header=False).rows()
+
+
+def as_lines(rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)

@@ -6,6 +6,7 @@ from pathlib import Path
 import chess
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 import chesseval
 from chesseval import Batch, ChessevalError
@@ -144,5 +145,18 @@ def test_a_batch_tells_the_side_to_move_and_its_fens(rows):
     batch = Batch.of(positions_of(rows[::7]))
     assert batch.white_to_move.tolist() == [[row.board.turn] for row in rows[::7]]
     assert batch.fens() == [row.fen for row in rows[::7]]
-    with pytest.raises(ChessevalError, match="whose move"):
-        Batch(batch.dense(), batch.cp, batch.result).fens()
+    dense = Batch(batch.dense(), batch.cp, batch.result)
+    assert [fen.split()[:2] for fen in dense.fens()] == [row.fen.split()[:2] for row in rows[::7]]
+
+
+@pytest.mark.parametrize("model", ["simple", "threats", "single", "multilayer"])
+def test_default_rows_and_fen_to_vec_feed_every_net(csv, rows, model):
+    net = chesseval.build(f"model={model}", "model.hidden=16")
+    dense = chesseval.Batch(*next(iter(DataLoader(chesseval.PositionVectorIterableDataset(csv, shuffle=False), 200))))
+    sparse = next(iter(chesseval.PositionVectorIterableDataset(csv, 200, shuffle=False)))
+    assert torch.equal(net(dense), net(sparse)) and torch.equal(net(sparse.dense()), net(sparse))
+    assert dense.white_to_move[:, 0].tolist() == [row.board.turn for row in rows[:200]]
+    for number in (60, 61):
+        assert net(chesseval.fen_to_vec(rows[number].fen)).item() == pytest.approx(net(sparse)[number].item(), abs=0.01)
+    chesseval.loss(net(dense), dense).backward()
+    assert net.layers["feature_weight"].grad.any()

@@ -17,7 +17,7 @@ from chesseval.errors import ConfigError
 from chesseval.model.custom import net_of
 from chesseval.model.first_layer import Kernels
 from chesseval.model.loss import CustomLoss, Totals, loss_totals, side_losses
-from chesseval.model.network import Net, Outputs
+from chesseval.model.network import Net
 from chesseval.model.tensors import Layer, Weights
 from chesseval.optim.adamw import AdamW
 from chesseval.optim.base import Optimiser
@@ -76,9 +76,6 @@ class ReferenceBackend:
         else:
             torch.manual_seed(seed)
 
-    def _outputs(self, batch: Batch) -> Outputs:
-        return self.network.outputs(batch)
-
     def _totals_of(self, predicted: Tensor, batch: Batch, outputs: Weights, result_weight: float | Tensor) -> Tensor:
         """This rank's `Totals`, of which the summed loss has a gradient."""
         scores = predicted.detach() if self.custom_loss else predicted
@@ -109,7 +106,7 @@ class ReferenceBackend:
     def _backward(self, batch: Batch, result_weight: float | Tensor) -> Tensor:
         """Leave the mean gradient over all ranks in the parameters, and return the totals."""
         self._clear_gradients()
-        predicted, outputs = self._outputs(batch)
+        predicted, outputs = self.network.outputs(batch)
         mine = self._totals_of(predicted, batch, outputs, result_weight)
         totals = mine.detach().clone()
         self._setup.world.add_up(totals)

@@ -232,5 +232,8 @@ def from_fens(fens: Sequence[str]) -> Positions:
 
 
 def fen_to_vec(fen: str) -> Array:
-    """768 zeros and ones, float32: index 64 * piece + square, pieces PNBRQKpnbrqk, a1 = 0."""
+    """768 zeros and ones, float32: index 64 * piece + square, pieces PNBRQKpnbrqk, a1 = 0.
+
+    With Black to move the zeros are -0.0, which equals 0 in all arithmetic and tells a net whose move it is.
+    """
     return from_fens([fen]).dense()[0]

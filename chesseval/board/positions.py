@@ -45,7 +45,7 @@ class Positions:
     boards: Array  # int64 [n, 4]
     cp: Array  # float32 [n], for White; NaN where absent
     result: Array  # float32 [n], for White; NaN where absent
-    game: Array  # int64 [n]: equal within a game; 0 where unknown
+    game: Array  # int64 [n]: equal within a game, or see `board.groups`; 0 where unknown
     source: Array  # int32 [n]: index into the list of sources
 
     @classmethod
@@ -117,10 +117,11 @@ class Positions:
         return out
 
     def dense(self) -> Array:
-        """float32 [n, 768]: one at 64 * piece + square for each piece."""
+        """float32 [n, 768]: one at 64 * piece + square for each piece. With Black to move, the zeros are -0.0."""
         listed = self.piece_squares()
         rows, slots = np.nonzero(listed >= 0)
         out = np.zeros((len(self), 768), np.float32)
+        out[self.black_to_move] = -0.0
         out[rows, listed[rows, slots]] = 1
         return out
 

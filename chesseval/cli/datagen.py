@@ -22,7 +22,7 @@ def arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--filter", choices=list(FILTERS), help="default: quiet for self-play to CSV, otherwise none")
     parser.add_argument("--relabel", nargs="+", metavar="DATA", help="score these positions instead of playing games")
-    add_games(parser, default_nodes=2000)
+    add_games(parser, default_nodes=2000, default_seed=None)
     add_reading(parser)
 
 
@@ -30,9 +30,10 @@ def fill(args: Namespace) -> int:
     """Returns how many positions the folder holds."""
     from chesseval.play.datagen import generate
     from chesseval.play.relabel import relabel
-    from chesseval.play.shards import Recipe
+    from chesseval.play.shards import Recipe, seed_of
 
-    games = adjudication_of(args), args.book, args.random_plies, args.seed
+    seed = args.seed if args.seed is not None else 0 if args.relabel else seed_of(args.out)
+    games = adjudication_of(args), args.book, args.random_plies, seed
     recipe = Recipe(
         args.engine,
         limit_of(args),

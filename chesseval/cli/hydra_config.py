@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -24,10 +25,11 @@ from chesseval.config.checks import keys_in, unknown_key
 from chesseval.config.data import FILTERS
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
+from chesseval.runtime.secrets import hidden
 
 CONF = str(presets.CONF)
 _FULL_ERROR = "HYDRA_FULL_ERROR"  # errors come to us, instead of being printed with a traceback
-_GROUPS = ("model", "filter", "loss", "optim", "schedule", "recipe")
+GROUPS = ("model", "filter", "loss", "optim", "schedule", "recipe")
 _PATH_KEYS = (
     "data.train",
     "data.val",
@@ -66,7 +68,7 @@ def registered() -> Iterator[None]:
     theirs = store.repo
     store.repo = {name: entry for name, entry in theirs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
     store.store("schema", Config)
-    store.store("presets_alone", {"defaults": [{group: None} for group in _GROUPS]})
+    store.store("presets_alone", {"defaults": [{group: None} for group in GROUPS]})
     for name, rules in FILTERS.items():
         store.store(name, asdict(rules), group="filter")
     try:
@@ -81,6 +83,7 @@ def key_of(override: str) -> str:
 
 def tidy(override: str, sweeping: bool = False) -> str:
     """Refuse an unknown key, which `+` would let through, and quote a path that Hydra's grammar would trip over."""
+    override = re.sub(r"^\+*hydra\.(?:run|sweep)\.dir=", "run_dir=", hidden(override))
     key, (left, assigned, value) = key_of(override), override.partition("=")
     known = list(keys_in(asdict(Config())))
     if not assigned and not override.startswith("~"):
@@ -106,7 +109,9 @@ def hydra_errors() -> Iterator[None]:
     """Hydra's complaints as `ConfigError`, without its advice to add the key with `+`."""
     try:
         yield
-    except (HydraException, OmegaConfBaseException) as error:
+    except RecursionError:
+        raise ConfigError("the config is nested too deeply") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [
             line
             for text in (error, error.__cause__ or "")
@@ -117,7 +122,7 @@ def hydra_errors() -> Iterator[None]:
             for line in lines
             if line.strip() and not re.match(r"\s*(To append|object_type|reference_type)", line)
         ]
-        raise ConfigError(" ".join(kept)) from None
+        raise ConfigError(hidden(" ".join(kept))) from None
 
 
 @contextmanager
@@ -139,7 +144,7 @@ def command_line(words: list[str]) -> Iterator[None]:
 
 def plain(composed: DictConfig) -> dict[str, Any]:
     values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    return values
+    return hidden(values)
 
 
 @contextmanager
@@ -154,14 +159,18 @@ def _our_hydra() -> Iterator[None]:
         GlobalHydra.instance().hydra, VersionBase.instance().version_base = theirs, version
 
 
+def leaf_keys(values: dict[str, Any]) -> list[str]:
+    """The dotted names of all that these values set, apart from Hydra's own keys."""
+    keys = list(keys_in({key: value for key, value in values.items() if key != "hydra"}))
+    return [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+
+
 def _keys_of_presets(overrides: Sequence[str]) -> list[str]:
     """All that the chosen presets and experiments set, even to its default. A model's preset sets all of `model`."""
-    chosen = [override for override in overrides if key_of(override) in (*_GROUPS, "experiment")]
+    chosen = [override for override in overrides if key_of(override) in (*GROUPS, "experiment")]
     alone = hydra.compose("presets_alone", chosen, return_hydra_config=True)
     values: Any = OmegaConf.to_container(alone)
-    keys = list(keys_in({key: value for key, value in values.items() if key != "hydra"}))
-    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
-    return leaves + ["model"] * bool(alone.hydra.runtime.choices.get("model"))
+    return leaf_keys(values) + ["model"] * bool(alone.hydra.runtime.choices.get("model"))
 
 
 def given_values(composed: DictConfig, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -170,13 +179,14 @@ def given_values(composed: DictConfig, overrides: Sequence[str]) -> tuple[dict[s
     chosen = {key: override.partition("=")[2] for key, override in zip(keys, overrides, strict=True)}
     values = with_arguments(plain(composed), keys, chosen)
     if values["resume"] or values["init_from"]:
-        keys = [key for key in keys if key not in (*_GROUPS, "experiment")] + _keys_of_presets(overrides)
+        keys = [key for key in keys if key not in (*GROUPS, "experiment")] + _keys_of_presets(overrides)
     return values, keys
 
 
 def compose_values(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     with hydra_errors(), registered(), _our_hydra():
-        return given_values(hydra.compose("config", [tidy(override) for override in overrides]), overrides)
+        tidied = [tidy(override) for override in overrides]
+        return given_values(hydra.compose("config", tidied), tidied)
 
 
 def compose_config(overrides: Sequence[str]) -> Config:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from chesseval.cli import datagen, match
 from chesseval.cli.options import add_games, engine_options, limit_of
 from chesseval.config.checks import within
-from chesseval.errors import ConfigError
+from chesseval.errors import ConfigError, EngineError
 
 if TYPE_CHECKING:
     from chesseval.play.lineage import Generation, Lineage
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 TRAINING = "loss.result_weight=0.5", "train.epochs=5"
 OWN_KEYS = ("run_dir", "resume", "init_from", "data.train")
 SEEDS = 100_000  # of generations, for each --seed
+TOTAL_GAMES = 1000
+TOTAL_PLIES = 2  # after a book's openings, so that the match for the total repeats no game of an SPRT
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -35,9 +37,11 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--generations", type=int, default=3, metavar="N", help="that DIR is to hold (default: 3)")
     parser.add_argument("--positions", type=int, default=200_000, metavar="N", help="in each (default: 200000)")
     parser.add_argument("--games", type=int, help="the most in one SPRT; a net that has not passed by then is not kept")
+    text = f"that each kept net plays against the first, for the total (default: {TOTAL_GAMES}, or --games if fewer)"
+    parser.add_argument("--total-games", type=int, metavar="N", help=text)
     parser.add_argument("--json", action="store_true")
     match.add_sprt(parser)
-    add_games(parser, default_nodes=1000)
+    add_games(parser, default_nodes=1000, default_seed=None)
     parser.set_defaults(sprt=[0, 10])
 
 
@@ -88,7 +92,7 @@ class _Improvement:
         return (self._program, [f"{self._args.net_option}={net}"] * bool(net)) if self._program else (str(net), [])
 
     def _with(self, number: int, **changes: Any) -> Namespace:
-        return Namespace(**vars(self._args) | {"seed": self._args.seed * SEEDS + number} | changes)
+        return Namespace(**vars(self._args) | {"seed": self._lineage.seed * SEEDS + number} | changes)
 
     def _generate(self, number: int) -> None:
         args, (engine, options) = self._args, self._player(self._lineage.best)
@@ -115,17 +119,35 @@ class _Improvement:
         from chesseval.play.lineage import Generation
 
         args = self._with(number, pgn=None, state=self._lineage.home(number) / "match.json")
-        (report,) = match.contest(args, [self._player(number), self._player(self._lineage.best)], [(0, 1)])
-        verdict = report["sprt"]["accepted"]
-        if not verdict and report["games"] < (args.games or float("inf")):
+        report = self._play(args, number, self._lineage.best)
+        return Generation(report["sprt"]["accepted"] == "H1", report["games"], report["elo"], report["elo_error"])
+
+    def _play(self, args: Namespace, first: int, second: int) -> dict[str, Any]:
+        (report,) = match.contest(args, [self._player(first), self._player(second)], [(0, 1)])
+        if report["elo"] is None:
+            advice = f"mend the engine or lengthen its limit, remove {args.state}, and run the command again"
+            raise EngineError(f"generation {first}: {match.in_words(report)}; {advice}")
+        if not (args.sprt and report["sprt"]["accepted"]) and report["games"] < (args.games or float("inf")):
             raise _Stopped
-        return Generation(verdict == "H1", report["games"], report["elo"], report["elo_error"])
+        return report
+
+    def _measure_total(self) -> None:
+        args, lineage = self._args, self._lineage
+        if lineage.lacks_total:
+            log.info("generation %s: playing against the first net", lineage.best)
+            games = args.total_games or min(args.games or TOTAL_GAMES, TOTAL_GAMES)
+            plies = args.random_plies or (TOTAL_PLIES if args.book else None)
+            fixed = {"sprt": None, "games": games, "random_plies": plies, "pgn": None}
+            total = self._with(lineage.best + SEEDS // 2, state=lineage.home(lineage.best) / "total.json", **fixed)
+            report = self._play(total, lineage.best, 0)
+            lineage.set_total(report["elo"], report["elo_error"])
 
     def run(self) -> None:
         args, lineage = self._args, self._lineage
         if not args.engine:
             blank = "train.steps=0", "stages=[]", "train.dashboard=false"
-            self._train(lineage.home(0) / "run", f"seed={args.seed}", *args.overrides, *blank)
+            self._train(lineage.home(0) / "run", f"seed={lineage.seed}", *args.overrides, *blank)
+        self._measure_total()
         while (number := len(lineage.generations) + 1) <= args.generations:
             log.info("generation %s: playing", number)
             self._generate(number)
@@ -133,6 +155,7 @@ class _Improvement:
             self._learn(number)
             log.info("generation %s: testing", number)
             lineage.add(self._test(number))
+            self._measure_total()
             log.info("%s", _in_words(lineage.table()[-1]))
 
     def report(self) -> dict[str, Any]:
@@ -141,10 +164,10 @@ class _Improvement:
 
 
 def _in_words(row: dict[str, Any]) -> str:
-    gain = "generation {generation}: {elo:+.0f} +- {elo_error:.0f} Elo in {games:,} games".format(**row)
-    return (
-        f"{gain}, {'kept' if row['kept'] else 'not kept'}; in all {row['total_elo']:+.0f} +- {row['total_error']:.0f}"
-    )
+    text = f"generation {row['generation']}: {'kept' if row['kept'] else 'not kept'} after {row['games']:,} games"
+    if row["total_elo"] is None:
+        return text
+    return text + "; the best net so far is {total_elo:+.0f} +- {total_error:.0f} Elo over the first".format(**row)
 
 
 def _check(args: Namespace, program: str | None) -> None:
@@ -154,10 +177,11 @@ def _check(args: Namespace, program: str | None) -> None:
     from chesseval.play.uci_player import UciPlayer
     from chesseval.training.origin import first_weights
 
-    within("--generations", args.generations, 1, SEEDS - 1)
+    within("--generations", args.generations, 1, SEEDS // 2 - 1)
+    within("--total-games", args.total_games, 1)
     within("--positions", args.positions, 1)
     limit_of(args)
-    match.settings_of(args, match.sprt_of(args))
+    match.settings_of(Namespace(**vars(args) | {"seed": args.seed or 0}), match.sprt_of(args))
     if taken := [key for key in map(key_of, args.overrides) if key in OWN_KEYS]:
         raise ConfigError(f"improve sets {taken[0]} itself")
     if args.net and not program:
@@ -178,7 +202,7 @@ def run(args: Namespace) -> None:
     program, folder = args.engine and program_of(args.engine), args.out.expanduser().absolute()
     _check(args, program)
     with claimed(folder):
-        lineage = Lineage(folder, {"engine": program or _absolute(args.engine), "net": _absolute(args.net)})
+        lineage = Lineage(folder, {"engine": program or _absolute(args.engine), "net": _absolute(args.net)}, args.seed)
         improvement = _Improvement(args, lineage, program)
         try:
             improvement.run()

@@ -54,7 +54,7 @@ def _resumed(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     if "train.epochs" in keys and "train.steps" not in keys:
         saved["train"]["steps"] = None
     code = deepcopy({group: saved[group] for group in ("model", "loss", "optim", "stages")})
-    if folder.last.exists():  # which has the table of `model.features`
+    if folder.newest_checkpoint().exists():  # which has the table of `model.features`
         code["model"]["features"] = None
     for group in ("loss", "optim"):
         if f"{group}._target_" in keys and given[group]["_target_"] != saved[group]["_target_"]:

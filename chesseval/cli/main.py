@@ -13,6 +13,7 @@ from importlib import import_module
 
 from chesseval import __version__
 from chesseval.errors import ChessevalError
+from chesseval.runtime.secrets import hidden
 from chesseval.runtime.signals import handling_stops
 
 # A command's module has `arguments(parser)` and `run(args)`.
@@ -72,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _show_notices()
     try:
         with handling_stops(signal.default_int_handler):  # so that half-written files are cleared away
-            return _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
+            return _dispatch(hidden(list(sys.argv[1:] if argv is None else argv))) or 0
     except ChessevalError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from contextlib import ExitStack
@@ -76,8 +77,7 @@ def _entrant(args: Namespace, spec: str, settings: list[str], stack: ExitStack) 
 
 def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[tuple[int, int]]) -> list[dict]:
     """A report for each two `places` among the players, who come with their own settings."""
-    from chesseval.play.game_record import prepare_to_append
-    from chesseval.play.ledger import Ledger
+    from chesseval.play.ledger import open_ledger
     from chesseval.play.match import Pairing, play_pairings
     from chesseval.runtime.signals import stop_requests
 
@@ -85,8 +85,6 @@ def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[
     named = engine_options(args.option).values(), *(engine_options(own).values() for _, own in players)
     inputs = [args.book, *(spec for spec, _ in players), *(value for values in named for value in values)]
     check_outputs([Output("--pgn", args.pgn, (GAMES_FILE,)), Output("--state", args.state)], inputs)
-    if args.pgn:
-        prepare_to_append(args.pgn)
     with ExitStack() as stack:
         entrants = [_entrant(args, spec, own, stack) for spec, own in players]
         names = Counter(entrant.pool.name for entrant in entrants)
@@ -95,13 +93,13 @@ def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[
                 names[entrant.pool.name] > 1
             )
         pairings = [Pairing(entrants[a], entrants[b]) for a, b in places]
-        save = Ledger(args.state, pairings, settings).save if args.state else lambda: None
+        ledger = stack.enter_context(open_ledger(args.state, args.pgn, pairings, settings))
         if sprt:
             log.info(
                 "the SPRT expects to need about %s games", f"{sum(x.expected_games(settings) for x in pairings):,}"
             )
         stop = stack.enter_context(stop_requests())
-        play_pairings(pairings, settings, args.pgn, stop.is_set, save)
+        play_pairings(pairings, settings, stop.is_set, ledger.record)
         if stop.is_set():
             log.warning(
                 "stopped; %s", "the same command goes on" if args.state else "with --state FILE, it could go on"
@@ -109,12 +107,27 @@ def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[
     return [pairing.report(settings) for pairing in pairings]
 
 
+def by_elo(report: dict[str, Any]) -> float:
+    """A sorting key that puts the strongest first, and those without a rating last."""
+    return math.inf if report["elo"] is None else -report["elo"]
+
+
+def elo_in_words(elo: float | None, error: float | None) -> str:
+    return "no rating, since forfeits decide it" if elo is None else f"Elo {elo:+.1f} +- {error:.1f}"
+
+
 def in_words(report: dict[str, Any]) -> str:
-    return "Elo {elo:+.1f} +- {elo_error:.1f}  (+{wins} ={draws} -{losses}, {score:.1%})".format(**report)
+    counts = "+{wins} ={draws} -{losses}, {score:.1%}".format(**report)
+    if report["forfeits"]:
+        counts += "; forfeits, which are not rated: {A[forfeits]} by A, {B[forfeits]} by B".format(**report["sides"])
+    return f"{elo_in_words(report['elo'], report['elo_error'])}  ({counts})"
 
 
-def sprt_in_words(sprt: dict[str, Any]) -> str:
+def sprt_in_words(report: dict[str, Any]) -> str:
+    sprt = report["sprt"]
     (low, high), undecided = sprt["bounds"], f"neither yet, of about {sprt['expected_games']:,} games"
+    if report["elo"] is None:
+        undecided = "neither, since forfeits decide it"
     return f"SPRT: LLR {sprt['llr']:.2f} in ({low:.2f}, {high:.2f}); accepted: {sprt['accepted'] or undecided}"
 
 
@@ -140,4 +153,4 @@ def run(args: Namespace) -> None:
     print(f"{report['a']} against {report['b']}: {in_words(report)}")
     print(f"pairs by points for A, 0 to 2: {report['pairs']}; games forfeited: {len(report['forfeits'])}")
     if args.sprt:
-        print(sprt_in_words(report["sprt"]))
+        print(sprt_in_words(report))

@@ -1,7 +1,6 @@
 """Flags that several commands share."""
 
 import json
-import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from chesseval.runtime.machine import usable_cores
 
 if TYPE_CHECKING:
     from chesseval.data.corpus import Corpus
+    from chesseval.data.opening import Expectations
     from chesseval.data.relabelling import Relabelling
     from chesseval.play.player import Limit
     from chesseval.play.referee import Adjudication
@@ -34,9 +34,11 @@ def add_reading(parser: ArgumentParser) -> None:
     group.add_argument("--result-coding", choices=RESULT_CODINGS, help="0/0.5/1, -1/0/1 or 0/1/2")
     group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark; the other groups thousands")
     group.add_argument(
-        "--columns", type=lambda text: text.split(","), metavar="ROLES", help="such as skip,fen,cp,result"
+        "--columns", type=lambda text: text.split(","), metavar="ROLES", help="such as skip,fen,cp,result, or cp:NAME"
     )
     group.add_argument("--skip-bad-rows", action="store_true", help="skip and count bad rows instead of stopping")
+    text = "read labels as they are, even if they look like another point of view"
+    group.add_argument("--no-check", dest="check", action="store_false", help=text)
 
 
 def add_trust(parser: ArgumentParser) -> None:
@@ -66,25 +68,24 @@ def open_corpus(
     paths: list[str],
     rules: Filter | None = None,
     check: bool = True,
-    units: dict[str, float] | None = None,
+    expected: "Expectations | None" = None,
     relabelling: "Relabelling | None" = None,
 ) -> "Corpus":
-    """With `check`, warn of labels that look like the other point of view. `units` are as in `Corpus`."""
-    from chesseval.data.contradictions import check_sample
+    """Unless `check` is off, labels that look like another point of view are refused."""
     from chesseval.data.corpus import Corpus
     from chesseval.data.selection import Selection
 
-    reading = Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
-    corpus = Corpus(as_sources(paths, reading), units=units)
+    options = {field.name: getattr(args, field.name) for field in fields(Reading)}
+    options["check"] = check and args.check
+    corpus = Corpus(as_sources(paths, Reading(**options)), expected=expected)
     corpus.announce()
-    for finding in check_sample(corpus) if check else []:
-        logging.getLogger(__name__).warning("%s", finding.message)
-    corpus = corpus.select(Selection(rules or Filter(), seed=getattr(args, "seed", 0)), relabelling)
+    corpus.check_labels()
+    corpus = corpus.select(Selection(rules or Filter(), seed=getattr(args, "seed", None) or 0), relabelling)
     corpus.name_idle_rules()
     return corpus
 
 
-def add_games(parser: ArgumentParser, default_nodes: int) -> None:
+def add_games(parser: ArgumentParser, default_nodes: int, default_seed: int | None = 0) -> None:
     group = parser.add_argument_group("games")
     group.add_argument("--nodes", type=int, help=f"nodes a move (default, with no other limit: {default_nodes})")
     group.add_argument("--depth", type=int, help="plies a move")
@@ -98,7 +99,10 @@ def add_games(parser: ArgumentParser, default_nodes: int) -> None:
     group.add_argument("--start", choices=("standard", "chess960", "double960"), default="standard", help=text)
     group.add_argument("--syzygy", metavar="DIR", help="end a game once these tables know its result")
     group.add_argument(
-        "--random-plies", type=int, metavar="N", help="random opening moves (default: 8, or 0 with a book)"
+        "--random-plies",
+        type=int,
+        metavar="N",
+        help="random opening moves (default: 8; with a book, none until it runs out)",
     )
     group.add_argument(
         "--win-cp", type=int, metavar="CP", help="adjudicate a win beyond this (default: 2000; 0: never)"
@@ -111,7 +115,8 @@ def add_games(parser: ArgumentParser, default_nodes: int) -> None:
         "--option", action="append", default=[], metavar="NAME=VALUE", help="a UCI option; may be repeated"
     )
     group.add_argument("--workers", type=int, default=usable_cores(), help="games at once (default: all cores)")
-    group.add_argument("--seed", type=int, default=0)
+    text = f"of the openings (default: {'a new one for each folder, which keeps it' if default_seed is None else 0})"
+    group.add_argument("--seed", type=int, default=default_seed, help=text)
     add_trust(parser)
     parser.set_defaults(default_nodes=default_nodes)
 

@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from chesseval.cli.match import add_match, in_words, settings_of
+from chesseval.cli.match import add_match, by_elo, in_words, settings_of
 from chesseval.cli.options import engine_options, limit_of
 from chesseval.errors import NetError
 
@@ -44,7 +44,7 @@ def run(args: Namespace) -> None:
                         play_pairings([pairing], settings, interrupted=stop.is_set)
                 reports[step] = {"step": step, "checkpoints": []} | pairing.report(settings)
             reports.get(step, {}).get("checkpoints", []).append(path.name)
-    ranked = sorted(reports.values(), key=lambda report: -report["elo"])
+    ranked = sorted(reports.values(), key=by_elo)
     if args.json:
         print(json.dumps(ranked))
         return

@@ -13,6 +13,7 @@ from chesseval.cli.options import (
     print_report,
 )
 from chesseval.config.checks import build
+from chesseval.config.data import Reading
 from chesseval.config.run import LossConfig
 from chesseval.errors import DataError
 
@@ -29,14 +30,16 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from chesseval.data.opening import Expectations
     from chesseval.netfile.evaluator import load
 
     net = load(args.net, args.trust_code)
     trained = net.checkpoint.provenance.get("loss")
     given = {} if args.scale is None else {"scale": args.scale}
     loss = build(LossConfig, (trained if isinstance(trained, dict) else {}) | given)
-    units = net.checkpoint.architecture.config.own_units
-    corpus = open_corpus(args, args.data, parse_filter(args.filter).labelled(), units=units)
+    usual_units = build(Reading, {"pawn_units": net.checkpoint.provenance.get("assumed_units", {})}).pawn_units
+    expected = Expectations(net.checkpoint.architecture.config.own_units, usual_units)
+    corpus = open_corpus(args, args.data, parse_filter(args.filter).labelled(), expected=expected)
     report = net.score_blocks(corpus.read_all("testing"), loss, args.quantised)
     if not report["positions"]:
         raise DataError(f"{' '.join(args.data)}: no labelled rows to test on")

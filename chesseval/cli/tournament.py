@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from chesseval.cli.match import LIMITS, add_contest, contest, sprt_in_words
+from chesseval.cli.match import LIMITS, add_contest, by_elo, contest, sprt_in_words
 from chesseval.errors import ConfigError
 
 
@@ -40,7 +40,10 @@ def run(args: Namespace) -> None:
     reports = dict(zip(places, contest(args, players, places), strict=True))
 
     rows: list[dict[str, Any]] = []
-    for place, (elo, error) in enumerate(ratings(len(players), {key: x["pairs"] for key, x in reports.items()})):
+    rated = {key: report["rated_pairs"] for key, report in reports.items() if report["elo"] is not None}
+    for place, rating in enumerate(ratings(len(players), rated)):
+        elo, error = rating or (None, None)
+        sides = [x["sides"]["AB"[key.index(place)]] for key, x in reports.items() if place in key]
         own = [
             (x["games"], x["score"] if key[0] == place else 1 - x["score"])
             for key, x in reports.items()
@@ -48,12 +51,15 @@ def run(args: Namespace) -> None:
         ]
         games = sum(count for count, _ in own)
         rows.append({"name": players[place][0], "elo": elo, "elo_error": error, "games": games})
+        rows[-1]["forfeits"] = sum(side["forfeits"] for side in sides)
         rows[-1] |= {"score": sum(count * score for count, score in own) / max(games, 1), "settings": players[place][1]}
-    rows.sort(key=lambda row: -row["elo"])
+    rows.sort(key=by_elo)
     if args.json:
         print(json.dumps({"players": rows, "pairings": list(reports.values())}))
         return
     for row in rows:
-        print("{elo:+7.1f} +- {elo_error:5.1f}  {score:6.1%} of {games:,}  {name}".format(**row), *row["settings"])
+        shown = "no rating".rjust(16) if row["elo"] is None else "{elo:+7.1f} +- {elo_error:5.1f}".format(**row)
+        forfeits = [f"({row['forfeits']} forfeited, which are not rated)"] if row["forfeits"] else []
+        print(shown, " {score:6.1%} of {games:,}  {name}".format(**row), *row["settings"], *forfeits)
     for report in reports.values() if args.sprt else ():
-        print(f"{report['a']} against {report['b']}: {sprt_in_words(report['sprt'])}")
+        print(f"{report['a']} against {report['b']}: {sprt_in_words(report)}")

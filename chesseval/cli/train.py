@@ -27,8 +27,9 @@ from chesseval.cli.hydra_config import (
     registered,
     tidy,
 )
+from chesseval.cli.own_config import own_config
 from chesseval.config.run import Config
-from chesseval.errors import ChessevalError
+from chesseval.errors import ChessevalError, ConfigError
 from chesseval.training.dashboard.painters import started_early
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ def _lasting_objects() -> Iterator[None]:
 
 
 class _Application:
-    def __init__(self, sweeping: bool, overrides: list[str]) -> None:
-        self._sweeping, self._sweep_folder = sweeping, ""
+    def __init__(self, sweeping: bool, overrides: list[str], named_in_file: list[str]) -> None:
+        self._sweeping, self._sweep_folder, self._named_in_file = sweeping, "", named_in_file
         self._summaries: list[dict[str, Any]] = []
         self._failures: list[Exception] = []
         self._varied = {
@@ -93,7 +94,9 @@ class _Application:
 
     def _train(self, composed: DictConfig) -> None:
         overrides = list(HydraConfig.get().overrides.task)
-        values, keys = given_values(composed, overrides)
+        values, keys = given_values(composed, [*self._named_in_file, *overrides])
+        if not self._sweeping and HydraConfig.get().run.dir != ".":  # as a config file has set it
+            values["run_dir"] = values["run_dir"] or HydraConfig.get().runtime.output_dir
         config = Config.from_dict(values)
         with started_early(config.train.dashboard and os.environ.get("RANK", "0") == "0"):
             self._run(config, values, keys, overrides)
@@ -142,11 +145,14 @@ def run(argv: list[str]) -> None:
     ]
     overrides = [tidy(word, sweeping) for word, chosen in zip(argv, is_override, strict=True) if chosen]
     flags = [word for word, chosen in zip(argv, is_override, strict=True) if not chosen]
+    if len({word.partition("=")[0] for word in argv if re.match(r"run_dir=|hydra\.(run|sweep)\.dir=", word)}) > 1:
+        raise ConfigError("hydra.run.dir and hydra.sweep.dir stand for run_dir; give one of them")
     with hydra_errors(), registered(), TemporaryDirectory() as scratch:
+        flags, named_in_file = own_config(flags)
         if sweeping and len(flags) == 1:  # every run of a sweep is checked before the first starts
             for choice in itertools.product(*map(_choices, overrides)):
                 _check(compose_config(choice))
-        application = _Application(sweeping, overrides)
+        application = _Application(sweeping, overrides, named_in_file)
         sweep_dir = tidy(f"run_dir={scratch}").replace("run_dir", "hydra.sweep.dir", 1)
 
         @hydra.main(CONF, "config", version_base="1.3")

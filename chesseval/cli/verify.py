@@ -25,7 +25,8 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true")
     add_trust(parser)
     group = parser.add_argument_group("the recipe", "each defaults to what the net's preset says")
-    group.add_argument("--net-option", metavar="NAME", help="the UCI option that loads a net (default: it is built in)")
+    text = "the UCI option that loads a net; '' if it is built in (default: EvalFile, if the engine has that)"
+    group.add_argument("--net-option", metavar="NAME", help=text)
     group.add_argument("--eval-command", metavar="TEXT", help="what makes the engine print its score (default: eval)")
     group.add_argument(
         "--pattern",
@@ -63,6 +64,9 @@ def run(args: Namespace) -> int:
     net = Quantised.of(source.architecture, source.weights)
     # Commands for an engine come from our presets and from the user, never from a stored net.
     preset = dict(families().get(source.architecture.config.family, {}).get("engine", {}).get("verify", {}))
+    preset = (
+        {"option": ""} | preset if preset else {}
+    )  # A preset without one is of an engine that has its net built in.
     given = {"option": args.net_option, "command": args.eval_command, "pattern": args.pattern}
     given |= {"prints": args.prints, "tolerance": args.tolerance}
     if (reason := preset.pop("impossible", None)) and not args.pattern:
@@ -70,12 +74,15 @@ def run(args: Namespace) -> int:
     recipe = build(Recipe, preset | {key: value for key, value in given.items() if value is not None})
 
     with TemporaryDirectory() as folder:
-        file = args.net.expanduser().absolute()
-        if recipe.option and not is_engine_file(file):
-            export(source, file := Path(folder, default_name(source.architecture)), allow_overflow=True)
-        report = verify(
-            net, file, command, recipe, quiet_fens(args.positions), engine_options(args.option), args.timeout
-        )
+
+        def engine_file() -> Path:
+            file = args.net.expanduser().absolute()
+            if not is_engine_file(file):
+                export(source, file := Path(folder, default_name(source.architecture)), allow_overflow=True)
+            return file
+
+        fens = quiet_fens(args.positions)
+        report = verify(net, engine_file, command, recipe, fens, engine_options(args.option), args.timeout)
     if args.json:
         print(json.dumps(report))
     else:

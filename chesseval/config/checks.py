@@ -8,6 +8,7 @@ import reprlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, MutableSequence
 from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 INF = float("inf")
 LARGEST = 2**63 - 1
 MAX_VALUES = 200_000
+MAX_YAML_BYTES = 2 << 20
 # What passes for each type that a field may declare, and its name in a message.
 _TYPES: dict[Any, tuple[Any, str]] = {
     bool: (Integral, "true or false"),
@@ -104,6 +106,18 @@ def check_size(root: Any) -> None:
             waiting += [*value, *value.values()] if isinstance(value, Mapping) else value
         elif isinstance(value, yaml.Node):
             waiting.append(value.value)
+
+
+def check_yaml(path: Path) -> None:
+    """Refuse a file that is too large, or whose aliases would make it so."""
+    try:
+        if path.stat().st_size > MAX_YAML_BYTES:
+            raise ConfigError(f"the limit is {MAX_YAML_BYTES >> 20} MiB")
+        check_size(yaml.compose(path.read_bytes(), yaml.SafeLoader))
+    except RecursionError:
+        raise ConfigError(f"{path}: it is nested too deeply") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def build(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:

@@ -1,16 +1,36 @@
 """Which positions to read, how to read them, and which to keep."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from chesseval.config.checks import build, one_of, positive, whole, within
+from chesseval.config.checks import build, check_type, one_of, positive, whole, within
 from chesseval.errors import ConfigError
+from chesseval.runtime.secrets import hidden
 
 POVS = ("white", "stm")
 RESULT_CODINGS = ("unit", "signed", "points")  # loss/draw/win as 0/0.5/1, -1/0/1 and 0/1/2
-COLUMN_ROLES = ("fen", "cp", "mate", "result", "move", "skip")
+COLUMN_ROLES = ("fen", "cp", "mate", "result", "move", "score_type", "bound", "multipv", "skip")
+
+
+def named_role(item: str) -> tuple[str, str]:
+    """Split an item of `columns`, such as cp:stockfish_cp, into the role and the name. A bare role has no name."""
+    role, *name = re.split("[:=]", item, maxsplit=1)
+    return role, "".join(name)
+
+
+def _check_columns(columns: list[str]) -> None:
+    given = [named_role(str(item)) for item in columns]
+    for role, _ in given:
+        one_of("each of columns", role, COLUMN_ROLES)
+    roles = [role for role, _ in given if role != "skip"]
+    by_name = {bool(name) for _, name in given}
+    if len(by_name) > 1:
+        raise ConfigError(f"columns gives all roles by place, or all as ROLE:NAME, unlike {columns}")
+    if ("fen" not in roles and by_name != {True}) or len(set(roles)) < len(roles):
+        raise ConfigError(f"columns must name fen, and nothing but skip twice, not {columns}")
 
 
 @dataclass
@@ -20,24 +40,28 @@ class Reading:
     format: str | None = None  # the files' format; None: known by content
     score_pov: str | None = None  # white or stm; None: the format's convention
     result_pov: str | None = None  # white or stm; None: the format's convention
-    pawn_units: float | None = None  # the stored score of one pawn; None: the format's, or inferred
+    # the stored score of one pawn, or that for each format; None: the format's, or inferred
+    pawn_units: Any = None
     result_coding: str | None = None  # unit, signed or points; None: the format's, or inferred
     decimal: str | None = None  # point or comma; None: inferred
-    columns: list[str] | None = None  # each column's role; None: by header or content
+    columns: list[str] | None = None  # each column's role, or items such as cp:NAME; None: by name or content
     skip_bad_rows: bool = False  # skip and count bad rows instead of stopping
+    check: bool = True  # stop if the labels look like another point of view
 
     def __post_init__(self) -> None:
         one_of("score_pov", self.score_pov, POVS)
         one_of("result_pov", self.result_pov, POVS)
         one_of("result_coding", self.result_coding, RESULT_CODINGS)
         one_of("decimal", self.decimal, ("point", "comma"))
-        positive("pawn_units", self.pawn_units)
+        for units in self.pawn_units.values() if isinstance(self.pawn_units, Mapping) else [self.pawn_units]:
+            check_type("pawn_units", units, float | None)
+            positive("pawn_units", units)
         if self.columns is not None:
-            for role in self.columns:
-                one_of("each of columns", role, COLUMN_ROLES)
-            named = [role for role in self.columns if role != "skip"]
-            if "fen" not in named or len(set(named)) < len(named):
-                raise ConfigError(f"columns must name fen, and nothing but skip twice, not {self.columns}")
+            _check_columns(self.columns)
+
+    def units_of(self, format_name: str) -> float | None:
+        """The stored score of a pawn in this format, if the user has given it."""
+        return self.pawn_units.get(format_name) if isinstance(self.pawn_units, Mapping) else self.pawn_units
 
     def reading_options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Reading)}
@@ -58,7 +82,7 @@ class Source(Reading):
         super().__post_init__()
         if not isinstance(self.path, str | os.PathLike) or not self.path:
             raise ConfigError(f"a data source needs a path, not {self.path!r}")
-        self.path = os.fspath(self.path)
+        self.path = hidden(os.fspath(self.path))
         positive("a source's weight", self.weight)
         within("a source's result_weight", self.result_weight, 0, 1)
         within("a source's teacher_weight", self.teacher_weight, 0, 1)
@@ -96,24 +120,22 @@ class DataConfig(Reading):
     predict: Any = None  # sources whose scores are written to predictions.csv
     workers: int | None = None  # loader threads, which do not change the rows' order; None: as many as `threads`
     holdout: float = 0.02  # the share held out when there is no `data.val`
+    holdout_by: str = "game"  # game, or position for rows that do not come from games
     val_rows: int = 250_000  # the most rows kept of each validation set
     shuffle_rows: int = 2_000_000  # rows that are shuffled together
     mirror: float = 0.5  # the share of rows that is mirrored, from the second epoch on
-    check: bool = True  # stop if the labels look like the other point of view
-    engine_units: bool = True  # a Stockfish net reads Stockfish's formats in its own units
     device_share: float = 0.5  # the share of a GPU's free memory in which the data may stay
     kept_rows: int = 8_000_000  # on a CPU, data of up to so many rows is read only once; a row takes 48 bytes
-    find_games: bool = True  # hold out whole games of datagen's CSV
     teacher: str | None = None  # a net whose scores replace the stored ones
     teacher_weight: float = 1.0  # the teacher's share of a blend
     teacher_plies: int = 0  # the most random moves played in a row before it is taught
     syzygy: str | None = None  # folders of tables that relabel endings
-    embedded_openings: bool = True  # the embedded data includes its openings
 
     def __post_init__(self) -> None:
         super().__post_init__()
         within("data.workers", self.workers, 0, 1024)
         within("data.holdout", self.holdout, 0, 0.5)
+        one_of("data.holdout_by", self.holdout_by, ("game", "position"))
         within("data.mirror", self.mirror, 0, 1)
         within("data.kept_rows", self.kept_rows, 0)
         within("data.device_share", self.device_share, 0, 0.9)

@@ -16,15 +16,11 @@ MAX_WEIGHTS = 500_000_000
 NO_FAMILY = "bullet"
 PIECE_COUNTS = range(2, 33)  # kings included
 
-_SINCE_VERSION_2 = (
-    *("_target_", "arguments", "piece_square", "inputs", "head", "bucket_table", "units_per_pawn", "file"),
-    *("merged_kings", "square_xor", "limits", "outcomes"),
-)
 _FREE_IN_A_FAMILY = ("hidden", "factoriser", "qat", "limits", "outcomes", "engine", "_target_", "arguments")
 _TRAINING_OPTIONS = ("lr", "weight_decay", "factoriser", "limit")
 
 
-def _same_blocks(ours: list[Any], theirs: list[Any]) -> bool:
+def same_blocks(ours: list[Any], theirs: list[Any]) -> bool:
     """To an engine, which does not care how they were trained."""
 
     def seen(block: Any) -> Any:
@@ -147,29 +143,19 @@ class ModelConfig(Replaceable):
             found = getattr(group, key := name.rpartition(".")[2])
             if found is None:
                 setattr(group, key, deepcopy(value))
-            elif found != value and (key != "inputs" or not _same_blocks(found, value)):
+            elif found != value and (key != "inputs" or not same_blocks(found, value)):
                 shown = f" at {value}" if len(str(value)) < 40 else ""
                 raise ConfigError(f"{engine} fixes model.{name}{shown}; model.family={NO_FAMILY} frees it")
 
     def stored(self) -> dict[str, Any]:
-        """The keys of format version 1, and those of the others that do not follow from them."""
-        values = {key: value for key, value in asdict(self).items() if key != "engine"}
-        first = {key: value for key, value in values.items() if key not in _SINCE_VERSION_2}
-        known_then = self.family != NO_FAMILY and self.engine.get("format_version") == 1
-        given: dict[str, Any] = first if known_then else first | {"family": NO_FAMILY}
-        implied = asdict(ModelConfig(**given))
-        return first | {key: values[key] for key in _SINCE_VERSION_2 if values[key] != implied[key]}
+        """The keys as a checkpoint or a sidecar holds them."""
+        return {key: value for key, value in asdict(self).items() if key != "engine"}
 
     @property
     def own_units(self) -> dict[str, float]:
         """For the engine's own data formats: scores are read in the net's units, and so come back as stored."""
         formats = list((self.engine or {}).get("own_formats", ()))
         return dict.fromkeys(formats + ["sfbin"] * ("binpack" in formats), self.units_per_pawn or 100)
-
-    @property
-    def format_version(self) -> int:
-        """The first that can describe this net."""
-        return 2 if self.stored().keys() & set(_SINCE_VERSION_2) else 1
 
     @property
     def custom_class(self) -> str | None:

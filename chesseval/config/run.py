@@ -11,6 +11,7 @@ from chesseval.config.optim import OptimConfig, ScheduleConfig
 from chesseval.config.stages import MAX_STAGES, laid_over, nested
 from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
+from chesseval.runtime.secrets import hidden
 
 
 @dataclass
@@ -154,4 +155,4 @@ class Config:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
         """The inverse of `dataclasses.asdict`. Absent keys take their defaults."""
-        return build(cls, values)
+        return build(cls, hidden(values))

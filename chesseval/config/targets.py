@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from chesseval.config.checks import call
 from chesseval.errors import ConfigError, TrustError
+from chesseval.runtime.secrets import revealed
 
 
 @dataclass(kw_only=True)
@@ -48,7 +49,7 @@ def instantiate(spec: Any) -> Any:
     if isinstance(spec, list):
         return [instantiate(item) for item in spec]
     if not isinstance(spec, Mapping):
-        return spec
+        return revealed(spec) if isinstance(spec, str) else spec
     inner = instantiate if spec.get("_recursive_", True) else lambda value: value
     options = {key: inner(value) for key, value in spec.items() if key not in ("_recursive_", "_convert_")}
     if "_target_" not in options:

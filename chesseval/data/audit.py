@@ -10,7 +10,6 @@ import numpy as np
 from chesseval.board.keys import exact_keys, input_keys
 from chesseval.board.positions import MATE_THRESHOLD, Marker, Positions
 from chesseval.config.data import FILTERS
-from chesseval.data.contradictions import check_rows, follows
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import kept_rows
 from chesseval.formats.reader import describe
@@ -18,7 +17,6 @@ from chesseval.runtime.jit import Array
 
 MAX_KEYS = 8_000_000  # beyond this many rows, duplicates and overlap are estimated from a share of the hashes
 MAX_COMPARED_SOURCES = 32
-CHECKED_BLOCKS = 200
 _SCORES = np.arange(-32768, 32768)
 _SCORE_EDGES = [-2000, -1000, -500, -250, -100, -25, 26, 101, 251, 501, 1001, 2001]
 
@@ -69,7 +67,7 @@ class _Tally:
             "mates": rows.is_mate,
             **{marker.name.lower(): rows.marker == marker for marker in Marker if marker},
             **{name: rows.result == value for name, value in (("white_wins", 1), ("draws", 0.5), ("black_wins", 0))},
-            "in_sequence": follows(rows) | ((rows.game[1:] == rows.game[:-1]) & (rows.game[1:] != 0)),
+            "in_sequence": (rows.game[1:] == rows.game[:-1]) & (rows.game[1:] & 1 == 1),
         }
         self.counts.update({name: int(np.count_nonzero(mask)) for name, mask in masks.items()})
         kept_rows(rows, FILTERS["quiet"], self.unquiet)
@@ -134,13 +132,9 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
 def audit(corpus: Corpus) -> dict[str, Any]:
     expected = int(corpus.sizes(exact=False).sum())
     tally = _Tally(key_shift=(expected // MAX_KEYS).bit_length())
-    findings: dict[tuple[int, str], str] = {}
-    for number, rows in enumerate(corpus.read_all("inspecting")):
-        source, file = int(corpus.block_source[number]), corpus.files[corpus.block_file[number]]
+    for source, rows in zip(corpus.block_source.tolist(), corpus.read_all("inspecting"), strict=True):
         tally.add(rows, source, compare=1 < len(corpus.sources) <= MAX_COMPARED_SOURCES)
-        if corpus.blocks[number] == file.scan.blocks[0] or number % (len(corpus.blocks) // CHECKED_BLOCKS + 1) == 0:
-            for finding in check_rows(rows, file, len(corpus.sources) > 1):
-                findings.setdefault((source, finding.topic), finding.message)
+    findings = corpus.label_check.findings if corpus.label_check else {}
 
     in_sequence = tally.counts.pop("in_sequence") / max(tally.counts["positions"] - 1, 1)
     report: dict[str, Any] = {
@@ -158,4 +152,6 @@ def audit(corpus: Corpus) -> dict[str, Any]:
         "overlap": list(tally.overlaps(corpus)),
         "histograms": tally.histograms(),
     }
-    return report | {"warnings": [*findings.values(), *corpus.vigil.doubts.values(), *_warnings(report)]}
+    return report | {
+        "warnings": [*findings.values(), *corpus.warnings(), *corpus.vigil.doubts.values(), *_warnings(report)]
+    }

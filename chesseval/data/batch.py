@@ -8,8 +8,7 @@ from torch import Tensor
 
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.positions import Positions
-from chesseval.data.boards import black_to_move, dense_piece_squares, piece_squares
-from chesseval.errors import DataError
+from chesseval.data.boards import black_to_move, packed, piece_squares
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Batch:
     """Labels are float32 [B, 1], for White, and NaN where absent.
 
     `x` is dense (float32 [B, 768], as from `fen_to_vec`) or sparse (int64 [B, 4]: the 32-byte boards of
-    `board.positions`, which also know the side to move).
+    `board.positions`). Both know the side to move, and every net takes either.
     """
 
     x: Tensor
@@ -48,24 +47,20 @@ class Batch:
     @property
     def white_to_move(self) -> Tensor:
         """bool [B, 1]."""
-        return ~black_to_move(self._boards())[:, None]
+        return ~black_to_move(packed(self.x))[:, None]
 
     def fens(self) -> list[str]:
-        return to_fens(Positions.of(self._boards().cpu().numpy()))
-
-    def _boards(self) -> Tensor:
-        if self.x.is_floating_point():
-            raise DataError("dense rows do not say whose move it is; give the data set a batch_size")
-        return self.x
+        return to_fens(Positions.of(packed(self.x).cpu().numpy()))
 
     def indices(self) -> Tensor:
         """int64 [B, 32]: where each row's dense form is 1, and then -1."""
-        return dense_piece_squares(self.x) if self.x.is_floating_point() else piece_squares(self.x)
+        return piece_squares(packed(self.x))
 
     def dense(self) -> Tensor:
         if self.x.is_floating_point():
             return self.x
-        return torch.zeros(len(self), 769, device=self.x.device).scatter_(1, self.indices() + 1, 1.0)[:, 1:]
+        zeros = torch.where(self.white_to_move, 0.0, -0.0).repeat(1, 769)
+        return zeros.scatter_(1, self.indices() + 1, 1.0)[:, 1:]
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         source = None if self.source is None else change(self.source)

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from chesseval.board.positions import MAX_PIECES, PIECE_OF_CODE
+from chesseval.board.positions import MAX_PIECES, NO_SQUARE, PIECE_OF_CODE
 
 
 @cache
@@ -23,10 +23,16 @@ def piece_squares(boards: Tensor) -> Tensor:
     return torch.where(squares < 0, -1, 64 * piece_of_code(boards.device)[codes] + squares)
 
 
-def dense_piece_squares(x: Tensor) -> Tensor:
-    """The same from dense rows."""
-    values, indices = x.topk(MAX_PIECES, dim=1)
-    return indices.masked_fill(values == 0, -1)
+def packed(x: Tensor) -> Tensor:
+    """Packed boards from dense rows, which have no castling rights and no move counters. Packed boards pass."""
+    if not x.is_floating_point():
+        return x
+    filled, piece = (x != 0).unflatten(1, (12, 64)).max(dim=1)
+    slot = (filled.cumsum(1) - 1).clamp(0, MAX_PIECES - 1)
+    codes = (piece + 2 * (piece >= 6)) * filled << 4 * (slot % 16)
+    words = [filled.long() << torch.arange(64, device=x.device), codes * (slot < 16), codes * (slot >= 16)]
+    details = NO_SQUARE + 128 * x.signbit().any(dim=1)
+    return torch.stack([*(word.sum(dim=1) for word in words), details], dim=1)
 
 
 def black_to_move(boards: Tensor) -> Tensor:

@@ -1,94 +1,163 @@
 """Labels that look like another point of view than the one that they are read in.
 
-Agreement with material alone proves little: it fails on tactics and on a handful of games. Two signs do hold: an
-agreement that flips with the side to move, and labels that change sign with every move of a game.
+Agreement with material alone proves little: it fails on tactics and on a handful of games. Three signs do hold: an
+agreement that flips with the side to move, labels that change sign with every move of a game, and labels that
+favour the side with less material throughout many games. The signs are sums, so those of small files add up.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import math
+import threading
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chesseval.board.positions import Positions
-from chesseval.data.corpus import Corpus
+from chesseval.board.bits import popcount
+from chesseval.board.material import material_lead
+from chesseval.board.positions import Positions, turn_of
+from chesseval.config.data import Source
+from chesseval.errors import DataError
 from chesseval.formats.base import DataFile
-from chesseval.runtime.jit import Array
+from chesseval.runtime.jit import Array, inline, kernel
 
-SAMPLED_BLOCKS = 4
-SAMPLED_SOURCES = 16
-SAMPLED_ROWS = 20_000
-_MATERIAL = np.append(np.repeat([1, 3, 3, 5, 9, 0, -1, -3, -3, -5, -9, 0], 64), 0).astype(np.int8)
+FIRST_ROWS, FURTHER_ROWS = 8192, 1024  # weighed in the first block that is read of a file, and in each other one
 
-
-class Finding(NamedTuple):
-    topic: str
-    message: str
-    fatal: bool  # training stops, unless data.check=false
-
-
-def follows(positions: Positions) -> Array:
-    """For each row but the first, whether it looks one move on from the row before."""
-    changed = np.bitwise_count((positions.boards[1:, 0] ^ positions.boards[:-1, 0]).view(np.uint64))
-    return (changed > 0) & (changed <= 4) & (positions.black_to_move[1:] != positions.black_to_move[:-1])
+# A block's signs are one row of floats. It opens with the sums for a correlation (count, x, y, xx, yy, xy), for each
+# side to move, and for three pairs: score and material, result and material, result and score.
+_PAIRS, _SUMS = 3, 6
+_MOVES = _PAIRS * 2 * _SUMS  # for each label: rows that follow a move; those with a clear label; those that flip
+_ROWS, _GAMES, _WIDTH = _MOVES + 6, _MOVES + 7, _MOVES + 8
+_FINE, _OTHER_VIEW, _LAST_MOVER, _REVERSED = range(4)
+_POOLING = threading.Lock()
 
 
-def _agreement(label: Array, guide: Array) -> float:
-    """Their correlation, or 0 if chance could explain it."""
-    known = ~np.isnan(label + guide)
-    label, guide = label[known], guide[known]
-    if len(label) < 30 or label.std() < 1e-6 or guide.std() < 1e-6:
+@inline
+def _add_pair(signs: Array, pair: int, turn: int, x: float, y: float) -> None:
+    if not np.isnan(x + y):
+        for place, value in enumerate((1.0, x, y, x * x, y * y, x * y)):
+            signs[(2 * pair + turn) * _SUMS + place] += value
+
+
+@inline
+def _add_move(signs: Array, label: int, product: float) -> None:
+    signs[_MOVES + 3 * label] += 1
+    signs[_MOVES + 3 * label + 1] += abs(product) > 0.01
+    signs[_MOVES + 3 * label + 2] += product < -0.01
+
+
+@inline
+def _squashed(x: float) -> float:
+    return x / math.sqrt(1 + x * x)
+
+
+@kernel
+def _weigh(boards: Array, cp: Array, results: Array, starts: Array, ends: Array, all_signs: Array) -> None:
+    for block in range(len(starts)):
+        signs, tempo, scored = all_signs[block], 0.0, 0
+        for row in range(starts[block], ends[block]):
+            if not np.isnan(cp[row]):
+                tempo, scored = tempo + _squashed(cp[row] / 400) * (1 - 2 * turn_of(boards[row, 3])), scored + 1
+        tempo /= max(scored, 1)  # A weak net's scores are little else than what the move itself is worth.
+
+        last_score = last_result = 0.0
+        for row in range(starts[block], ends[block]):
+            turn, material = turn_of(boards[row, 3]), _squashed(material_lead(boards[row]) / 4)
+            score, result = _squashed(cp[row] / 400) - tempo * (1 - 2 * turn), 2.0 * results[row] - 1
+            _add_pair(signs, 0, turn, score, material)
+            _add_pair(signs, 1, turn, result, material)
+            _add_pair(signs, 2, turn, result, score)
+            before = max(row - 1, starts[block])
+            if 0 < popcount(boards[row, 0] ^ boards[before, 0]) <= 4 and turn != turn_of(boards[before, 3]):
+                _add_move(signs, 0, score * last_score)
+                _add_move(signs, 1, result * last_result)
+            signs[_ROWS] += 1
+            signs[_GAMES] += (row == before) | (popcount(boards[row, 0]) > popcount(boards[before, 0]))
+            last_score, last_result = score, result
+
+
+@inline
+def _agreement(signs: Array, pair: int, turn: int) -> float:
+    """A correlation, or 0 if chance could explain it."""
+    at = (2 * pair + turn) * _SUMS
+    count = max(signs[at], 1)
+    x, y = signs[at + 1] / count, signs[at + 2] / count
+    spread_x, spread_y = signs[at + 3] / count - x * x, signs[at + 4] / count - y * y
+    if count < 30 or min(spread_x, spread_y) < 1e-9:
         return 0.0
-    correlation = float(np.mean((label - label.mean()) * (guide - guide.mean())) / (label.std() * guide.std()))
-    return correlation if abs(correlation) >= max(0.15, 4 / len(label) ** 0.5) else 0.0
+    correlation = (signs[at + 5] / count - x * y) / math.sqrt(spread_x * spread_y)
+    return correlation if abs(correlation) >= max(0.15, 4 / math.sqrt(count)) else 0.0
 
 
-def _verdict(positions: Positions, label: Array, guides: list[Array]) -> str | None:
-    black = positions.black_to_move
-    sides = [(_agreement(label[~black], guide[~black]), _agreement(label[black], guide[black])) for guide in guides]
-    for white_moves, black_moves in sides:
-        if white_moves * black_moves < 0:
-            return "other" if white_moves > 0 else "last mover"
-    products = (label[1:] * label[:-1])[follows(positions)]
-    telling = products[np.abs(products) > 0.01]
-    if len(telling) >= 30 and 2 * len(products) > len(label) and np.mean(telling < 0) > 0.8:
-        return "other"
-    return "reversed" if max(sides[0]) < -0.5 and len(label) >= 500 else None
+@inline
+def _verdict(signs: Array, label: int, last_pair: int) -> int:
+    for pair in range(label, last_pair + 1):
+        if _agreement(signs, pair, 0) * _agreement(signs, pair, 1) < 0:
+            return _OTHER_VIEW if _agreement(signs, pair, 0) > 0 else _LAST_MOVER
+    moves, clear, flips = signs[_MOVES + 3 * label], signs[_MOVES + 3 * label + 1], signs[_MOVES + 3 * label + 2]
+    if clear >= 30 and 2 * moves > signs[_ROWS] and flips > 0.8 * clear:
+        return _OTHER_VIEW
+    best = _agreement(signs, label, 0)
+    if signs[(2 * label + 1) * _SUMS]:  # bulletformat has no row with Black to move
+        best = max(best, _agreement(signs, label, 1))
+    is_sure = best < -0.4 and signs[_ROWS] >= 500 and math.atanh(min(-best, 0.99)) * math.sqrt(signs[_GAMES]) > 3
+    return _REVERSED if is_sure else _FINE
 
 
-def _without_tempo(positions: Positions) -> Array:
-    """The scores, less what the move itself is worth. A weak net's are little else, and so change sign with it."""
-    scores, mover = np.tanh(positions.cp / 400), np.where(positions.black_to_move, -1, 1)
-    return scores - mover * np.nansum(scores * mover) / max(np.count_nonzero(~np.isnan(scores)), 1)
+@kernel
+def _judge(signs: Array, verdicts: Array) -> None:
+    """For each block, the verdicts on its scores and its results. Sound scores are a guide to the results."""
+    for block in range(len(signs)):
+        for label in range(2):
+            verdicts[block, label] = _verdict(signs[block], label, label + (label and verdicts[block, 0] == _FINE))
 
 
-def check_rows(positions: Positions, file: DataFile, mixed: bool) -> Iterator[Finding]:
-    """`mixed`: there are other sources, which an option for all of them would turn too."""
-    positions = positions[:SAMPLED_ROWS]
-    guides = [np.tanh(_MATERIAL[positions.piece_squares()].sum(axis=1) / 4)]
-    for name, label in (("score", _without_tempo(positions)), ("result", 2 * positions.result - 1)):
-        verdict, start = _verdict(positions, label, guides), f"{file.path}: the {name}s"
-        if verdict == "other":
+def _findings(verdicts: Array, file: DataFile, place: str, mixed: bool) -> Iterator[tuple[str, str]]:
+    """Each suspect label, with a message. `mixed`: an option for all files would turn others too."""
+    for name, verdict in zip(("score", "result"), verdicts, strict=True):
+        start = f"{place}: the {name}s"
+        if verdict == _OTHER_VIEW:
             value = "stm" if getattr(file.labels, f"{name}_pov") == "white" else "white"
             whose = "the side to move" if value == "stm" else "White"
             advice = f"set data.{name}_pov={value} (--{name}-pov {value})"
-            advice += f", or in a mix give this source as {{path:PATH,{name}_pov:{value}}}" * mixed
-            yield Finding(name, f"{start} look as if they were for {whose}; {advice}", True)
-        elif verdict == "last mover":
+            if mixed:
+                advice += f", or if other files differ, give it as a source {{path:PATH,{name}_pov:{value}}}"
+            yield name, f"{start} look as if they were for {whose}; {advice}"
+        elif verdict == _LAST_MOVER:
             advice = "for ChessBase's [%eval], set data.score_pov=stm" if file.format == "pgn" else "negate them"
-            yield Finding(name, f"{start} look as if they were for the side that has just moved; {advice}", True)
-        elif verdict == "reversed":
-            yield Finding(name, f"{start} favour the side with less material; their sign may be reversed", False)
-        else:
-            guides.append(label)
+            yield name, f"{start} look as if they were for the side that has just moved; {advice}"
+        elif verdict == _REVERSED:
+            yield name, f"{start} favour the side with less material, so their sign seems to be reversed"
 
 
-def check_sample(corpus: Corpus) -> list[Finding]:
-    """The quick check: a few blocks, and one of each source. Each finding is given once for a source."""
-    firsts = np.unique(corpus.block_source, return_index=True)[1]
-    everywhere = corpus.spread(np.arange(len(corpus.blocks)), SAMPLED_BLOCKS)
-    numbers = np.union1d(everywhere, corpus.spread(firsts, SAMPLED_SOURCES))
-    found: dict[tuple[int, str], Finding] = {}
-    for number, rows in zip(numbers, corpus.read(numbers), strict=True):
-        for finding in check_rows(rows, corpus.files[corpus.block_file[number]], len(corpus.sources) > 1):
-            found.setdefault((corpus.block_source[number], finding.topic), finding)
-    return list(found.values())
+class LabelCheck:
+    """Weighs each block when it is first read, alone and together with its source's others. Any thread may call it."""
+
+    def __init__(
+        self, sources: Sequence[Source], files: Sequence[DataFile], block_file: Array, block_source: Array
+    ) -> None:
+        self._sources, self._files, self._block_file, self._block_source = sources, files, block_file, block_source
+        self._sound_blocks, self._seen_files = np.zeros(len(block_file), bool), np.zeros(len(files), bool)
+        self._pooled = np.zeros((len(sources), _WIDTH))
+        self.findings: dict[tuple[int, str], str] = {}  # by source and label; only where the source's `check` is off
+
+    def weigh(self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int]) -> None:
+        """Check blocks that lie end to end, before any filter."""
+        if self._sound_blocks[numbers].all():
+            return
+        files, sources = self._block_file[numbers], self._block_source[numbers]
+        starts, signs = np.cumsum([0, *lengths[:-1]]), np.zeros((len(numbers), _WIDTH))
+        rows = np.minimum(lengths, np.where(self._seen_files[files], FURTHER_ROWS, FIRST_ROWS))
+        _weigh(positions.boards, positions.cp, positions.result, starts, starts + rows, signs)
+        with _POOLING:
+            np.add.at(self._pooled, sources, signs * ~self._sound_blocks[numbers, None])
+            signs = np.vstack([signs, self._pooled[sources]])
+        _judge(signs, verdicts := np.zeros((len(signs), 2), np.int64))
+
+        for at in np.flatnonzero(verdicts.any(axis=1)):
+            source, file = int(sources[at % len(numbers)]), self._files[files[at % len(numbers)]]
+            place = file.path if at < len(numbers) else self._sources[source].path
+            found = dict(_findings(verdicts[at], file, place, mixed=len(self._files) > 1))
+            if self._sources[source].check:
+                raise DataError("\n".join([*found.values(), "data.check=false (--no-check) reads them as they are"]))
+            for label, message in found.items():
+                self.findings.setdefault((source, label), message)
+        self._sound_blocks[numbers], self._seen_files[files] = True, True

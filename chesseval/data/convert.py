@@ -14,14 +14,28 @@ from chesseval.board.chains import chain_starts, settle_moves
 from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
 from chesseval.config.checks import within
+from chesseval.config.data import Reading
 from chesseval.data.corpus import Corpus
 from chesseval.data.earlier import outdated, replace_earlier
+from chesseval.data.holdout import caveat, hash_share
 from chesseval.data.spool import Spool, find_repeats
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.parquet import BLOCK_ROWS
-from chesseval.formats.writers import GAMES, NEED_RESULTS, NEED_SCORES, PARQUET, VIRI, as_table, encode, ending_of
+from chesseval.formats.pawn_worth import check_units, note_of
+from chesseval.formats.reader import scan_file
+from chesseval.formats.writers import (
+    BINPACK,
+    GAMES,
+    NEED_RESULTS,
+    NEED_SCORES,
+    PARQUET,
+    VIRI,
+    as_table,
+    encode,
+    ending_of,
+)
 from chesseval.storage.row_groups import write_rows
-from chesseval.storage.writing import Staging
+from chesseval.storage.writing import Staging, write_json
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +154,16 @@ def _deal_evenly(spool: Spool, outputs: list[_Output], by_game: bool) -> None:
         done += len(rows)
 
 
+def _note_units(staging: Staging, outputs: list[_Output]) -> None:
+    """A binpack cannot state its unit. If material would suggest another, a hidden file beside it has the true one."""
+    files = [scan_file(str(output.path), Reading(format="binpack")) for output in outputs]
+    readings = [check_units(files, sources, {}) for sources in ([0] * len(files), range(len(files)))]
+    if any(reading != files for reading in readings):
+        for output, file in zip(outputs, files, strict=True):
+            note = {"head_checksum": file.head_checksum, "pawn_units": file.labels.pawn_units}
+            write_json(staging.path_for(note_of(output.target)), note)
+
+
 def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[str]]:
     """Returns the rows in each file written, and those dropped for each reason."""
     targets = [name for part in plan.names() for name in part]
@@ -147,6 +171,7 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
     expected, by_game = int(corpus.sizes(exact=False).sum()), ending_of(plan.out).startswith(GAMES)
     dropped: Counter[str] = Counter()
 
+    share, caveats = hash_share(corpus, plan.split), Counter[str | None]()
     with Staging() as staging:
         parts = [[_Output(staging, target) for target in part] for part in plan.names()]
         scratch, seed = parts[0][0].path.parent, plan.seed if plan.shuffle else None
@@ -155,7 +180,8 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
         ]
         for rows in _rows(corpus, plan, scratch, expected, dropped):
             if plan.split:
-                held_out = unit_interval(input_keys(rows, by_game=True)) < plan.split
+                held_out = unit_interval(input_keys(rows, by_game=True)) < share
+                caveats[caveat(rows)] += len(rows)
                 sinks[1].add(rows[held_out])
                 rows = rows[~held_out]
             sinks[0].add(rows)
@@ -165,7 +191,12 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
         outputs = [output for part in parts for output in part]
         for output in outputs:
             output.finish()
+        if ending_of(plan.out).startswith(BINPACK):
+            _note_units(staging, outputs)
         replace_earlier(staging, plan.out, {output.target: output.path for output in outputs}, old)
+    for text, count in caveats.items():
+        if text and count > caveats.total() / 10:
+            log.warning("%s: %s", targets[-1], text)
     if count := dropped.pop(_GIVEN_A_MOVE, 0):
         log.warning("viriformat needs a move in each row, so %s without one got a legal move, quiet if possible", count)
     return {output.target: output.rows for output in outputs}, corpus.dropped + dropped

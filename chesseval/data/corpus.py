@@ -4,28 +4,28 @@ import copy
 import hashlib
 import json
 import logging
-import os
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from chesseval.board.keys import name_games
+from chesseval.board.groups import group_rows
 from chesseval.board.positions import Positions
 from chesseval.config.data import Source
+from chesseval.data.contradictions import LabelCheck
 from chesseval.data.filters import idle_rules
 from chesseval.data.index import Index, identity
-from chesseval.data.played import game_starts, holds_games
+from chesseval.data.opening import Expectations, Listed, and_more, list_files, open_files
 from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.data.vigil import Vigil
 from chesseval.errors import DataError
-from chesseval.formats.base import DataFile
-from chesseval.formats.reader import Part, decode_blocks, describe, likeness, settle_labels
-from chesseval.formats.registry import FORMATS, holds_positions
+from chesseval.formats.conventions import likeness
+from chesseval.formats.reader import Part, decode_blocks, describe
+from chesseval.formats.registry import FORMATS
 from chesseval.runtime.forks import with_polars
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import usable_cores
@@ -33,12 +33,13 @@ from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.threads import ordered_map
 from chesseval.storage.cursors import Cursors
 from chesseval.storage.objects import is_uri
-from chesseval.storage.paths import expand
-from chesseval.storage.streams import split_member
+from chesseval.storage.paths import name_of
+from chesseval.storage.streams import HEAD_BYTES, split_member
 
 log = logging.getLogger(__name__)
 
 SAMPLED_BLOCKS = 4
+SAMPLED_SOURCES = 16
 JOINED_ROWS = 1 << 17  # small blocks are decoded together, up to this many rows
 _EVERY_ROW, _BARE_ROW = Selection(), Positions.of(np.zeros((1, 4), np.int64))
 
@@ -49,44 +50,48 @@ class Corpus:
         sources: Sequence[Source],
         threads: int | None = None,
         index: Index | None = None,
-        units: Mapping[str, float] | None = None,
-        find_games: bool = True,
+        expected: Expectations | None = None,
+        listed: Listed | None = None,
     ) -> None:
-        """`units` has, for some formats, the stored score of a pawn in sources that do not say.
-
-        With `find_games`, the rows in datagen's CSV files are known by their games, as those of formats with games are.
-        """
+        """`listed` are the files to read, if not all those of the sources."""
         self.sources, self.index = list(sources), index or Index()
         self.threads = usable_cores() if threads is None else threads
         self.selection, self.relabelling = _EVERY_ROW, Relabelling()
-        named = [
-            (number, path) for number, source in enumerate(sources) for path in expand(source.path, holds_positions)
-        ]
-        scans = self.index.scan([(path, sources[number]) for number, path in named], self.threads)
-        scanned, self._stamps = zip(*progress_bar("file", scans, total=len(named), desc="scanning"), strict=True)
-        self.files = settle_labels(scanned)
-        self.in_own_units = False  # whether `units` applies to any file
-        for at, ((number, _), file) in enumerate(zip(named, self.files, strict=True)):
-            if units and file.format in units and sources[number].pawn_units is None:
-                self.files[at], self.in_own_units = (
-                    replace(file, labels=replace(file.labels, pawn_units=units[file.format])),
-                    True,
-                )
+        self.finds_games = True  # in formats that do not mark them
+        self.watcher: Callable[[int, Positions], None] | None = None  # is shown each block's selected rows
+        listed = listed or list_files(sources)
+        opened = open_files(sources, listed, self.index, self.threads, expected or Expectations())
+        self.files, self._stamps, self._disagreements = opened
         self.blocks = [block for file in self.files for block in file.scan.blocks]
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
-        self.block_source = np.array([number for number, _ in named])[self.block_file]
+        self.block_source = np.array([number for number, _ in listed])[self.block_file]
         self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
         self.vigil = Vigil([file.path for file in self.files], self._stamps, self.block_file, self.block_source)
-        folders, self._names = zip(*(os.path.split(file.path) for file in self.files), strict=True)
-        tables = {folder for folder, file in zip(folders, self.files, strict=True) if file.format == "table"}
-        self._played = {Path(folder) for folder in tables if find_games and holds_games(Path(folder))}
+        self.label_check: LabelCheck | None = None
         self._drops: dict[str, Array] = {}  # by reason: a count for each block
+
+    def check_labels(self) -> None:
+        """Check the points of view of a few blocks now, and those of all others when they are first read."""
+        self.label_check = LabelCheck(self.sources, self.files, self.block_file, self.block_source)
+        firsts = np.unique(self.block_source, return_index=True)[1]
+        everywhere = self.spread(np.arange(len(self.blocks)), SAMPLED_BLOCKS)
+        for _ in self.read(np.union1d(everywhere, self.spread(firsts, SAMPLED_SOURCES)), games=False):
+            pass
+
+    @property
+    def assumed_units(self) -> dict[str, float]:
+        """For each format whose unit was not stated: the one in which most of its files are read."""
+        counts = Counter((file.format, file.labels.pawn_units) for file in self.files if file.assumes_unit)
+        return {name: float(units or 100) for (name, units), _ in reversed(counts.most_common())}
 
     def select(self, selection: Selection, relabelling: Relabelling | None = None) -> "Corpus":
         """The same files, with another choice of rows. Filters see the stored labels."""
         chosen = copy.copy(self)
         chosen.selection, chosen.relabelling, chosen._drops = selection, relabelling or Relabelling(), {}
         return chosen
+
+    def unfiltered(self) -> "Corpus":
+        return self.select(_EVERY_ROW)
 
     def selection_of(self, number: int) -> Selection:
         """A source's. Until `select` is called, every row counts."""
@@ -109,7 +114,7 @@ class Corpus:
             if idle_rules(_BARE_ROW, self.selection_of(number).rules):
                 for block in np.flatnonzero(self.block_source == number).tolist():
                     wanted.setdefault((source.filter and number, *likeness(self.files[self.block_file[block]])), block)
-        for block, rows in zip(wanted.values(), self.select(_EVERY_ROW).read(wanted.values()), strict=True):
+        for block, rows in zip(wanted.values(), self.unfiltered().read(wanted.values()), strict=True):
             for rule, lacking in idle_rules(rows, self.selection_of(self.block_source[block]).rules).items():
                 level = logging.INFO if rule == "drop_tactical" else logging.WARNING  # that one is on by default
                 log.log(
@@ -122,7 +127,7 @@ class Corpus:
 
     def source_name(self, number: int) -> str:
         source = self.sources[number]
-        return source.name or Path(source.path).name
+        return source.name or name_of(source.path)
 
     def announce(self) -> None:
         """Say how the files are read, a line for those that are read alike."""
@@ -130,23 +135,40 @@ class Corpus:
         for file in self.files:
             alike[describe(file) if file.scan.blocks else "empty"].append(file.path)
         for description, paths in alike.items():
-            log.info("%s%s: %s", paths[0], f" and {len(paths) - 1:,} more" if paths[1:] else "", description)
+            log.info("%s: %s", and_more(paths), description)
+        for warning in self.warnings():
+            log.warning("%s", warning)
+
+    def warnings(self) -> list[str]:
+        """What the user should know of how the labels were found, each thing once."""
+        paths = defaultdict(list)
+        for file in self.files:
+            for warning in file.scan.warnings:
+                paths[warning].append(file.path)
+        return [*self._disagreements, *(f"{and_more(some)}: {warning}" for warning, some in paths.items())]
 
     def fingerprint(self) -> str:
         """Of the files' names, beginnings, extent and meaning, wherever they lie. Runs store it: keep it stable."""
-        facts = [
-            (name, file.head_checksum, [*vars(file.labels).values()], list(map(tuple, file.scan.blocks)))
-            for name, file in zip(self._names, self.files, strict=True)
-        ]
+        facts = []
+        for file in self.files:
+            labels, name = file.labels, name_of(file.path)
+            meaning = [labels.score_pov, labels.result_pov, labels.pawn_units, labels.result_coding]
+            facts.append((name, file.head_checksum, meaning, list(map(tuple, file.scan.blocks))))
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+    def content_mark(self) -> str:
+        """Changes with any byte beyond those that `fingerprint` looks at. An object's version is in that already."""
+        long = {
+            split_member(file.path)[0]: stamp
+            for file, stamp in zip(self.files, self._stamps, strict=True)
+            if not is_uri(file.path) and (file.sequential or stamp.size > HEAD_BYTES // 2)
+        }
+        return self.index.content_mark(long, self.threads)
 
     @property
     def dropped(self) -> Counter[str]:
         """Rows dropped for each reason, in the blocks read so far, each block counted once."""
         return Counter({reason: int(counts.sum()) for reason, counts in list(self._drops.items()) if counts.any()})
-
-    def _is_played(self, file: DataFile) -> bool:
-        return bool(self._played) and Path(file.path).parent in self._played
 
     def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, Part]]:
         """The blocks by number, with their bytes, in groups that can be decoded together."""
@@ -155,7 +177,7 @@ class Corpus:
         for number in map(int, numbers):
             file, block = self.files[self.block_file[number]], self.blocks[number]
             source = self.sources[self.block_source[number]]
-            alike = likeness(file), repr(source.filter), source.teacher_weight, self._is_played(file)
+            alike = likeness(file), repr(source.filter), source.teacher_weight
             before, kind = kind, alike if file.scan.joinable else None
             if group and (not kind or kind != before or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
@@ -168,7 +190,7 @@ class Corpus:
                 self.vigil.check_unchanged(number, b"")
                 raise
             if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
-                file = replace(file, scan=replace(file.scan, blocks=[]))
+                file = replace(file, scan=replace(file.scan, blocks=file.scan.blocks[:1]))
             group[number], rows = (file, block, data), rows + block.rows
         if group:
             yield group
@@ -188,12 +210,16 @@ class Corpus:
         lengths, bad = [found.rows for found in yields], [found.skipped for found in yields]
         if (sources := self.block_source[numbers].astype(np.int32)).any():
             positions.source[:] = np.repeat(sources, lengths)
-        if games and self._is_played(parts[0][0]):
-            name_games(positions, game_starts(positions, lengths))
+        if self.label_check:
+            self.label_check.weigh(positions, numbers, lengths)
+        if games and self.finds_games:
+            group_rows(positions, lengths)
         source = int(self.block_source[numbers[0]])
         selection = self.selection_of(source)
         blocks, dropped = selection.apply(positions, numbers, lengths, epoch)
         for number, rows in zip(numbers, blocks, strict=True):
+            if self.watcher:
+                self.watcher(number, rows)
             key, seed = None if selection.rules.at_random else number, [selection.seed, epoch, number]
             self.relabelling.apply(rows, self.sources[source].teacher_weight, key, seed)
         for reason, counts in {"bad_rows": bad, **dropped}.items():
@@ -237,10 +263,7 @@ class Corpus:
                 for file, stamp in zip(self.files, self._stamps, strict=True)
             ]
             selections = [self.selection_of(number) for number in range(len(self.sources))]
-            key = (
-                "count "
-                + hashlib.sha256(repr((files, selections, self._played and sorted(self._played))).encode()).hexdigest()
-            )
+            key = "count " + hashlib.sha256(repr((files, selections, self.finds_games)).encode()).hexdigest()
             if key not in self.index.entries:
                 self.index.entries[key] = [len(rows) for rows in self.read_all("counting rows")]
             return np.array(self.index.entries[key], np.int64)

@@ -1,6 +1,6 @@
 """The stream as a PyTorch data set. Training iterates one too."""
 
-import warnings
+import logging
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import asdict
@@ -15,15 +15,18 @@ from torch.utils.data import IterableDataset, get_worker_info
 from chesseval.config.checks import build, within
 from chesseval.config.data import DataConfig, Filter, Reading, Source, as_filter, as_sources
 from chesseval.data.batch import Batch
-from chesseval.data.contradictions import check_sample
 from chesseval.data.corpus import Corpus
 from chesseval.data.device_windows import DeviceShuffler
+from chesseval.data.holdout import hash_share
+from chesseval.data.opening import TrainingFiles
 from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Place, Stream
 from chesseval.data.windows import HostShuffler, Shuffler
 from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
+
+log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 256
 
@@ -111,10 +114,14 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
             self._corpus, self._sizes = filenames.corpus, torch.from_numpy(filenames.sizes)
             self._epoch, self._in_workers = torch.zeros(2, dtype=torch.int64)
             return
-        corpus = Corpus(as_sources(filenames, build(Reading, reading)))
+        sources = as_sources(filenames, build(Reading, reading))
+        files = TrainingFiles.of(sources)
+        corpus = Corpus(sources, listed=files.trained)
         corpus.announce()
-        for finding in check_sample(corpus):
-            warnings.warn(finding.message, stacklevel=2)
+        for note in files.notes():
+            log.warning("%s", note)
+        corpus.check_labels()
+        holdout = hash_share(corpus, holdout)
         share = (0.0, holdout) if held_out else (holdout, 1.0)
         self._corpus = corpus.select(Selection(as_filter(filter), *share, seed=seed))
         self._corpus.name_idle_rules()
@@ -150,6 +157,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
     def _order(self) -> dict[str, Any]:
         """All that a place in the stream depends on, but for the number of workers."""
         rows = {"files": self._corpus.fingerprint(), "weights": [source.weight for source in self._corpus.sources]}
+        rows |= {"content": self._corpus.content_mark()}
         rows |= {"sources' filters": [source.filter for source in self._corpus.sources]}
         order = {"seed": self._seed, "shuffle_rows": self._shuffle_rows, "endless": self._endless}
         unit = 1 if self._endless else self.batch_size

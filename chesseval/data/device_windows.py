@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -60,7 +61,7 @@ class DeviceShuffler:
         return torch.from_numpy(array).to(self._device)
 
     def window(self, pieces: Sequence[Piece], order: Array, mirrored: Array | None) -> Batch:
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             fresh = {piece.block: piece.rows for piece in pieces if isinstance(piece.rows, Positions)}
             images = self._mirrors and (self._room > 0 or bool(self._kept) or mirrored is not None)
             uploaded = self._upload(fresh, images) if fresh else {}

@@ -5,21 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chesseval.board.moves import is_tactical
-from chesseval.board.positions import Marker, Positions, move_of
-from chesseval.board.state import TURN, in_check, new_states, unpack
+from chesseval.board.positions import Marker, Positions
+from chesseval.board.quiet import checks_and_tactics
 from chesseval.config.data import Filter
-from chesseval.runtime.jit import Array, kernel
+from chesseval.runtime.jit import Array
 
 DISAGREEMENT_SCALE = 400
-
-
-@kernel
-def _find_unquiet(boards: Array, state: Array, checks: Array, tactical: Array) -> None:
-    for row in range(len(boards)):
-        unpack(boards[row], state)
-        checks[row] = in_check(state, state[TURN])
-        tactical[row] = is_tactical(state, move_of(boards[row, 3]))
 
 
 def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Array]]:
@@ -33,8 +24,7 @@ def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Arr
     if rules.drop_mates:
         yield "mate", positions.is_mate
     if rules.drop_in_check or rules.drop_tactical:
-        checks, tactical = np.empty(len(positions), bool), np.empty(len(positions), bool)
-        _find_unquiet(positions.boards, new_states(1)[0], checks, tactical)
+        checks, tactical = checks_and_tactics(positions.boards)
         if rules.drop_in_check:
             yield "in_check", checks
         if rules.drop_tactical:

@@ -1,8 +1,10 @@
 """What is known about files from earlier passes, so that a resumed run need not make them again."""
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,23 @@ from chesseval.data.scanning import Named, scan_files
 from chesseval.formats.base import DataFile, Labels, Scan
 from chesseval.runtime.threads import ordered_map
 from chesseval.storage.objects import is_uri
-from chesseval.storage.streams import Block, Stamp, stamp_of
+from chesseval.storage.streams import Block, Stamp, errors_of, stamp_of
 from chesseval.storage.writing import write_bytes
 
-VERSION = 2
+VERSION = 3
+HASHED_BYTES = 1 << 30  # Larger data is known by its files' times, since reading all of it would hold up the start.
 
 
 def identity(path: str, stamp: Stamp) -> str:
     return f"{path if is_uri(path) else os.path.abspath(path)} {tuple(stamp)}"  # noqa: PTH100 (a Path is slow)
+
+
+def _checksum(path: str) -> int:
+    checksum = 0
+    with errors_of(path), Path(path).open("rb") as file:
+        while data := file.read(1 << 20):
+            checksum = zlib.crc32(data, checksum)
+    return checksum
 
 
 class Index:
@@ -30,7 +41,7 @@ class Index:
             stored = json.loads(path.read_bytes()) if path else {}
             if stored.get("version") == VERSION:
                 self.entries = dict(stored["entries"])
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
 
     def _known(self, key: str, path: str) -> DataFile | None:
@@ -52,6 +63,17 @@ class Index:
                 file = file or next(scans)
                 self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
                 yield file, stamp
+
+    def content_mark(self, files: Mapping[str, Stamp], threads: int) -> str:
+        """A mark that changes whenever the content of one of these local files does."""
+        if sum(stamp.size for stamp in files.values()) > HASHED_BYTES:
+            marks = [Path(path).stat().st_mtime_ns // 10**9 for path in files]  # copies keep whole seconds
+        else:
+            keys = {path: f"checksum {identity(path, stamp)}" for path, stamp in files.items()}
+            new = [path for path in files if keys[path] not in self.entries]
+            self.entries.update(zip(map(keys.__getitem__, new), ordered_map(_checksum, new, threads), strict=True))
+            marks = [self.entries[key] for key in keys.values()]
+        return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
 
     def save(self, path: Path) -> None:
         write_bytes(path, json.dumps({"version": VERSION, "entries": self.entries}).encode())

@@ -20,6 +20,7 @@ class Labels:
     result_pov: str = "white"
     pawn_units: float | None = 100
     result_coding: str | None = "unit"
+    mates_are_flags: bool = False  # a table's mate column says whether the score is a mate's, and not in how many moves
 
 
 @dataclass
@@ -31,7 +32,8 @@ class Scan:
     evidence: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     joinable: bool = False  # a block has at most its `rows`, and they do not depend on their neighbours
-    views: dict[str, str] = field(default_factory=dict)  # score_pov and result_pov, where the file says
+    stated: dict[str, Any] = field(default_factory=dict)  # the fields of `Labels` that the file settles for itself
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class DataFile:
     labels: Labels
     skip_bad_rows: bool
     head_checksum: int  # tells a file from another of the same name and size
+    assumes_unit: bool = False  # the unit is only the format's custom: neither the file nor the user has stated it
 
 
 @dataclass
@@ -56,17 +59,24 @@ class Decoded:
     places: Array | None = None  # each row's line or record, counted from the block's first; None if consecutive
     starts: Array | None = None  # bool [n]: the row opens a game
     white_result: Array | None = None  # results that were spelt out (1-0), so need no convention; else NaN
-    mated: Array | None = None  # bool [n]: the score says that the side to move is mated
     white_cp: Array | None = None  # scores that came with their view and unit; else NaN
     doubts: dict[str, tuple[int, str]] = field(default_factory=dict)  # by topic: the place, and a warning
+    mated: Array = field(init=False)  # bool [n]: the score says that the side to move is mated
+
+    def __post_init__(self) -> None:
+        self.mated = np.zeros(len(self.faults), bool)
+
+    def fault(self, rows: Array, cause: int) -> None:
+        """Mark the rows of this mask as bad. A row keeps its first fault."""
+        self.faults[rows & (self.faults == 0)] = cause
 
     def only(self, keep: Array) -> "Decoded":
         places = np.arange(len(keep)) if self.places is None else self.places
-        columns = self.starts, self.white_result, self.mated, self.white_cp
-        starts, results, mated, scores = (None if column is None else column[keep] for column in columns)
-        return Decoded(
-            self.positions[keep], self.faults[keep], places[keep], starts, results, mated, scores, self.doubts
-        )
+        columns = self.starts, self.white_result, self.white_cp
+        starts, results, scores = (None if column is None else column[keep] for column in columns)
+        kept = Decoded(self.positions[keep], self.faults[keep], places[keep], starts, results, scores, self.doubts)
+        kept.mated = self.mated[keep]
+        return kept
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,8 @@ class Format:
     decode_files: Callable[[Sequence[DataFile]], Decoded] | None = None
     uses_polars: bool = False
     is_text: bool = False
+    # For a format whose unit is only a custom: how many bytes of its first block to check that on.
+    unit_sample: int = 0
 
     @property
     def reads_itself(self) -> bool:

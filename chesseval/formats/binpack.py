@@ -208,5 +208,6 @@ FORMAT = Format(
     labels=LABELS,
     recognise=lambda head: head.startswith(MAGIC),
     scan=scan,
+    unit_sample=1 << 17,
     decode=lambda _file, _block, data: decode(data),
 )

@@ -50,9 +50,9 @@ class _Found(NamedTuple):
     def only(self, keep: Array) -> "_Found":
         return _Found(self.rows[keep], self.cells.filter(keep))
 
-    def is_book(self) -> Array:
-        """A zero that took no search."""
-        return (self.numbers() == 0) & (self.numbers("depth") <= 1) & (self.numbers("time") == 0) & ~self.has("M")
+    def is_idle(self) -> Array:
+        """For each score, whether it is a zero with no depth and no time to speak of."""
+        return (self.numbers() == 0) & (self.numbers("depth") <= 1) & (self.numbers("time") == 0) & ~self.has("[M#]")
 
 
 class _Reader:
@@ -72,6 +72,15 @@ class _Reader:
         """For each row, how many of these are in its game."""
         return np.bincount(self._game[rows], minlength=self._game[-1] + 1)[self._game]
 
+    def _is_book(self, rows: Array, idle: Array, depth: Array) -> Array:
+        """Which of these `idle` zeros are no scores. After a side's first search, one at depth 1 is a quick draw."""
+        side, first_search = 2 * self._game[rows] + self._black[rows], np.full(2 * self._game[-1] + 2, len(self._game))
+        np.minimum.at(first_search, side[~idle], rows[~idle])
+        return idle & ((depth < 1) | (rows < first_search[side]))
+
+    def _without_book(self, found: _Found, cp: Array) -> Array:
+        return np.where(self._is_book(found.rows, found.is_idle(), found.numbers("depth")), np.nan, cp)
+
     def _engine_cp(self, found: _Found, counts_moves: Array | bool = False, turned: Array | bool = False) -> Array:
         """Mates count plies, unless the game has one that cannot: the mover mates in an odd number of them."""
         numbers, is_mate = found.numbers(), found.has("[M#]")
@@ -89,7 +98,8 @@ class _Reader:
         cp = np.where(is_mate, np.where(numbers == 0, np.nan, mate_cp(numbers)), _from_pawns(numbers))
         self.scores.whites[found.rows[~is_whole]] = cp[~is_whole]
         no_time = self._comments.gather(found.rows).str.contains(r"%emt\s+[0:.]+\s*\]").to_numpy()
-        searched = is_whole & ~((numbers == 0) & (found.numbers("depth") <= 1) & no_time)
+        depth = found.numbers("depth")
+        searched = is_whole & ~self._is_book(found.rows, (numbers == 0) & (depth <= 1) & no_time, depth)
         self.scores.chessbase[found.rows[searched]] = chessbase_cp(numbers[searched])
         self._unread[found.rows] = False
 
@@ -107,18 +117,25 @@ class _Reader:
 
     def read_tcec(self) -> None:
         found = self._find(_TCEC)
-        self.scores.whites[found.rows - 1] = self._engine_cp(found, turned=self._black[found.rows - 1])
+        comments = self._comments.gather(found.rows)
+        effort = {
+            "depth": comments.str.extract(r"\bd=\s*([0-9]+)"),
+            "time": comments.str.extract(r"\bmt=\s*([0-9:.]+)"),
+        }
+        found = found._replace(cells=found.cells.with_columns(**effort))
+        cp = self._engine_cp(found, turned=self._black[found.rows - 1])
+        self.scores.whites[found.rows - 1] = self._without_book(found, cp)
 
     def read_engines(self) -> None:
         found, whole = self._find(_CUTECHESS), self._find(_WHOLE_CP)
         company = self._games_with(np.append(whole.rows, found.rows[found.has("M")]))[whole.rows] > 1
         whole = whole.only(company | whole.cells["time"].is_not_null().to_numpy())  # a lone 1/2 is no score
-        self.scores.movers[whole.rows - 1] = np.where(whole.is_book(), np.nan, whole.numbers())
+        self.scores.movers[whole.rows - 1] = self._without_book(whole, whole.numbers())
         self._unread[whole.rows] = False
         counts_moves = self._games_with(np.append(whole.rows, found.rows[found.has("^M")]))[found.rows] > 0
-        self.scores.movers[found.rows - 1] = np.where(found.is_book(), np.nan, self._engine_cp(found, counts_moves))
+        self.scores.movers[found.rows - 1] = self._without_book(found, self._engine_cp(found, counts_moves))
         found = self._find(_OPENBENCH)
-        self.scores.movers[found.rows - 1] = np.where(found.is_book(), np.nan, self._engine_cp(found))
+        self.scores.movers[found.rows - 1] = self._without_book(found, self._engine_cp(found))
 
     def read_bare(self) -> None:
         """In a game where none has a sign, they could be times."""

@@ -6,22 +6,23 @@ The list is the whole document, or stands under its key `positions`.
 import codecs
 import json
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from chesseval.board.faults import BAD_OBJECT
 from chesseval.config.data import Reading
-from chesseval.errors import DataError
+from chesseval.errors import DataError, option
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.columns import role_of_name, roles_by_name, unit_in_name, views_in_names
-from chesseval.formats.tables.evidence import weigh
+from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
+from chesseval.formats.tables.keyed import KeySurvey
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
+from chesseval.formats.tables.names import role_of_name, suggested_role
 from chesseval.runtime.jit import Array, kernel
 from chesseval.storage.streams import Block
 from chesseval.storage.text import MAX_LINE_BYTES, read_text_head, text_blocks
@@ -92,45 +93,56 @@ def _columns(lines: pl.Series, keys: Iterable[str]) -> pl.Series:
     return parse_objects(lines, pl.Struct(dict.fromkeys(keys, pl.String)))
 
 
-def _new_keys(path: str, lines: pl.Series, known: list[str]) -> Iterator[str]:
-    """Those that name a column, and belong to the objects themselves."""
-    names = lines.str.extract_all(r'"[^"\\]{1,60}"\s*:').explode().drop_nulls().unique(maintain_order=True)
-    for key in dict.fromkeys(name.split('"')[1] for name in names):
-        if key not in known and (role := role_of_name(key)):
-            values = []
-            for line in lines.filter(lines.str.contains(f'"{key}"', literal=True)).head(_SAMPLED_OBJECTS):
-                with suppress(ValueError, KeyError, TypeError, RecursionError):
-                    values.append(json.loads(line)[key])
-            if values and not all(isinstance(value, dict | list) for value in values):
-                yield key
-            elif values and role in ("cp", "result"):
-                raise DataError(f"{path}: the key {key!r} holds lists or objects, not single values")
+def _nested_keys(value: Any, depth: int = 3) -> Iterator[str]:
+    if depth and isinstance(value, dict):
+        for key, inner in value.items():
+            yield key
+            yield from _nested_keys(inner, depth - 1)
+    elif depth and value and isinstance(value, list):
+        yield from _nested_keys(value[0], depth - 1)
+
+
+def _check_nested(path: str, lines: pl.Series, columns: dict[str, str]) -> None:
+    """Refuse a label that stands in a list or an inner object, unless the record has that label itself."""
+    for record in map(_parsed, lines.head(_SAMPLED_OBJECTS)):
+        for key, value in record.items():
+            for name in (key, *_nested_keys(value)) if isinstance(value, dict | list) else ():
+                role = role_of_name(name) or suggested_role(name)
+                if role in ("cp", "result") and columns.get(role, key) == key:
+                    problem = f"the key {key!r} seems to hold a label, but in lists or objects and not as single values"
+                    raise DataError(f"{path}: {problem}; flatten it, or leave it out with {option('columns')}")
+
+
+def _parsed(line: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(line), dict):
+            return record
+    return {}
+
+
+def _cells_of(line: str) -> dict[str, str]:
+    """A record's values as a table would spell them."""
+    return {key: "nested" if isinstance(x, dict | list) else str(x) for key, x in _parsed(line).items()}
 
 
 def _scan(path: str, reading: Reading, parts: Iterable[tuple[Block, bytes]]) -> Scan:
-    """Objects may differ in their keys, so all are looked at."""
-    keys: list[str] = []
-    blocks, weighed = [], defaultdict[str, Counter[str]](Counter)
+    survey, blocks = KeySurvey(path, reading, _cells_of, r'"[^"\\]{1,60}"\s*:'), list[Block]()
     for block, data in parts:
+        survey.look_at(lines := read_lines(data))
+        if not blocks and not reading.columns:
+            _check_nested(path, lines, survey.roles.names)
         blocks.append(block)
-        lines = read_lines(data)
-        keys += list(_new_keys(path, lines, keys))
-        if labels := {key: role for key in keys if (role := role_of_name(key)) in ("cp", "result")}:
-            cells = _columns(lines, labels).struct.unnest()
-            for key, role in labels.items():
-                pointed = bool(re.search(rb'"%b"\s*:\s*\d\.\d' % re.escape(key.encode()), data[:16384]))
-                weigh(
-                    cells.select(pl.nth(cells.columns.index(key)).alias(role)), reading.decimal, weighed[key], pointed
-                )
-    columns = {role: keys[index] for role, index in roles_by_name(path, keys).items()}
-    if blocks and "fen" not in columns:
+        if labels := {role: key for role, key in survey.roles.names.items() if role in WEIGHED_ROLES}:
+            cells = _columns(lines, labels.values()).struct.rename_fields(list(labels)).struct.unnest()
+            result_key = re.escape(labels.get("result", "").encode())
+            pointed = bool(re.search(rb'"%b"\s*:\s*\d\.\d' % result_key, data[:16384]))
+            weigh(cells, reading.decimal, survey.evidence, pointed)
+    roles = survey.roles
+    if blocks and "fen" not in roles.names:
         raise DataError(
             f"{path}: found no key named like a FEN, in an object on one line or in a list under `positions`"
         )
-    evidence = sum((weighed[key] for key in columns.values()), unit_in_name(columns.get("cp", "")))
-    note = "keys " + ", ".join(f"{role} = {key!r}" for role, key in columns.items())
-    layout, views = {"columns": columns, "decimal": reading.decimal}, views_in_names(path, columns, reading)
-    return Scan(blocks, layout, dict(evidence), [note], views=views)
+    return roles.scan(blocks, {"columns": roles.names, "decimal": reading.decimal}, survey.evidence, roles.notes())
 
 
 def _decode_lines(file: DataFile, _block: Block, data: bytes) -> Decoded:
@@ -189,7 +201,7 @@ LINES = Format(
     unit="line",
     labels=Labels(pawn_units=None, result_coding=None),
     recognise=lambda head: bool(re.match(rb'\s*+\{\s*+"', head)),
-    scan=lambda path, reading: replace(_scan(path, reading, text_blocks(path)), joinable=True),
+    scan=lambda path, reading: _scan(path, reading, text_blocks(path)),
     decode=_decode_lines,
     uses_polars=True,
     is_text=True,
@@ -199,6 +211,6 @@ DOCUMENT = replace(
     name="json",
     unit="record",
     recognise=lambda head: _list_start(head) is not None,
-    scan=lambda path, reading: _scan(path, reading, _listed_blocks(path)),
+    scan=lambda path, reading: replace(_scan(path, reading, _listed_blocks(path)), joinable=False),
     decode=lambda file, block, data: _decode_lines(file, block, _as_lines(data)[0]),
 )

@@ -48,7 +48,7 @@ def convert_labels(decoded: Decoded, labels: Labels) -> None:
     _convert(rows.boards, rows.cp, rows.result, decoded.faults, units, movers)
     if (cp := decoded.white_cp) is not None:
         np.copyto(rows.cp, cp.clip(-_MAX_CP, _MAX_CP), casting="same_kind", where=~np.isnan(cp))
-    if decoded.mated is not None and decoded.mated.any():
+    if decoded.mated.any():
         rows.cp[decoded.mated] = np.where(rows.black_to_move[decoded.mated], MATE_CP, -MATE_CP)
     if (result := decoded.white_result) is not None:
         np.copyto(rows.result, result, casting="same_kind", where=~np.isnan(result))

@@ -3,19 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
 from chesseval.config.data import Reading
-from chesseval.errors import DataError
+from chesseval.errors import DataError, option
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.columns import given_roles, roles_by_name, unit_in_name, views_in_names
-from chesseval.formats.tables.evidence import option, weigh
+from chesseval.formats.tables.columns import Column, choose_roles, fen_column
+from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
+from chesseval.formats.tables.names import role_of_name
 from chesseval.storage.row_groups import parquet_errors, read_rows, survey
 from chesseval.storage.streams import Block
 
 BLOCK_ROWS = 1 << 18  # polars' own row groups
+SAMPLED_ROWS = 64
 _PLAIN_TYPE = re.compile(r"(dictionary<values=)?(u?int|(half)?float|double|decimal|bool|null|(large_)?(string|binary))")
 
 
@@ -24,27 +27,41 @@ def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
     return cells.rename(dict(zip(cells.columns, columns, strict=True)))
 
 
+def _sampled_columns(path: str, fields: list[Any], first_span: tuple[int, int]) -> list[Column]:
+    """Only columns with unusual names need a sample. Those that hold lists or records get a placeholder."""
+    plain = [field.name for field in fields if _PLAIN_TYPE.match(str(field.type))]
+    unusual = [name for name, count in Counter(plain).items() if count == 1 and not role_of_name(name)]
+    samples: dict[str, tuple[str, ...]] = dict.fromkeys(plain, ())
+    if unusual and first_span[1]:
+        with parquet_errors(path):
+            rows = read_rows(path, unusual, *first_span)
+            for name, cells in zip(unusual, rows.iter_columns(), strict=True):
+                filled = cells.drop_nulls()
+                samples[name] = tuple(map(str, filled.gather_every(len(filled) // SAMPLED_ROWS + 1)))
+    return [Column(field.name, samples.get(field.name, ("nested",))) for field in fields]
+
+
 def scan(path: str, reading: Reading) -> Scan:
     fields, spans = survey(path, BLOCK_ROWS)
-    names = [field.name for field in fields]
-    roles = given_roles(path, reading.columns, len(names)) if reading.columns else roles_by_name(path, names)
-    if "fen" not in roles:
+    sampled = _sampled_columns(path, fields, spans[0] if spans else (0, 0))
+    roles = choose_roles(path, sampled, reading, fen_column(sampled))
+    if "fen" not in roles.indices:
+        names = [field.name for field in fields]
         raise DataError(f"{path}: none of the columns {names} is named like a FEN; set {option('columns')}")
-    columns = {role: names[index] for role, index in roles.items()}
-    for role, index in roles.items():
+    for role, index in roles.indices.items():
         if not _PLAIN_TYPE.match(kind := str(fields[index].type)):
-            raise DataError(f"{path}: the {role} column {names[index]!r} holds {kind}, not single numbers or texts")
-
+            problem = f"the {role} column {roles.names[role]!r} holds {kind}, not single numbers or texts"
+            raise DataError(f"{path}: {problem}")
     blocks = [Block(start, end, start + 1, end - start) for start, end in spans]
-    evidence: Counter[str] = unit_in_name(columns.get("cp", ""))
-    if labels := {role: name for role, name in columns.items() if role in ("cp", "result")}:
+
+    evidence: Counter[str] = Counter()
+    if labels := {role: name for role, name in roles.names.items() if role in WEIGHED_ROLES}:
         for block in blocks:
             with parquet_errors(path):
                 weigh(_select(path, labels, block), reading.decimal, evidence)
-    note = "columns " + ", ".join(f"{role} = {name!r}" for role, name in columns.items())
-    layout = {"columns": columns, "decimal": reading.decimal}
-    joinable = len(blocks) == 1 and "depth" not in columns
-    return Scan(blocks, layout, dict(evidence), [note], joinable, views_in_names(path, columns, reading))
+    found = roles.scan(blocks, {"columns": roles.names, "decimal": reading.decimal}, evidence, roles.notes())
+    found.joinable &= len(blocks) == 1
+    return found
 
 
 def decode(file: DataFile, block: Block, _data: bytes) -> Decoded:

@@ -8,10 +8,10 @@ import polars as pl
 from chesseval.board.faults import BAD_GAME, BAD_OUTCOME
 from chesseval.board.positions import MATE_THRESHOLD, Positions
 from chesseval.config.data import Reading
+from chesseval.errors import option
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.comments import Scores, scores_in
 from chesseval.formats.movetext import FAULT, FIRST_ROW, LINE, RESULT, RESULTS, Games, read_games
-from chesseval.formats.tables.evidence import option
 from chesseval.formats.tables.lines import read_lines
 from chesseval.runtime.jit import Array
 from chesseval.storage.streams import Block

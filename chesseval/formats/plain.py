@@ -52,4 +52,4 @@ def recognise(head: bytes) -> bool:
     return all(re.search(pattern, head[:1024], re.MULTILINE) for pattern in (rb"^fen \S+/", rb"^(score|move) "))
 
 
-FORMAT = Format("plain", "line", LABELS, recognise, scan, decode, uses_polars=True, is_text=True)
+FORMAT = Format("plain", "line", LABELS, recognise, scan, decode, uses_polars=True, is_text=True, unit_sample=1 << 21)

@@ -1,10 +1,10 @@
 """The door: every row is checked here, and its labels are turned once into centipawns and results for White."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from chesseval.board.faults import CAUSES
 from chesseval.board.keys import name_games
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
-from chesseval.errors import DataError
+from chesseval.errors import DataError, option
 from chesseval.formats.base import DataFile, Decoded, Labels
 from chesseval.formats.labels import LOSS_AND_WIN, convert_labels
+from chesseval.formats.pawn_worth import weigh_material
 from chesseval.formats.registry import FORMATS, recognise
-from chesseval.formats.tables.evidence import option, settle
+from chesseval.formats.tables.sidelines import mark_cut_lines
+from chesseval.storage.cursors import Cursors
 from chesseval.storage.objects import is_uri
 from chesseval.storage.streams import Block, stamp_of
 
@@ -33,7 +35,7 @@ class Yield(NamedTuple):
 
 
 def scan_file(path: str, reading: Reading) -> DataFile:
-    """Recognise a file and find its blocks. What its labels mean may still be open: see `settle_labels`."""
+    """Recognise a file and find its blocks. What its labels mean may still be open: see `formats.conventions`."""
     if is_uri(path) and (reading.format == "parquet" or path.endswith(".parquet")):
         chosen, head, sequential = FORMATS["parquet"], b"", False
     else:
@@ -41,28 +43,23 @@ def scan_file(path: str, reading: Reading) -> DataFile:
     if is_uri(path):
         head += repr(stamp_of(path)).encode()
     scan = chosen.scan(path, reading)
-    given = {key: value for key in vars(chosen.labels) if (value := getattr(reading, key)) is not None}
-    labels = replace(chosen.labels, **dict[str, Any](scan.views) | given)
+    given = {key: getattr(reading, key) for key in ("score_pov", "result_pov", "result_coding")}
+    given["pawn_units"] = reading.units_of(chosen.name)
+    labels = replace(chosen.labels, **scan.stated | {key: value for key, value in given.items() if value is not None})
     sequential &= not chosen.reads_itself
-    return DataFile(path, chosen.name, sequential, scan, labels, reading.skip_bad_rows, zlib.crc32(head))
+    assumes_unit = bool(chosen.unit_sample) and given["pawn_units"] is None
+    file = DataFile(path, chosen.name, sequential, scan, labels, reading.skip_bad_rows, zlib.crc32(head), assumes_unit)
+    if assumes_unit and scan.blocks:
+        scan.evidence |= weigh_material(_first_rows(file))
+    return file
 
 
-def likeness(file: DataFile) -> tuple[str, str, Labels]:
-    """Equal for files that are read in the same way."""
-    return file.format, repr(file.scan.layout), file.labels
-
-
-def settle_labels(files: Sequence[DataFile]) -> list[DataFile]:
-    """Infer units and result codings, with all the files of one layout taken as one source."""
-    alike = defaultdict(list)
-    for index, file in enumerate(files):
-        alike[likeness(file)].append(index)
-    settled = list(files)
-    for (_, _, labels), indices in alike.items():
-        found = settle([files[i].path for i in indices], [files[i].scan.evidence for i in indices], labels)
-        for index, meaning in zip(indices, found, strict=True):
-            settled[index] = files[index] if meaning == labels else replace(files[index], labels=meaning)
-    return settled
+def _first_rows(file: DataFile) -> Decoded:
+    """The start of a file's first block. A row that is cut off there has a fault."""
+    entry, block = FORMATS[file.format], file.scan.blocks[0]
+    block = block._replace(end=min(block.end, block.start + entry.unit_sample))
+    with closing(Cursors()) as cursors:
+        return entry.decode(file, block, cursors.read(file.path, block, entry.is_text, last=True))
 
 
 def describe(file: DataFile) -> str:
@@ -93,6 +90,8 @@ def _converted(decoded: Decoded, labels: Labels, games: bool) -> Decoded:
 def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tuple[Positions, Yield]:
     entry = FORMATS[file.format]
     decoded = _converted(entry.decode(file, block, data), file.labels, games)
+    if file.scan.layout.get("has_lines") and block != file.scan.blocks[0]:
+        mark_cut_lines(decoded.positions)
     doubts = {
         topic: f"{file.path}, {entry.unit} {block.first + place}: {text}"
         for topic, (place, text) in decoded.doubts.items()

@@ -4,7 +4,7 @@ import codecs
 import re
 
 from chesseval.config.checks import one_of
-from chesseval.errors import DataError
+from chesseval.errors import DataError, option
 from chesseval.formats import (
     binpack,
     bullet,
@@ -22,7 +22,6 @@ from chesseval.formats import (
 )
 from chesseval.formats.base import Format
 from chesseval.formats.json_records import DOCUMENT, LINES
-from chesseval.formats.tables.evidence import option
 from chesseval.formats.tables.sniff import BOARD, head_lines
 from chesseval.storage.streams import packing_of, read_head
 from chesseval.storage.text import looks_like_text, read_text_head

@@ -92,5 +92,6 @@ FORMAT = Format(
     labels=LABELS,
     recognise=lambda head: mostly_sound(decode(head)),
     scan=scan,
+    unit_sample=1 << 21,
     decode=lambda _file, _block, data: follow_games(decode(data)),
 )

@@ -1,5 +1,6 @@
 """Text with a position on each line: CSV and its relatives, bullet's text, and `FEN [result]` books."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.columns import unit_in_name, views_in_names
-from chesseval.formats.tables.evidence import ENOUGH_ROWS, weigh, weigh_results, weigh_scores
+from chesseval.formats.tables.evidence import ENOUGH_ROWS, WEIGHED_ROLES, weigh, weigh_labels
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.formats.tables.quick import split_quickly
 from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
@@ -111,21 +111,20 @@ def _check_last_result(path: str, block: Block, results: pl.Series) -> None:
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    layout, notes, names = sniff(path, read_text_head(path)[0], reading)
-    views = views_in_names(path, names, reading)
-    labels = [role for role in ("cp", "result") if role in layout["roles"]]
-    evidence, blocks = unit_in_name(layout.get("score_name", "")), []
+    layout, notes, roles = sniff(path, read_text_head(path)[0], reading)
+    layout["decimal"] = reading.decimal
+    labels = [role for role in WEIGHED_ROLES if role in layout["roles"]]
+    evidence, blocks = Counter[str](), []
     for block, data in text_blocks(path, skip_lines=layout.pop("skip")):
         blocks.append(block)
         if labels and (quick := split_quickly(data, block.rows, layout)):
-            weigh_scores(quick.cp, evidence)
-            weigh_results(quick.result, bool(quick.pointed[:ENOUGH_ROWS].any()), evidence)
+            weigh_labels(quick.cp, quick.result, bool(quick.pointed[:ENOUGH_ROWS].any()), evidence)
         elif labels:
             cells, faults = _split(data, layout, labels)
             weigh(cells.filter(faults == 0), reading.decimal, evidence)
             if not data.endswith(b"\n") and layout["roles"].get("result") == layout["width"] - 1 and not faults[-1]:
                 _check_last_result(path, block, cells["result"])
-    return Scan(blocks, layout, dict(evidence), notes, "depth" not in layout["roles"], views)
+    return roles.scan(blocks, layout, evidence, notes)
 
 
 FORMAT = Format(

@@ -37,10 +37,14 @@ def vector_fens() -> list[str]:
 
 
 @cache
-def game_boards(count: int = GAME_POSITIONS) -> Array:
-    """Positions from all over the embedded validation games."""
+def game_rows(count: int) -> Positions:
+    """Rows from all over the embedded validation games."""
     rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val")), threads=0).read([0]))
-    return rows.boards[np.linspace(0, len(rows) - 1, count).astype(int)]
+    return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
+
+
+def game_boards(count: int = GAME_POSITIONS) -> Array:
+    return game_rows(count).boards
 
 
 def measured_boards() -> Array:

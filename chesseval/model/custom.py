@@ -24,8 +24,9 @@ def module_of(config: Replaceable, **fixed: Any) -> nn.Module:
 def _as_batch(batch: Batch | Tensor) -> Batch:
     if isinstance(batch, Batch):
         return batch
-    unlabelled = torch.full((len(batch), 1), torch.nan, device=batch.device)
-    return Batch(x_of(batch), unlabelled, unlabelled)
+    x = x_of(batch)
+    unlabelled = torch.full((len(x), 1), torch.nan, device=x.device)
+    return Batch(x, unlabelled, unlabelled)
 
 
 def _checked(returned: Any, rows: int, config: Replaceable) -> Outputs:
@@ -55,7 +56,8 @@ class CustomModel(Net):
         self.model = module_of(self.config)
 
     def outputs(self, batch: Batch | Tensor) -> Outputs:
-        return _checked(self.model(_as_batch(batch)), len(batch), self.config)
+        batch = _as_batch(batch)
+        return _checked(self.model(batch), len(batch), self.config)
 
 
 def fresh_net(architecture: Architecture, weights: Weights) -> Net:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from chesseval.board.positions import KING
 from chesseval.data.batch import Batch
-from chesseval.data.boards import black_to_move, dense_piece_squares, piece_squares
+from chesseval.data.boards import black_to_move, packed, piece_squares
 from chesseval.errors import DataError
 from chesseval.model.architecture import BIAS, Architecture, Table
 from chesseval.model.tensors import Layer, Weights, rounded
@@ -40,9 +40,10 @@ def sum_rows(weight: Tensor, features: Tensor) -> Tensor:
     return sums.unflatten(0, features.shape[:-1])
 
 
-def x_of(batch: Batch | Tensor) -> Tensor:
-    """`Batch.x`, once it is known to be that."""
-    x = batch.x if isinstance(batch, Batch) else batch
+def x_of(batch: Batch | Tensor | Array) -> Tensor:
+    """`Batch.x`, once it is known to be that. One vector of `fen_to_vec` is a batch of one."""
+    x = batch.x if isinstance(batch, Batch) else torch.as_tensor(batch)
+    x = x[None] if x.shape == (768,) else x
     dense = x.is_floating_point()
     if x.ndim != 2 or x.shape[1] != (768 if dense else 4) or not (dense or x.dtype == torch.int64):
         found = f"{str(x.dtype).removeprefix('torch.')} {list(x.shape)}"
@@ -50,14 +51,9 @@ def x_of(batch: Batch | Tensor) -> Tensor:
     return x
 
 
-def boards_of(batch: Batch | Tensor, architecture: Architecture) -> Tensor:
-    """The same, if it holds all that this net needs."""
-    dense = (x := x_of(batch)).is_floating_point()
-    if dense and architecture.config.perspectives:
-        raise DataError("dense rows do not say whose move it is; use model=single, or sparse batches (batch_size=)")
-    if dense and architecture.inputs.blocks:
-        raise DataError("model.inputs are computed from packed boards; use sparse batches (batch_size=)")
-    return x
+def boards_of(batch: Batch | Tensor | Array) -> Tensor:
+    """The same, as packed boards."""
+    return packed(x_of(batch))
 
 
 def first_view_is_black(x: Tensor, views: int) -> Tensor:
@@ -66,7 +62,7 @@ def first_view_is_black(x: Tensor, views: int) -> Tensor:
 
 def read_inputs(x: Tensor, table: Tensor, architecture: Architecture) -> tuple[Tensor, Tensor, Tensor]:
     """Rows [B, views, some], padded with -1; output buckets [B]; and whether the first view is Black's [B]."""
-    views, pieces = architecture.config.views, dense_piece_squares(x) if x.is_floating_point() else piece_squares(x)
+    views, pieces = architecture.config.views, piece_squares(x)
     black = first_view_is_black(x, views)
     features = view_features(pieces, black, table, views)
     if architecture.inputs.blocks:
@@ -131,7 +127,7 @@ class FirstLayer(nn.Module):
             self.layers[name].clamp_(-layer.limit, layer.limit)
 
     def inputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return read_inputs(boards_of(x, self.architecture), self.table, self.architecture)
+        return read_inputs(boards_of(x), self.table, self.architecture)
 
     def factor_of(self, table: Table) -> Tensor | None:
         """`table.factor`, on the layer's device."""
@@ -162,13 +158,13 @@ class FirstLayer(nn.Module):
 
     def accumulate(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """The accumulators, on the kernels if there are some, and the features if they came by the way."""
-        if self.kernels and not x.is_floating_point():
+        if self.kernels:
             return self.kernels(self, x)
         features = self.inputs(x)[0]
         return self.accumulators(features), features
 
     def forward(self, batch: Batch | Tensor) -> Any:
-        return self.accumulate(boards_of(batch, self.architecture))[0]
+        return self.accumulate(boards_of(batch))[0]
 
     def extra_repr(self) -> str:
         return str(self.architecture)

@@ -4,6 +4,7 @@ A net maps a `Batch`, or its `x`, to centipawns for White, [B, 1]. `outputs` als
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -77,9 +78,11 @@ class Stacked(Net, FirstLayer):
         return torch.where(first_view_is_black(x, self.config.views)[:, None], -cp, cp)
 
     def outputs(self, batch: Batch | Tensor) -> Outputs:
-        x = boards_of(batch, self.architecture)
+        x = boards_of(batch)
         accumulators, features = self.accumulate(x)
-        out, others = self.from_accumulators(accumulators, batch, features)
+        out, others = self.from_accumulators(
+            accumulators, replace(batch, x=x) if isinstance(batch, Batch) else x, features
+        )
         return self.in_centipawns(out, x), others | {"accumulators": accumulators}
 
 
@@ -96,7 +99,7 @@ class Network(Stacked):
         return as_used(self.layers[name], self.specs[name])
 
     def buckets(self, x: Tensor) -> Tensor:
-        return self.bucket_by_pieces[(x != 0).sum(dim=1) if x.is_floating_point() else piece_counts(x)]
+        return self.bucket_by_pieces[piece_counts(x)]
 
     def psqt(self, features: Tensor, bucket: Tensor) -> Tensor:
         table = torch.cat([self.layers[table.psqt] for table in self.architecture.tables])
@@ -105,15 +108,14 @@ class Network(Stacked):
         return Psqt.real_from(sums)
 
     def _walk(self, given: dict[Operation, Tensor], bucket: Tensor, features: Tensor | None) -> dict[Operation, Tensor]:
-        """Without `features`, a PSQT counts as 0."""
         head = self.architecture.head
         net = RealNet({name: self.head_weight(name) for name in head.layers}, bucket)
-        if head.psqt:
-            given[head.psqt] = torch.zeros_like(bucket)[:, None] if features is None else self.psqt(features, bucket)
+        if head.psqt and features is not None:
+            given[head.psqt] = self.psqt(features, bucket)
         return head.walk(given, lambda operation, *inputs: operation.real(net, *inputs))
 
     def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
-        head, x = self.architecture.head, boards_of(batch, self.architecture)
+        head, x = self.architecture.head, boards_of(batch)
         features = self.inputs(x)[0] if head.psqt and features is None else features
         values = self._walk({head.accumulators: accumulators.flatten(1)}, self.buckets(x), features)
         others = {name: values[value] for name, value in head.named.items() if value in values}
@@ -121,18 +123,3 @@ class Network(Stacked):
             tensors = RealNet({name: self.layers[name] for name in outcomes.layers}, self.buckets(x))
             others["outcomes"] = outcomes.real(tensors, values[outcomes.inputs[0]])
         return values[head.output], others
-
-    def activate(self, accumulators: Tensor) -> Tensor:
-        """The result of the head's first step, [B, units]."""
-        head, bucket = self.architecture.head, self.bucket_by_pieces.new_zeros(len(accumulators))
-        return self._walk({head.accumulators: accumulators.flatten(1)}, bucket, None)[head.named["activations"]]
-
-    def head(self, x: Tensor, bucket: Tensor) -> Tensor:
-        """[B, 1], for the first view's side, from the result of `activate` and without any PSQT."""
-        head = self.architecture.head
-        return self._walk({head.named["activations"]: x}, bucket, None)[head.output]
-
-    def output(self, features: Tensor, bucket: Tensor) -> Tensor:
-        """[B, 1], for the first view's side, from the results of `inputs`."""
-        head = self.architecture.head
-        return self._walk({head.accumulators: self.accumulators(features).flatten(1)}, bucket, features)[head.output]

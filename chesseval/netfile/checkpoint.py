@@ -22,10 +22,10 @@ from chesseval.errors import ConfigError, NetError
 from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
 from chesseval.model.tensors import Weights
-from chesseval.netfile.migrations import upgraded
+from chesseval.netfile.migrations import upgraded, upgraded_provenance
 from chesseval.storage.writing import atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
@@ -88,6 +88,7 @@ class Checkpoint:
             architecture = stored_architecture(path, content["model"], features, trust_code)
             check_weights(architecture, content["weights"])
             provenance = json.loads(json.dumps(dict(content["provenance"])))  # it must fit into a sidecar
+            provenance = upgraded_provenance(provenance)
             return cls(
                 architecture, content["weights"], provenance, upgraded(content["format_version"], content["training"])
             )

@@ -25,6 +25,7 @@ from chesseval.runtime.jit import Array
 TEMPLATES = {"c": "net.h.jinja", "rust": "net.rs.jinja"}
 _LOADS = {"c": "v_load({}, {} + i)", "rust": "v_load(&{}[..], {} + i)"}
 _ESCAPES = {"c": "\\{:o}", "rust": "\\x{:02x}"}
+MARK_FACTOR = 0x9E3779B2
 LITERAL_BYTES = 2000  # compilers limit the length of a string
 
 
@@ -87,6 +88,17 @@ def _rays() -> Array:
     return lines & EMPTY_BOARD_ATTACKS[chess.QUEEN - 1].view("u8").repeat(8)
 
 
+def _weights_mark(net: Quantised) -> int:
+    """Tells this net from others of its shape. It does not depend on the weights' order, nor on any padding."""
+    mark = 0
+    for values in net.arrays.values():
+        flat = (values.view(np.int32) if values.dtype.kind == "f" else values).ravel()
+        for piece in np.array_split(flat, len(flat) // (1 << 20) + 1):
+            bits = piece.astype(np.uint32)
+            mark += int((bits * (bits * np.uint32(MARK_FACTOR) + np.uint32(1))).sum(dtype=np.uint32))
+    return mark % 2**32
+
+
 def _template(language: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("chesseval.netfile"),
@@ -111,6 +123,9 @@ def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embe
     return _template(language).render(
         config=config,
         sidecar=sidecar,
+        mark=_weights_mark(net),
+        mark_factor=MARK_FACTOR,
+        twins=[chess.Board(vector["fen"]).mirror().fen() for vector in sidecar["test_vectors"]],
         layout=layout,
         layers=held,
         embedded={name: tensor.content(net.arrays[name]) for name, tensor in held.items()} if embed else None,

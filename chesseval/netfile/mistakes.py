@@ -52,6 +52,41 @@ def _mirrors(net: Quantised, boards: Array) -> Mistakes:
     return _changed(net, boards, changes if config.features is None else {})
 
 
+def _activations(net: Quantised, boards: Array) -> Mistakes:
+    config = net.architecture.config
+    usual = ("screlu", "crelu", "relu")
+    changes: dict[str, dict[str, Any]] = {}
+    for activation in usual if config.activation in usual and not config.head.ops else ():
+        mistake = f"its activation is {activation}, and the net's is {config.activation}"
+        changes[mistake] = {"activation": activation}
+        if config.features is None:
+            other_board = "it does not mirror the board" if config.mirror else "it mirrors the board"
+            changes[f"{mistake}; and {other_board}"] = {"activation": activation, "mirror": not config.mirror}
+    return _changed(
+        net, boards, {text: keys for text, keys in changes.items() if keys["activation"] != config.activation}
+    )
+
+
+def _biases(net: Quantised, boards: Array) -> Mistakes:
+    """For a net with one dense layer, whose score is (sum / qa + bias) * eval_scale / (qa * qb)."""
+    config, dense = net.architecture.config, net.architecture.head.dense[-1]
+    if config.head.ops or config.dense:
+        return
+    sums, features, bucket = net.first_layer(boards)
+    weights, biases = (values[bucket, 0].astype(np.int64) for values in dense.engine_arrays(net.arrays))
+    total = (net.values(sums, features, bucket)[dense.inputs[0]] * weights).sum(axis=1)
+    divided = dense.how.sum_ratio.apply
+
+    def scaled(values: Array) -> Array:
+        return np.trunc(values * config.eval_scale / (config.qa * config.qb))
+
+    yield "it leaves the output bias out", scaled(divided(total))
+    yield "it adds the output bias before it divides the sum by qa", scaled(divided(total + biases))
+    yield "it adds the output bias after it has scaled the sum", scaled(divided(total)) + biases
+    yield "it multiplies the output bias by qa", scaled(divided(total) + biases * config.qa)
+    yield "it adds the output bias once for each view", scaled(divided(total) + 2 * biases)
+
+
 def _buckets(net: Quantised, boards: Array) -> Mistakes:
     count = net.architecture.config.output_buckets
     span = -(-32 // count)
@@ -86,7 +121,8 @@ def _transpositions(net: Quantised, boards: Array) -> Mistakes:
 
 def mistakes(net: Quantised, boards: Array) -> Iterator[tuple[str, str, Array]]:
     """Each one's kind, what it is in words, and its scores."""
-    kinds = {"side": _sides, "mirror": _mirrors, "bucket": _buckets, "transposition": _transpositions}
+    kinds = {"side": _sides, "mirror": _mirrors, "activation": _activations, "bias": _biases}
+    kinds |= {"bucket": _buckets, "transposition": _transpositions}
     for kind, make in kinds.items():
         for mistake, scores in make(net, boards):
             yield kind, mistake, scores

@@ -1,8 +1,8 @@
 """Opening a net in any of its forms."""
 
 import json
-import logging
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import torch
@@ -15,11 +15,18 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.ranges import with_range_of
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
 from chesseval.netfile.declaration import FileConfig
+from chesseval.netfile.guessing import clear_winner, usual_variants
 from chesseval.netfile.layout import Layout, fitting_width
-from chesseval.netfile.raw import is_raw, read_raw
-from chesseval.netfile.sidecar import architecture_in, checked_sidecar, checksum, family_in_sidecar, read_sidecar
-
-log = logging.getLogger(__name__)
+from chesseval.netfile.raw import fitting_raw_width, float_count, is_raw, read_raw
+from chesseval.netfile.sidecar import (
+    architecture_in,
+    checked_sidecar,
+    checksum,
+    family_in_sidecar,
+    read_sidecar,
+    sidecar_path,
+)
+from chesseval.netfile.stated import Stated, over_sidecar
 
 LAST_CHECKPOINT = Path("checkpoints", "last.pt")
 IMPORTED = "imported_from"  # in the provenance of a net from elsewhere
@@ -35,7 +42,7 @@ def family_of(content: bytes) -> ModelConfig | None:
 
 def _refuse_another_engines(path: Path, content: bytes, given: ModelConfig) -> None:
     family = family_of(content)
-    if family and given.file is None:
+    if family and given.file is None and not sidecar_path(path).exists():
         raise NetError(f"{path} is a {family.file['engine']} net, or its like; import it without model overrides")
     by_header = family.family if family and FileConfig.of(family.file).likeness(content) == 2 else None
     for sign, name in (("header", by_header), ("sidecar", family_in_sidecar(path))):
@@ -43,17 +50,36 @@ def _refuse_another_engines(path: Path, content: bytes, given: ModelConfig) -> N
             raise NetError(f"{path} is a net for model={name}, as its {sign} shows, and not for model={given.family}")
 
 
-def _plain_guess(path: Path, size: int) -> Architecture:
-    guess = fitting_width(Architecture.of(ModelConfig()), size)
-    advice = "`chesseval import` takes any other architecture, or an engine's, such as model=reckless"
-    if guess is None:
+def _decoded(path: Path, content: bytes, architecture: Architecture, provenance: dict[str, Any]) -> Checkpoint:
+    if architecture.config.file is None and is_raw(path, content):
+        weights, texts = read_raw(path, content, architecture), dict[str, str]()
+    else:
+        net, texts = Layout(architecture).decode(path, content)
+        with damage_in(path, "net"):
+            check_weights(architecture, weights := net.weights())
+    architecture = with_range_of(architecture, weights) if IMPORTED in provenance else architecture
+    return Checkpoint(architecture, weights, provenance | texts)
+
+
+def _readings(path: Path, content: bytes, stated: Stated) -> list[Architecture]:
+    """The usual architectures that fit the file's size and all that the user has stated."""
+    given, raw = Architecture.of(stated.config), is_raw(path, content)
+    if stated.is_whole or stated.config.file:
+        return [given]
+    found = []
+    for variant in usual_variants(given, stated.keys):
+        if "hidden" not in stated.keys:
+            found.append(fitting_raw_width(variant, len(content) // 4) if raw else fitting_width(variant, len(content)))
+        elif 4 * float_count(variant) == len(content) if raw else len(content) in Layout(variant).sizes():
+            found.append(variant)
+    if not (any(found) or stated.keys or raw):
+        advice = "`chesseval import` takes any other architecture, or an engine's, such as model=reckless"
         raise NetError(f"{path} is damaged, or no checkpoint or plain net, and it has no sidecar; {advice}")
-    log.warning("%s has no sidecar, and is taken for %s, not mirrored; %s", path, guess, advice)
-    return guess
+    return list(filter(None, found)) or [given]  # Reading it as given says which sizes would fit.
 
 
-def read_engine_file(path: Path, architecture: Architecture | None = None, trust_code: bool = False) -> Checkpoint:
-    """Its architecture is the one given, or its sidecar's, or what the file suggests."""
+def read_engine_file(path: Path, stated: Stated | None = None, trust_code: bool = False) -> Checkpoint:
+    """The architecture is the sidecar's or the header's, or else what is `stated` and what the scores show."""
     with damage_in(path, "net"):
         if path.stat().st_size > 4 * MAX_WEIGHTS:
             raise NetError(f"{path} is too large to be a net")
@@ -61,22 +87,15 @@ def read_engine_file(path: Path, architecture: Architecture | None = None, trust
     provenance: dict[str, object] = {IMPORTED: path.name, "imported_sha256": checksum(content)}
     if path.suffix == ".onnx" and content[2:13] == b"\x12\tchesseval":
         raise NetError(f"{path} is ONNX, which is only written; open the run or the checkpoint that it came from")
-    if (architecture is None or architecture.config.file is None) and is_raw(path, content):
-        architecture, weights = read_raw(path, content, architecture)
-        return Checkpoint(with_range_of(architecture, weights), weights, provenance)
-    if architecture:
-        _refuse_another_engines(path, content, architecture.config)
-    elif found := read_sidecar(path, content, trust_code):
+    if stated and not is_raw(path, content):
+        _refuse_another_engines(path, content, stated.config)
+    if found := read_sidecar(path, content, trust_code):
         architecture, provenance = found
-    else:
-        family = family_of(content)
-        architecture = Architecture.of(family) if family else _plain_guess(path, len(content))
-    net, texts = Layout(architecture).decode(path, content)
-    with damage_in(path, "net"):
-        check_weights(architecture, weights := net.weights())
-    return Checkpoint(
-        with_range_of(architecture, weights) if IMPORTED in provenance else architecture, weights, provenance | texts
-    )
+        return _decoded(path, content, over_sidecar(path, architecture, stated) if stated else architecture, provenance)
+    if not stated and not is_raw(path, content) and (family := family_of(content)):
+        stated = Stated(family)
+    readings = _readings(path, content, stated or Stated(ModelConfig()))
+    return clear_winner(path, readings, lambda architecture: _decoded(path, content, architecture, provenance))
 
 
 def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:

@@ -12,6 +12,7 @@ from chesseval.features.inputs import has_custom_features
 from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.checkpoint import check_version, damage_in, stored_architecture
+from chesseval.netfile.migrations import upgraded_provenance
 
 FORMAT_VERSION = 2
 
@@ -22,7 +23,7 @@ def sidecar_path(net: Path) -> Path:
 
 def describe_net(architecture: Architecture) -> dict[str, Any]:
     """Enough to open the net again. A custom feature set is written out as its table."""
-    described = {"format_version": architecture.config.format_version, "architecture": architecture.config.stored()}
+    described = {"format_version": FORMAT_VERSION, "architecture": architecture.config.stored()}
     if has_custom_features(architecture.config):
         features = architecture.features
         described["feature_table"] = {"size": features.size, "index": " ".join(map(str, features.index.ravel()))}
@@ -71,4 +72,6 @@ def read_sidecar(net: Path, content: bytes, trust_code: bool) -> tuple[Architect
     if not (described := checked_sidecar(net, content)):
         return None
     with damage_in(sidecar_path(net), "sidecar"):
-        return architecture_in(sidecar_path(net), described, trust_code), dict(described["provenance"])
+        return architecture_in(sidecar_path(net), described, trust_code), upgraded_provenance(
+            dict(described["provenance"])
+        )

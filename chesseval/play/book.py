@@ -14,6 +14,8 @@ from chesseval.formats import pgn
 from chesseval.storage.paths import expand
 from chesseval.storage.text import looks_like_text, read_text_head, text_blocks
 
+MAX_LINES, MAX_BYTES = 10_000_000, 1 << 30  # once it is unpacked
+
 # Tags after anything but a tag, or a first move after moves.
 _NEXT_GAME = re.compile(r'(?:[^\]\s]\s*\n|(?:1-0|0-1|1/2|\*) *)(?=\[\w+\s+")|[^\]\s}(]\s*\n(?=1\.\s*[a-hN])')
 
@@ -53,6 +55,9 @@ class Book:
         if not looks_like_text(head):
             raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed or in an archive")
         self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(codecs.BOM_UTF8))
+        for block, _ in text_blocks(path):  # before any of it is kept
+            if block.first + block.rows - 1 > MAX_LINES or block.end > MAX_BYTES:
+                raise DataError(f"{path}: the limit for a book is {MAX_LINES:,} lines and {MAX_BYTES >> 30} GiB")
         text = "".join(data.decode(errors="replace").replace("\r", "") for _, data in text_blocks(path))
         self.digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         self._parts = _games(text) if self._is_pgn else text.split("\n")

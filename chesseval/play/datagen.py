@@ -1,12 +1,12 @@
 """Labelled positions from an engine's games against itself."""
 
-import itertools
 import logging
 import threading
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import chess
 import numpy as np
 
 from chesseval.board.positions import Positions
@@ -15,7 +15,7 @@ from chesseval.data.filters import describe_drops, kept_rows
 from chesseval.errors import EngineError
 from chesseval.play.game import Game, Side, play_game
 from chesseval.play.openings import Openings
-from chesseval.play.pool import PlayerPool
+from chesseval.play.pool import PlayerPool, ending_quietly
 from chesseval.play.shards import Recipe, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
@@ -58,14 +58,17 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
             open_shards(folder, recipe, shard_size, engine=pool.identity, book=openings.digest)
         )
 
-        def self_play(number: int) -> Game:
-            rules = openings.pick(number), recipe.adjudication, lambda: finished.is_set() or stop.is_set()
+        def self_play(opening: chess.Board) -> Game:
             with pool.lent() as player:
-                return play_game(side := Side(player, recipe.limit), side, *rules)
+                side = Side(player, recipe.limit)
+                return play_game(side, side, opening, recipe.adjudication, lambda: finished.is_set() or stop.is_set())
 
-        games = stack.enter_context(closing(ordered_map(self_play, itertools.count(shards.games), workers, ahead=4)))
+        games = stack.enter_context(
+            closing(ordered_map(self_play, openings.starting_at(shards.games), workers, ahead=4))
+        )
         bar = stack.enter_context(progress_bar("pos", total=count, initial=shards.total, unit_scale=True))
         stack.callback(finished.set)
+        stack.enter_context(ending_quietly())
         while shards.total < count:
             game = next(games)
             if stop.is_set():
@@ -77,7 +80,5 @@ def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers:
                 raise EngineError(f"{fruitless} games in a row gave no position; the last: {ending}")
             shards.add(kept)
             bar.update(len(kept))
-    if openings.repeat_within(shards.games):
-        log.warning("the book has fewer positions than there are games, so games repeat; add --random-plies")
     log.info("dropped: %s", describe_drops(dropped))
     return shards.total

@@ -5,7 +5,7 @@ independent trials: both games of a pair share an opening.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +49,24 @@ def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
     return _elo(mean, games), (_elo(mean + reach, games) - _elo(mean - reach, games)) / 2
 
 
-def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> list[tuple[float, float]]:
-    """The most likely Elo of each player, with a mean of 0, and half the width of its 95% interval."""
-    played = {key: pairs for key, pairs in results.items() if sum(pairs)}
+def _largest_group(players: int, pairings: Collection[tuple[int, int]]) -> set[int]:
+    """Of players that these pairings link to each other."""
+    groups = [{player} for player in range(players)]
+    for pairing in pairings:
+        linked = [group for group in groups if group & set(pairing)]
+        groups = [set().union(*linked), *(group for group in groups if group not in linked)]
+    return max(groups, key=len)
+
+
+def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> list[tuple[float, float] | None]:
+    """The most likely Elo of each player, with a mean of 0, and half the width of its 95% interval.
+
+    A player whom no games link to the others has none.
+    """
+    linked = _largest_group(players, [key for key, pairs in results.items() if sum(pairs)])
+    played = {key: pairs for key, pairs in results.items() if sum(pairs) and key[0] in linked}
     if not played:
-        return [(0.0, 0.0)] * players
+        return [None] * players
     signs = np.array([np.eye(players)[a] - np.eye(players)[b] for a, b in played])
     games, (means, reaches) = (
         2 * np.sum(list(played.values()), axis=1),
@@ -68,7 +81,8 @@ def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> l
         change = response @ (means - expected)
         logits += change / max(np.abs(change).max(), 1)
     errors = np.sqrt(response**2 @ reaches**2)
-    return list(zip((logits * _ELO_PER_LOGIT).tolist(), (errors * _ELO_PER_LOGIT).tolist(), strict=True))
+    found = zip((logits * _ELO_PER_LOGIT).tolist(), (errors * _ELO_PER_LOGIT).tolist(), strict=True)
+    return [rating if player in linked else None for player, rating in enumerate(found)]
 
 
 def _tilted(shares: Array, constraint: Array) -> Array:

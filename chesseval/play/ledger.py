@@ -1,53 +1,139 @@
-"""The file in which a match or a tournament keeps its counts, so that it can be stopped and continued."""
+"""The files of a match or a tournament: its games, and the counts from which it can be continued."""
 
 import json
-from collections.abc import Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from chesseval.errors import ConfigError, DataError
-from chesseval.play.match import MatchSettings, Pairing, Tally
-from chesseval.storage.writing import write_json
+from chesseval.errors import ConfigError
+from chesseval.play.game import Game
+from chesseval.play.game_record import prepare_to_append
+from chesseval.play.match import MatchSettings, Pairing
+from chesseval.play.tally import Tally
+from chesseval.storage.state import StateFormat
+from chesseval.storage.writing import append, claimed_file
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+
+def _with_forfeited_pairs(tally: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 did not record how the other game of such a pair ended. It is taken to be the commonest outcome."""
+    by_pair, forfeited = defaultdict(list), [0] * 5
+    for forfeit in tally["forfeits"]:
+        by_pair[(forfeit["game"] - 1) // 2].append(2 * (forfeit["player"] == "B"))
+    for points in sorted(by_pair.values(), key=len, reverse=True):
+        possible = range(sum(points), sum(points) + 2 * (2 - len(points)) + 1)
+        forfeited[max(possible, key=lambda total: tally["pairs"][total] - forfeited[total])] += 1
+    return tally | {"forfeited_pairs": list(map(min, forfeited, tally["pairs"]))}
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its openings came round again when they ran out."""
+    tallies = list(map(_with_forfeited_pairs, stored["tallies"]))
+    return stored | {
+        "tallies": tallies,
+        "last_games": None,
+        "pairs_with_repeats": max(sum(x["pairs"]) for x in tallies),
+    }
+
+
+FORMAT = StateFormat("the state of a match", "--state", (_from_version_1,))
+
+
+def _tally_of(stored: dict[str, Any]) -> Tally:
+    pairs, games, forfeited = ([int(count) for count in stored[key]] for key in ("pairs", "games", "forfeited_pairs"))
+    if (len(pairs), len(games), len(forfeited), 2 * sum(pairs)) != (5, 3, 5, sum(games)) or min(pairs + games) < 0:
+        raise ValueError
+    forfeits = [
+        {"game": int(x["game"]), "player": str(x["player"]), "cause": str(x["cause"])} for x in stored["forfeits"]
+    ]
+    return Tally(pairs, games, forfeits, forfeited)
+
+
+def _complete(pgn: Path, offset: int, text: str) -> None:
+    """Write what a kill has kept out of the PGN of the games that were counted last."""
+    if pgn.is_file() and pgn.stat().st_size >= offset:
+        games = text.encode(errors="replace")
+        with pgn.open("rb") as file:
+            file.seek(offset)
+            found = file.read(len(games))
+        if games.startswith(found):
+            append(pgn, games[len(found) :])
 
 
 class Ledger:
     """Opening one that exists gives the pairings their counts. The number of games and the SPRT may change."""
 
-    def __init__(self, path: Path, pairings: Sequence[Pairing], settings: MatchSettings) -> None:
-        self._path, self._pairings = path, pairings
-        sides = [side for pairing in pairings for side in (pairing.a, pairing.b)]
-        facts = {
-            "players": [side.pool.identity for side in sides],
-            "limits": [asdict(side.limit) | {"timeout": None} for side in sides],
-            "openings": settings.openings.identity,
-            "adjudication": asdict(settings.adjudication),
-        }
-        self._settings: dict[str, Any] = json.loads(json.dumps(facts))
-        if path.exists():
-            self._read()
-        self.save()
+    def __init__(
+        self, state: Path | None, pgn: Path | None, pairings: Sequence[Pairing], settings: MatchSettings
+    ) -> None:
+        self._state, self._pgn, self._pairings = state, pgn, pairings
+        self._last_games: dict[str, Any] | None = None  # The state counts a pair before the PGN has it.
+        self._pairs_with_repeats = 0
+        if state:
+            sides = [side for pairing in pairings for side in (pairing.a, pairing.b)]
+            facts = {
+                "players": [side.pool.identity for side in sides],
+                "limits": [asdict(side.limit) | {"timeout": None} for side in sides],
+                "openings": settings.openings.identity,
+                "adjudication": asdict(settings.adjudication),
+            }
+            self._settings: dict[str, Any] = json.loads(json.dumps(facts))
+            if state.exists():
+                self._read(state)
+        if settings.openings.has_run_out(self._pairs_with_repeats):
+            problem = f"its first {self._pairs_with_repeats:,} pairs played some openings twice"
+            log.warning("%s is of an earlier chesseval, and %s, so the interval is too narrow", state, problem)
+        if pgn:
+            prepare_to_append(pgn)
+        self._save()
 
-    def _read(self) -> None:
-        try:
-            stored = json.loads(self._path.read_bytes())
-            version, settings = stored["format_version"] + 0, dict(stored["settings"])
-            tallies = [Tally(**tally) for tally in stored["tallies"]]
-            if not all(len(x.pairs) == 5 and len(x.games) == 3 and 2 * sum(x.pairs) == sum(x.games) for x in tallies):
-                raise ValueError
-        except (ValueError, KeyError, TypeError):
-            raise DataError(
-                f"{self._path} is damaged, or is not the state of a match; choose another --state"
-            ) from None
-        if version > FORMAT_VERSION:
-            raise DataError(f"{self._path} was written by a newer chesseval; upgrade chesseval")
-        if changed := [name for name, value in self._settings.items() if settings.get(name) != value]:
-            raise ConfigError(f"{self._path} is of games with other {' and '.join(changed)}; choose another --state")
-        for pairing, tally in zip(self._pairings, tallies, strict=False):
-            pairing.tally = tally
+    def _read(self, path: Path) -> None:
+        with FORMAT.reading(path) as stored:
+            tallies, settings = list(map(_tally_of, stored["tallies"])), dict(stored["settings"])
+            if changed := [name for name, value in self._settings.items() if settings.get(name) != value]:
+                raise ConfigError(f"{path} is of games with other {' and '.join(changed)}; choose another --state")
+            for pairing, tally in zip(self._pairings, tallies, strict=True):
+                pairing.tally = tally
+            self._pairs_with_repeats = int(stored["pairs_with_repeats"])
+            if (last := stored["last_games"]) and self._pgn and last["pgn"] == self._pgn.name:
+                _complete(self._pgn, last["offset"], last["text"])
 
-    def save(self) -> None:
-        tallies = [asdict(pairing.tally) for pairing in self._pairings]
-        write_json(self._path, {"format_version": FORMAT_VERSION, "settings": self._settings, "tallies": tallies})
+    def _save(self) -> None:
+        if self._state:
+            content: dict[str, Any] = {
+                "settings": self._settings,
+                "tallies": [asdict(pairing.tally) for pairing in self._pairings],
+            }
+            content |= {"last_games": self._last_games, "pairs_with_repeats": self._pairs_with_repeats}
+            FORMAT.write(self._state, content)
+
+    def record(self, pairing: Pairing, games: list[Game]) -> None:
+        """Store a pair that has just been counted."""
+        text = pairing.as_pgn(games) if self._pgn else ""
+        self._last_games = (
+            {"pgn": self._pgn.name, "offset": self._pgn.stat().st_size, "text": text} if self._pgn else None
+        )
+        self._save()
+        if self._pgn:
+            append(self._pgn, text.encode(errors="replace"))
+
+    def finish(self) -> None:
+        self._last_games = None
+        self._save()
+
+
+@contextmanager
+def open_ledger(
+    state: Path | None, pgn: Path | None, pairings: Sequence[Pairing], settings: MatchSettings
+) -> Iterator[Ledger]:
+    """No other command may write either file meanwhile, since it would play the same games."""
+    with ExitStack() as stack:
+        for path in filter(None, (state, pgn)):
+            stack.enter_context(claimed_file(path))
+        yield (ledger := Ledger(state, pgn, pairings, settings))
+        ledger.finish()

@@ -1,58 +1,64 @@
 """The folder that `improve` fills: a folder for each generation, and the record of those that are done."""
 
-import json
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from chesseval.errors import ConfigError, DataError
-from chesseval.storage.writing import write_json
+from chesseval.config.checks import build
+from chesseval.errors import ConfigError
+from chesseval.play.shards import new_seed
+from chesseval.storage.state import StateFormat
 
-FORMAT_VERSION = 1
+# Version 1 had no totals of their own, and its seed was 0 unless each command gave another.
+FORMAT = StateFormat("the record of `improve`", "--out", (lambda stored: stored | {"seed": 0},))
 
 
 @dataclass(frozen=True)
 class Generation:
-    """Its net, against the best before it."""
-
     kept: bool
-    games: int
-    elo: float
+    games: int  # of its SPRT against the best net before it
+    elo: float  # in those games; an SPRT stops when it is ahead, so this flatters a net that was kept
     elo_error: float
+    total_elo: float | None = None  # of a kept net against the origin, in a match of fixed length
+    total_error: float | None = None
 
 
 class Lineage:
-    def __init__(self, folder: Path, origin: dict[str, Any]) -> None:
-        """`origin` says what it all starts from."""
+    def __init__(self, folder: Path, origin: dict[str, Any], seed: int | None) -> None:
+        """`origin` says what it all starts from. Without a `seed`, a new folder draws one."""
         self.folder, self._path, self._origin = folder, folder / "improve.json", origin
         self.generations: list[Generation] = []
+        self.seed = new_seed()
         if self._path.exists():
             self._read()
         elif any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise ConfigError(f"{folder} is in use already; choose another --out")
+        self.seed = self.seed if seed is None else seed
         self._write()
 
     def _read(self) -> None:
-        try:
-            stored = json.loads(self._path.read_bytes())
-            version, origin = stored["format_version"] + 0, dict(stored["origin"])
-            self.generations = [Generation(**each) for each in stored["generations"]]
-            self.table()
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{self._path} is damaged; choose another --out") from None
-        if version > FORMAT_VERSION:
-            raise DataError(f"{self._path} was written by a newer chesseval; upgrade chesseval")
+        with FORMAT.reading(self._path) as stored:
+            origin, self.seed = dict(stored["origin"]), int(stored["seed"])
+            self.generations = [build(Generation, each) for each in stored["generations"]]
         changed = [f"--{name} {origin.get(name)}" for name, value in self._origin.items() if origin.get(name) != value]
         if changed and any(self.folder.glob("generation-*/*/[!.]*")):
             raise ConfigError(f"{self.folder} was begun with {', '.join(changed)}; choose another --out")
 
     def _write(self) -> None:
         generations = [asdict(each) for each in self.generations]
-        write_json(self._path, {"format_version": FORMAT_VERSION, "origin": self._origin, "generations": generations})
+        FORMAT.write(self._path, {"origin": self._origin, "seed": self.seed, "generations": generations})
 
     def add(self, generation: Generation) -> None:
         self.generations.append(generation)
+        self._write()
+
+    @property
+    def lacks_total(self) -> bool:
+        return self.best > 0 and self.generations[self.best - 1].total_elo is None
+
+    def set_total(self, elo: float, error: float) -> None:
+        """Record how the best net did against the origin."""
+        self.generations[self.best - 1] = replace(self.generations[self.best - 1], total_elo=elo, total_error=error)
         self._write()
 
     def home(self, number: int) -> Path:
@@ -65,8 +71,8 @@ class Lineage:
 
     def table(self) -> list[dict[str, Any]]:
         """Each generation, with the best net's Elo over the origin after it."""
-        rows, total, variance = [], 0.0, 0.0
-        for number, each in enumerate(self.generations, 1):
-            total, variance = total + each.kept * each.elo, variance + each.kept * each.elo_error**2
-            rows.append({"generation": number, **asdict(each), "total_elo": total, "total_error": math.sqrt(variance)})
+        rows, total = [], {"total_elo": 0.0, "total_error": 0.0}
+        for number, each in enumerate(map(asdict, self.generations), 1):
+            total = {key: each[key] for key in total} if each["kept"] else total
+            rows.append({"generation": number, **each, **total})
         return rows

@@ -1,30 +1,54 @@
 """Where games start."""
 
+import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import chess
 import numpy as np
 
 from chesseval.config.checks import within
-from chesseval.errors import ConfigError
+from chesseval.errors import ConfigError, DataError
 from chesseval.play.book import Book
 
 RANDOM_PLIES = 8
 ATTEMPTS = 200
+ADDED_PLIES = 4  # to an opening that has been played already
+AMPLE_PLIES = 6  # So many random plies hardly ever lead to the same position twice.
 STARTS = {"standard": 1, "chess960": 960, "double960": 960 * 960}
 _WORTH = dict(zip(chess.PIECE_TYPES, (1, 3, 3, 5, 9, 100), strict=True))
 
 
-def is_balanced(board: chess.Board) -> bool:
-    """Equal material, and no piece attacked that is undefended or worth more than its attacker. No engine has a say."""
+Acceptable = Callable[[chess.Board, chess.Board], bool]  # of an opening, and the position before its random moves
+
+
+def _lead(board: chess.Board) -> int:
+    return sum(_WORTH[piece.piece_type] * (1 if piece.color else -1) for piece in board.piece_map().values())
+
+
+def is_balanced(board: chess.Board, start: chess.Board) -> bool:
+    """Material is as at the start, and no attacked piece is undefended or worth more than its attacker."""
     worth = {square: _WORTH[piece.piece_type] for square, piece in board.piece_map().items()}
     for square in worth:
         colour = board.color_at(square) == chess.WHITE
         attackers = board.attackers(not colour, square)
         if attackers and (not board.attackers(colour, square) or min(worth[s] for s in attackers) < worth[square]):
             return False
-    return sum(value if board.color_at(square) else -value for square, value in worth.items()) == 0
+    return _lead(board) == _lead(start)
+
+
+def _after_random_moves(start: chess.Board, plies: int, rng: random.Random, acceptable: Acceptable) -> chess.Board:
+    """The moves are drawn again until the position is `acceptable`. One more at times gives the other side the move."""
+    board = start
+    for _ in range(ATTEMPTS if plies else 0):
+        board = start.copy()
+        for _ in range(plies + rng.randrange(2)):
+            if moves := sorted(board.legal_moves, key=chess.Move.uci):
+                board.push(rng.choice(moves))
+        board = board.copy(stack=False)
+        if not board.is_game_over() and acceptable(board, start):
+            break
+    return board
 
 
 def _shuffled_start(number: int, count: int) -> chess.Board:
@@ -34,12 +58,12 @@ def _shuffled_start(number: int, count: int) -> chess.Board:
 
 
 class Openings:
-    """Opening number n is a function of the seed and n: a book position, or the start, and then random moves."""
+    """A sequence that depends only on the seed. Each opening is a book position or the start, and random moves."""
 
     def __init__(
         self, book: str | None, random_plies: int | None, seed: int, start: str = "standard", use: str = ""
     ) -> None:
-        """Each `use` has openings of its own. That of datagen is the empty one."""
+        """Each `use` has openings of its own. That of datagen is the empty one, and its openings may be uneven."""
         within("--random-plies", random_plies, 0, 200)
         within("--seed", seed, 0)
         if book and start != "standard":
@@ -48,6 +72,7 @@ class Openings:
         self._order = np.random.default_rng([seed, *use.encode()] if use else seed).permutation(len(self._book))
         self._random_plies = (0 if book else RANDOM_PLIES) if random_plies is None else random_plies
         self._seed, self._start = f"{use}{seed}", start
+        self._acceptable: Acceptable = is_balanced if use else lambda _board, _start: True
         self.digest = self._book.digest if isinstance(self._book, Book) else ""
         self.identity = [self.digest, self._random_plies, self._seed, start]
 
@@ -61,24 +86,31 @@ class Openings:
         for number in self._order[:count]:
             self._book[number]
 
-    def repeat_within(self, count: int) -> bool:
+    def has_run_out(self, count: int) -> bool:
+        """Whether so many openings are more than there are without added moves."""
         return not self._random_plies and count > len(self._book) * STARTS[self._start]
 
-    def pick(self, number: int, acceptable: Callable[[chess.Board], bool] = lambda _: True) -> chess.Board:
-        """Random moves are drawn again until the position is `acceptable`. One more at times gives Black the move."""
-        rng = random.Random(f"{self._seed}/{number}")
-        start = board = self._book[self._order[number % len(self._book)]]
+    def _drawn(self, number: int) -> chess.Board:
+        start = self._book[self._order[number % len(self._book)]]
         if self._start != "standard":  # a step that shares no factor with their number visits every start once
             count = STARTS[self._start]
-            start = board = _shuffled_start(
-                (random.Random(self._seed).randrange(count) + 569_579 * number) % count, count
-            )
-        for _ in range(ATTEMPTS if self._random_plies else 0):
-            board = start.copy()
-            for _ in range(self._random_plies + rng.randrange(2)):
-                if moves := sorted(board.legal_moves, key=chess.Move.uci):
-                    board.push(rng.choice(moves))
-            board = board.copy(stack=False)
-            if not board.is_game_over() and acceptable(board):
-                break
-        return board
+            start = _shuffled_start((random.Random(self._seed).randrange(count) + 569_579 * number) % count, count)
+        return _after_random_moves(start, self._random_plies, random.Random(f"{self._seed}/{number}"), self._acceptable)
+
+    def _new(self, number: int, played: set[str]) -> chess.Board:
+        """A repeated game is no new trial, so an opening that has been played gets further random moves."""
+        board = drawn = self._drawn(number)
+        rng = random.Random(f"{self._seed}/{number}/again")
+        for attempt in range(ATTEMPTS):
+            if board.epd() not in played:
+                played.add(board.epd())
+                return board
+            board = _after_random_moves(drawn, ADDED_PLIES + attempt // 4, rng, self._acceptable)
+        raise DataError(f"the openings have run out, and random moves lead to no new one from {drawn.fen()}")
+
+    def starting_at(self, first: int) -> Iterator[chess.Board]:
+        """The openings from this number on, without end."""
+        if self._random_plies >= AMPLE_PLIES:
+            return map(self._drawn, itertools.count(first))
+        played: set[str] = set()
+        return itertools.islice((self._new(number, played) for number in itertools.count()), first, None)

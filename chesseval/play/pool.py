@@ -12,6 +12,8 @@ from chesseval.errors import EngineError
 from chesseval.play.player import Player
 from chesseval.play.program import find_program
 from chesseval.play.uci_player import UciPlayer
+from chesseval.runtime.signals import stop_is_requested
+from chesseval.runtime.threads import ordered_map
 
 if TYPE_CHECKING:
     from chesseval.inference.quantised import Quantised
@@ -82,5 +84,15 @@ class PlayerPool:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        for player in self._all:
-            player.close()
+        for _ in ordered_map(lambda player: player.close(), self._all, len(self._all)):  # A hung one takes a second.
+            pass
+
+
+@contextmanager
+def ending_quietly() -> Iterator[None]:
+    """A request to stop also ends the wait for an engine that is starting, and that is no fault of the engine's."""
+    try:
+        yield
+    except EngineError:
+        if not stop_is_requested():
+            raise

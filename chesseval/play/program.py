@@ -18,11 +18,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from chesseval.errors import EngineError
-from chesseval.runtime.signals import OWN_GROUP
+from chesseval.errors import EngineError, EngineFloodError
+from chesseval.runtime.secrets import revealed
+from chesseval.runtime.signals import OWN_GROUP, stop_is_requested
 
 MAX_LINE_BYTES = 1 << 16
+MAX_ANSWER_BYTES, MAX_ANSWER_LINES = 64 << 20, 500_000  # that an engine may print between two commands
 QUIT_SECONDS = 1
+STOP_SECONDS = 0.2  # how soon a wait notices that the command is to stop
 
 
 def find_program(name: str) -> str | None:
@@ -35,7 +38,7 @@ def find_program(name: str) -> str | None:
 class Program:
     def __init__(self, command: str, with_info: bool = False) -> None:
         """`with_info` leaves `info` lines among the answers, but for remarks."""
-        self._with_info = with_info
+        self._name, self._with_info = command, with_info
         try:
             pipe = subprocess.PIPE
             self._process = subprocess.Popen([command], stdin=pipe, stdout=pipe, stderr=pipe, **OWN_GROUP)
@@ -44,6 +47,7 @@ class Program:
         self.scored = b""  # the last line with the best move's score that is exact, and no bound
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._remarks: deque[bytes] = deque(maxlen=5)  # since the last question; they may explain a crash
+        self._bytes = self._lines = 0  # since the last question
         streams = (self._process.stdout, self._sort), (self._process.stderr, self._remarks.append)
         self._readers = [threading.Thread(target=self._read, args=pair, daemon=True) for pair in streams]
         for reader in self._readers:
@@ -51,10 +55,15 @@ class Program:
 
     def _read(self, stream: IO[bytes], take: Callable[[bytes], None]) -> None:
         with stream:
-            while line := stream.readline(MAX_LINE_BYTES):
+            while not self._has_flooded and (line := stream.readline(MAX_LINE_BYTES)):
+                self._bytes, self._lines = self._bytes + len(line), self._lines + 1
                 take(line)
-        if stream is self._process.stdout:
+        if stream is self._process.stdout or self._has_flooded:
             self._answers.put(None)
+
+    @property
+    def _has_flooded(self) -> bool:
+        return self._bytes > MAX_ANSWER_BYTES or self._lines > MAX_ANSWER_LINES
 
     def _sort(self, line: bytes) -> None:
         if not line.startswith(b"info "):
@@ -71,8 +80,10 @@ class Program:
         assert self._process.stdin
         self.scored = b""
         self._remarks.clear()
+        if not self._has_flooded:
+            self._bytes = self._lines = 0
         with suppress(OSError):  # it has died, as the end of its output will show
-            self._process.stdin.write("".join(f"{command}\n" for command in commands).encode())
+            self._process.stdin.write("".join(f"{revealed(command)}\n" for command in commands).encode())
             self._process.stdin.flush()
         lines = []
         for line in self.answers(seconds):
@@ -84,14 +95,19 @@ class Program:
     def answers(self, seconds: float) -> Iterator[str]:
         """The lines that come within so long."""
         deadline = time.perf_counter() + seconds
-        with suppress(queue.Empty):
-            while (left := deadline - time.perf_counter()) > 0:
-                if (line := self._answers.get(timeout=left)) is None:
+        while (left := deadline - time.perf_counter()) > 0:
+            if stop_is_requested():
+                raise EngineError("was stopped")
+            with suppress(queue.Empty):
+                if (line := self._answers.get(timeout=min(left, STOP_SECONDS))) is None:
                     raise EngineError(self._obituary())
                 yield line.decode(errors="replace").strip()
 
     def _obituary(self) -> str:
         self.close()
+        if self._has_flooded:
+            limit = f"{MAX_ANSWER_BYTES >> 20} MiB or {MAX_ANSWER_LINES:,} lines"
+            raise EngineFloodError(f"{self._name} floods its output; the limit is {limit} for one answer")
         words = " ".join(b" ".join(self._remarks).decode(errors="replace").split())[:500]
         return f"crashed with status {self._process.returncode}" + f": {words}" * bool(words)
 

@@ -15,7 +15,7 @@ from chesseval.data.corpus import Corpus
 from chesseval.errors import ConfigError, EngineError
 from chesseval.play.book import board_of
 from chesseval.play.player import Player
-from chesseval.play.pool import PlayerPool
+from chesseval.play.pool import PlayerPool, ending_quietly
 from chesseval.play.shards import Recipe, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
@@ -64,7 +64,11 @@ def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, sha
             return rows
 
         unscored, labelled = 0, ordered_map(label, _tasks(corpus, shards.total, count), workers)
-        with closing(labelled), progress_bar("pos", total=count, initial=shards.total, unit_scale=True) as bar:
+        with (
+            closing(labelled),
+            progress_bar("pos", total=count, initial=shards.total, unit_scale=True) as bar,
+            ending_quietly(),
+        ):
             for rows in labelled:
                 if stop.is_set():
                     break

@@ -1,6 +1,6 @@
 """The folder that datagen fills: numbered files, and a manifest that lets the same command go on where it stopped."""
 
-import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -12,16 +12,17 @@ import numpy as np
 from chesseval.board.positions import Positions
 from chesseval.config.checks import one_of, within
 from chesseval.config.data import Filter, as_filter
-from chesseval.data.played import MANIFEST
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.viri import encode_games
 from chesseval.formats.writers import encode
 from chesseval.play.player import Limit
 from chesseval.play.referee import Adjudication
-from chesseval.storage.writing import claimed, write_bytes, write_json
+from chesseval.storage.state import StateFormat
+from chesseval.storage.writing import claimed, write_bytes
 
 OUTPUTS = ("csv", "csv.gz", "csv.zst", "viri")
-FORMAT_VERSION = 1
+MANIFEST = ".datagen.json"
+FORMAT = StateFormat("the manifest of a datagen folder", "--out")
 _BEFORE = {"start": "standard", "syzygy": None}  # for a manifest that does not know these
 
 
@@ -59,6 +60,18 @@ class Recipe:
         return flat
 
 
+def new_seed() -> int:
+    return secrets.randbelow(2**31)
+
+
+def seed_of(folder: Path) -> int:
+    """The seed that a folder was begun with. A new folder draws its own, so that no two hold the same games."""
+    if not (folder / MANIFEST).is_file():
+        return new_seed()
+    with FORMAT.reading(folder / MANIFEST) as manifest:
+        return int(manifest["settings"]["seed"])
+
+
 class Shards:
     def __init__(self, folder: Path, recipe: Recipe, shard_size: int, makers: dict[str, str]) -> None:
         """`makers` tells the engine and the book from others of the same names."""
@@ -73,20 +86,13 @@ class Shards:
 
     def _read_manifest(self) -> None:
         path, settings = self._folder / MANIFEST, self._recipe.settings()
-        try:
-            manifest = json.loads(path.read_bytes())
-            if manifest["format_version"] > FORMAT_VERSION:
-                raise DataError(f"{path} was written by a newer chesseval; upgrade chesseval")
+        with FORMAT.reading(path) as manifest:
             changed = [
                 f"{key} {value}" for key, value in (_BEFORE | manifest["settings"]).items() if settings[key] != value
             ]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
             self._sizes = dict(manifest.get("sizes", {}))
             replaced = [name for name, mark in manifest.get("makers", {}).items() if self._makers.get(name) != mark]
-        except DataError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise DataError(f"{path} is damaged; choose another --out") from None
         if changed and self.files:
             raise ConfigError(
                 f"{self._folder} was made with other settings: {', '.join(changed)}; choose another --out"
@@ -99,20 +105,14 @@ class Shards:
                 problem = (
                     f"{shard} {'has changed' if shard.exists() else 'is missing'}, and {path.name} counts its rows"
                 )
-                raise DataError(f"{problem}; put it back, or choose another --out with another --seed")
+                raise DataError(f"{problem}; put it back, or choose another --out")
 
     def _shard(self, number: int) -> Path:
         return self._folder / f"part-{number:05d}.{self._recipe.output}"
 
     def _write_manifest(self) -> None:
         counts = {"files": self.files, "games": self.games, "positions": self._written_rows, "sizes": self._sizes}
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "settings": self._recipe.settings(),
-            "makers": self._makers,
-            **counts,
-        }
-        write_json(self._folder / MANIFEST, manifest)
+        FORMAT.write(self._folder / MANIFEST, {"settings": self._recipe.settings(), "makers": self._makers, **counts})
 
     @property
     def total(self) -> int:

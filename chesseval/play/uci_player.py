@@ -74,6 +74,9 @@ class UciPlayer:
         except EngineError as error:
             self.close()
             raise EngineError(f"the UCI engine {command} {error}") from None
+        except KeyboardInterrupt:
+            self.close()
+            raise
 
     def _running(self) -> Program:
         if not self._program:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,7 @@ from chesseval.netfile.mistakes import mistakes
 from chesseval.play.program import Program
 from chesseval.runtime.jit import Array
 
+USUAL_OPTION = "EvalFile"
 SHOWN = 3  # positions that differ
 LATE_SECONDS = 3  # some engines answer isready from another thread, before they have printed the score
 _FUNCTIONS = {
@@ -69,10 +70,16 @@ class Recipe:
         return np.array(found)
 
 
-def _ask(command: str, recipe: Recipe, options: Mapping[str, str], fens: list[str], seconds: float) -> list[str]:
+def _ask(
+    command: str, recipe: Recipe, file: Callable[[], Path], options: Mapping[str, str], fens: list[str], seconds: float
+) -> list[str]:
     printed = []
     with closing(Program(command, with_info=True)) as engine:
         offered = "\n".join(engine.ask(["uci"], "uciok", seconds)).lower()
+        is_usual = f"option name {USUAL_OPTION.lower()} type" in offered
+        is_usual &= USUAL_OPTION.lower() not in map(str.lower, options)
+        if net_option := USUAL_OPTION if recipe.option is None and is_usual else recipe.option:
+            options = {**options, net_option: str(file())}
         for name, value in options.items():
             if f"option name {name.lower()} type" not in offered or not (name + value).isprintable():
                 raise EngineError(f"has no option {name}, or cannot take {value!r} for it")
@@ -102,18 +109,16 @@ def _for_the_mover(net: Quantised, fens: list[str], scores: Array) -> Array:
 
 def verify(
     net: Quantised,
-    file: Path,
+    file: Callable[[], Path],
     command: str,
     recipe: Recipe,
     fens: list[str],
     options: Mapping[str, str],
     seconds: float,
 ) -> dict[str, Any]:
-    """A score agrees if it is right to the last digit printed. `file` is the net's, for an engine that loads it."""
+    """A score agrees if it is right to the last digit printed. `file` gives the net's, for an engine that loads it."""
     try:
-        texts = _ask(
-            command, recipe, {**options, **({recipe.option: str(file)} if recipe.option else {})}, fens, seconds
-        )
+        texts = _ask(command, recipe, file, options, fens, seconds)
     except EngineError as error:
         raise EngineError(f"{command} {error}") from None
     printed, boards = np.array(texts, float), from_fens(fens).boards

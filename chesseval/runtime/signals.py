@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_listening: list[threading.Event] = []
 
 # For `Popen`: in a process group of its own, a child is not reached by Ctrl-C, and can be ended in order.
 if sys.platform == "win32":
@@ -33,6 +34,11 @@ def handling_stops(handle: Callable[[int, FrameType | None], object]) -> Iterato
             signal.signal(number, handler)
 
 
+def stop_is_requested() -> bool:
+    """For a wait that could otherwise hold up the work's next safe point."""
+    return any(stop.is_set() for stop in _listening)
+
+
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """An event that the signals set, for work that stops at its next safe point. A second Ctrl-C interrupts it."""
@@ -43,5 +49,9 @@ def stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    with handling_stops(handle):
-        yield stop
+    _listening.append(stop)
+    try:
+        with handling_stops(handle):
+            yield stop
+    finally:
+        _listening.remove(stop)

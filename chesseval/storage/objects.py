@@ -1,5 +1,6 @@
 """Object stores. Every request goes through `with_polars`, since obstore's threads do not survive a fork either."""
 
+import base64
 import io
 import os
 from collections.abc import Iterator
@@ -8,9 +9,11 @@ from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from chesseval.errors import DataError
 from chesseval.runtime.forks import with_polars
+from chesseval.runtime.secrets import PLACEHOLDER, hidden, lacks_secret, revealed
 
 PAGE_BYTES = 1 << 16
 CACHED_PAGES = 4096
@@ -30,14 +33,25 @@ def is_uri(path: str) -> bool:
 
 @cache
 def _store(root: str, _environment: tuple[tuple[str, str], ...]) -> Any:
-    from obstore.store import from_url
+    from obstore.store import HTTPStore, from_url
 
-    options: dict[str, Any] = {"client_options": {"allow_http": True}} if root.startswith("http:") else {}
+    scheme, _, rest = root.partition("://")
+    login, _, host = rest.partition("?")[0].rpartition("@")
+    options: dict[str, Any] = {}
+    if scheme in ("http", "https"):
+        headers = {"Authorization": f"Basic {base64.b64encode(unquote(login).encode()).decode()}"} if login else {}
+        options["client_options"] = {"allow_http": scheme == "http", "default_headers": headers}
+        root = f"{scheme}://{rest.removeprefix(f'{login}@')}"
+    elif scheme.startswith("s3") and ":" in login:
+        key_id, _, secret = map(unquote, login.partition(":"))
+        return from_url(f"{scheme}://{host}", retry_config=_RETRIES, access_key_id=key_id, secret_access_key=secret)
     has_profile = "AWS_PROFILE" in os.environ or Path("~/.aws").expanduser().exists()
     if root.startswith("s3") and has_profile and "AWS_ACCESS_KEY_ID" not in os.environ:
         from obstore.auth.boto3 import Boto3CredentialProvider
 
         options["credential_provider"] = Boto3CredentialProvider()
+    if scheme in ("http", "https") and "?" in root:
+        return HTTPStore.from_url(root, retry_config=_RETRIES, **options)
     return from_url(root + "/") if root == "file://" else from_url(root, retry_config=_RETRIES, **options)
 
 
@@ -46,16 +60,20 @@ def _located(uri: str) -> Iterator[tuple[Any, str]]:
     """Its store and its key."""
     from obstore.exceptions import BaseError, PreconditionError
 
-    scheme, _, rest = uri.partition("://")
+    if lacks_secret(uri):
+        advice = f"give the whole URI again, with the secret in place of {PLACEHOLDER}"
+        raise DataError(f"{uri}: a password or token is never stored; {advice}")
+    place, asks, query = uri.partition("?")
+    scheme, _, rest = place.partition("://")
     bucket, _, key = rest.partition("/")
     try:
-        yield _store(f"{scheme}://{bucket}", tuple(os.environ.items())), key
+        yield _store(revealed(f"{scheme}://{bucket}{asks}{query}"), tuple(os.environ.items())), key
     except PreconditionError:
         raise DataError(f"{uri}: the object changed while it was being read") from None
     except FileNotFoundError:
         raise DataError(f"{uri}: no such object") from None
     except (BaseError, ValueError, ImportError) as error:
-        raise DataError(f"{uri}: cannot be read: {str(error).splitlines()[0]}") from None
+        raise DataError(f"{uri}: cannot be read: {hidden(str(error).splitlines()[0])}") from None
 
 
 def _head(uri: str) -> tuple[int, str | None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from chesseval.errors import DataError
+from chesseval.runtime.secrets import hidden
 from chesseval.storage.objects import is_uri, list_objects
 from chesseval.storage.streams import MEMBER, errors_of, members, split_member
 
@@ -22,6 +23,11 @@ _SIGNS_OF_A_SPREADSHEET = {"[Content_Types].xml", "mimetype"}
 def _is_companion(name: str) -> bool:
     """Files and folders that lie beside data without being data."""
     return name.lower().startswith(_COMPANION_STARTS) and name not in (".", "..")
+
+
+def name_of(path: str) -> str:
+    """The last part of a path or a URI, without any query."""
+    return Path(path.partition("?")[0] if is_uri(path) else path).name
 
 
 def is_run(folder: Path) -> bool:
@@ -115,6 +121,7 @@ def _unpacked(file: str, is_data: IsData) -> list[str]:
 
 def expand(spec: str, is_data: IsData = lambda _: False) -> list[str]:
     """In sorted order. A name that exists is never taken for a glob. `is_data` judges the .json files in a folder."""
+    spec = hidden(spec)
     path = Path(spec).expanduser()
     if found := _objects(spec, is_data) if is_uri(spec) else _files(path, is_data):
         return [name for file in found for name in _unpacked(file, is_data)]

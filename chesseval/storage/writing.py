@@ -166,3 +166,25 @@ def claimed(folder: Path) -> Iterator[None]:
     with held:
         clear_partials(folder)
         yield
+
+
+@contextmanager
+def claimed_file(path: Path) -> Iterator[None]:
+    """Be the only command that writes a file. A pipe or a device may have any number."""
+    import filelock
+
+    if path.exists() and not path.is_file():
+        yield
+        return
+    real = path.resolve()
+    lock = filelock.FileLock(real.with_name(f".{real.name}{LOCK}"), blocking=False)
+    try:
+        held = lock.acquire()
+    except filelock.Timeout:
+        raise ConfigError(f"{path} is in use by a command that is still going") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # on Windows, where releasing the lock removes it
+                Path(lock.lock_file).unlink()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -31,7 +32,7 @@ class Background:
 
     def start(self, job: Callable[[], None]) -> None:
         def on_stream() -> None:
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream) if self._stream else nullcontext():
                 job()
 
         self.wait()

@@ -1,7 +1,8 @@
-"""Taking a bonus for the mover off a finished net.
+"""Taking a bonus for the mover off every net that a run gives out.
 
 The mover often has a capture that the net cannot see, so the fit with the least squared error gives every mover a few
 centipawns, and integer arithmetic may add some. A search scores quiet positions only, and is misled by that bonus.
+Weights that have not settled are off by more, in either direction.
 """
 
 from contextlib import suppress
@@ -17,10 +18,11 @@ from chesseval.model.dense import Dense
 from chesseval.model.operations import Operation, Rescale, Sum
 from chesseval.model.tensors import Weights
 from chesseval.optim.settings import with_settings
+from chesseval.runtime.jit import Array
 
-LEAST_SETTLING_STEPS = 100  # in a shorter run, the error is the net's own
+LEAST_TRAVEL = 1e-3  # the learning rate times the steps; a net that has hardly been trained is given back as it came
 BALANCED_CP = 300
-LEAST_ROWS = 2000
+LEAST_ROWS = 2000  # With fewer, the measurement's noise is as large as the usual bonus.
 QUANTISED_ROWS = 2048
 
 
@@ -35,24 +37,37 @@ def _slope(architecture: Architecture, dense: Dense) -> float | None:
     return slope
 
 
-def wants_centring(config: Config, architecture: Architecture, steps: int) -> bool:
-    """For a described net that knows the mover, and that has settled on scores alone."""
-    model, loss = config.model, config.loss
-    settled = config.optim.lr > 0 and config.schedule.settle * steps >= LEAST_SETTLING_STEPS
-    on_scores = not (loss._target_ or loss.result_weight_at(1))
-    if not (config.train.centre and settled and on_scores and model.perspectives) or model.custom_class:
+def has_travelled(config: Config, steps: int) -> bool:
+    return config.optim.lr * steps >= LEAST_TRAVEL
+
+
+def wants_centring(config: Config, architecture: Architecture) -> bool:
+    """For a described net that knows the mover."""
+    if not (config.train.centre and config.model.perspectives) or config.model.custom_class:
         return False
     last = architecture.head.dense[-1]
     return bool(_slope(architecture, last)) and not with_settings(last.layers, config.optim)[last.bias].frozen
 
 
-def mover_bonus(net: Scorer, rows: Positions) -> float:
+def _error_against_results(predicted: Array, results: Array, scale: float) -> float:
+    """The shift that makes balanced scores predict their results on average. All are for the mover."""
+    near = np.abs(predicted) <= BALANCED_CP
+    if np.count_nonzero(near) < LEAST_ROWS:
+        return 0.0
+    chances = 1 / (1 + np.exp(-predicted[near] / scale))
+    return float(scale * (chances - results[near]).mean() / (chances * (1 - chances)).mean())
+
+
+def mover_bonus(net: Scorer, rows: Positions, scale: float) -> float:
     """The quantised net's mean error for the mover, in centipawns; 0 if there are too few rows to tell."""
     if len(rows) < LEAST_ROWS:
         return 0.0
     sign, floats = np.where(rows.black_to_move, -1, 1), net.score_boards(rows.boards)
     some = np.arange(0, len(rows), -(-len(rows) // QUANTISED_ROWS))  # the integer pass is slow, and differs little
-    bonus = ((floats - rows.cp) * sign).mean()
+    if np.isnan(rows.cp).all():
+        bonus = _error_against_results(floats * sign, 0.5 + (rows.result - 0.5) * sign, scale)
+    else:
+        bonus = ((floats - rows.cp) * sign).mean()
     with suppress(NetError):  # the export says why there is no integer net, once the checkpoint is safe
         bonus += ((net.score_boards(rows.boards[some], quantised=True) - floats[some]) * sign[some]).mean()
     return float(bonus)

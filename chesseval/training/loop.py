@@ -15,6 +15,7 @@ import torch
 from tqdm import tqdm
 
 from chesseval.backends.base import State, Step
+from chesseval.config.optim import ScheduleConfig
 from chesseval.config.run import Config
 from chesseval.data.batch import Batch
 from chesseval.data.stream import Place
@@ -26,11 +27,15 @@ from chesseval.optim.schedule import Record, decay_start, is_settling, lr_factor
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.training.background import Background
+from chesseval.training.centring import has_travelled
 from chesseval.training.dashboard.monitor import is_point
 from chesseval.training.reporter import Moment
 from chesseval.training.start import Run, Stages
 
 log = logging.getLogger(__name__)
+
+LEAST_SETTLING_STEPS, MOST_SETTLING_STEPS = 100, 2000
+_SETTLING = ScheduleConfig("linear", warmup=0.1)
 
 
 @contextmanager
@@ -54,6 +59,8 @@ def train(config: Config) -> dict[str, Any] | None:
             while True:
                 loop = _Loop(run, stop, background)
                 ending = loop.run()
+                if ending == "stopped early" and run.final and not run.progress.settling_steps:
+                    ending = loop.settle_from_best()
                 seconds.update(loop.seconds())
                 if run.final or ending == "interrupted":
                     break
@@ -113,6 +120,30 @@ class _Loop:
                     break
         return str(ending)
 
+    def settle_from_best(self) -> str:
+        """After an early stop, take a few more steps from the best weights, with a falling rate and a settling head."""
+        run, config, progress, world = self._run, self._run.config, self._run.progress, self._world
+        best = world.from_leader(lambda: run.reporter and run.reporter.best_weights())
+        if not best or not has_travelled(config, progress.step):
+            return "stopped early"
+        steps = min(max(progress.stage_step // 10, LEAST_SETTLING_STEPS), MOST_SETTLING_STEPS)
+        backend, place = run.new_backend(run.backend.state()._replace(weights=best, optimiser=None)), self._place()
+        run.dataset.load_state_dict({"place": place})
+        with closing(iter(run.dataset)) as batches:
+            for number, batch in zip(range(steps), batches, strict=False):
+                step = self._next_step(batch)
+                rate = step.lr * lr_factor(_SETTLING, number, steps, 0) / 2
+                backend.step(batch, step._replace(lr=rate, settling=True, number=progress.step + number))
+                if number % config.train.log_every == 0 and world.anyone(self._stop.is_set()):
+                    return "interrupted"
+        run.dataset.load_state_dict({"place": place})
+        progress.settling_steps = steps
+        world.on_leader(
+            lambda: run.reporter.choose_settled(progress, backend.weights(), best) if run.reporter else None
+        )
+        self._hand_over(None, wait=True, validate=True, save=True, counts=False)
+        return "stopped early"
+
     def _result_weight(self, stage_step: int) -> float:
         return self._run.config.loss.result_weight_at(stage_step / max(self._run.steps - 1, 1))
 
@@ -140,7 +171,7 @@ class _Loop:
         progress.step += 1
         progress.positions += config.train.batch_size
         progress.warm |= progress.stage_step >= config.schedule.warmup * self._run.steps
-        progress.mover_bonus = None  # of an earlier end
+        progress.mover_bonus, progress.settled, progress.settling_steps = None, None, 0  # of the weights before
         if config.optim.average and progress.step % AVERAGE_EVERY == 0:
             weights, layers = self._run.backend.weights(), self._run.architecture.trained_layers
             settled = {name: weights[name] for name, layer in layers.items() if step.settling and layer.rounded}
@@ -167,9 +198,10 @@ class _Loop:
             self._hand_over(before, wait=True, validate=True, save=False, last=last)
             validate, before = False, None
         ending = self._ending() or ("interrupted" if interrupted else None)
-        if validate or numbered or stable or ending:
+        is_first = "val" in due and not progress.is_saved  # so that best.pt never stands alone
+        if validate or numbered or stable or ending or is_first:
             tasks = {"validate": validate, "numbered": numbered, "stable": stable, "last": last}
-            tasks["save"] = numbered or stable or bool(ending)
+            tasks["save"] = numbered or stable or is_first or bool(ending)
             tasks["closing"] = bool(ending) and self._run.final
             self._hand_over(before, wait=self._in_step or bool(ending), **tasks)
         return ending
@@ -185,7 +217,7 @@ class _Loop:
 
     def weights(self) -> Weights:
         """Those to validate and export."""
-        return self._run.progress.average or self._run.backend.weights()
+        return self._run.progress.settled or self._run.progress.average or self._run.backend.weights()
 
     def _clock(self, phase: str) -> None:
         """Charge the time since the last call to a phase."""
@@ -246,4 +278,5 @@ class _Loop:
         """Have rank 0 validate and save, as `Moment` has it."""
         progress = self._run.progress
         progress.places = self._world.gather(self._place())
+        progress.is_saved |= tasks["save"]
         progress.record = self._world.from_leader(lambda: self._start_report(before, wait, **tasks))

@@ -33,7 +33,11 @@ class Progress:
     validation: dict[str, Any] = field(default_factory=dict)  # what the record depends on
     counted: bool = False  # whether the stream is planned from exact block sizes
     average: Weights | None = None
-    mover_bonus: float | None = None  # found at the last step, and taken off all weights that the run gives out
+    mover_bonus: float | None = None  # of the weights after this step; it is taken off all that the run gives out
+    settled: Weights | None = None  # after an early stop: the best weights, once they have settled
+    settling_steps: int = 0  # that those took
+    forgone: int | None = 0  # steps that finished stages gave up by stopping early; None if that was not recorded
+    is_saved: bool = False  # whether the run has a checkpoint to go on from
     starts: list[int] = field(default_factory=lambda: [0])  # of the stages so far
     warm: bool = False  # whether the stage's warm-up is over
 
@@ -45,7 +49,9 @@ class Progress:
     def stage_step(self) -> int:
         return self.step - self.starts[-1]
 
-    def next_stage(self) -> None:
+    def next_stage(self, planned_steps: int) -> None:
+        """`planned_steps` are those of the stage that ends."""
+        self.forgone = None if self.forgone is None else self.forgone + max(planned_steps - self.stage_step, 0)
         self.starts, self.machine, self.warm = [*self.starts, self.step], {}, False
         self.record = Record(self.record.best)
 
@@ -78,7 +84,7 @@ class Progress:
         stream = stream | {"the number of ranks": ranks}
         if not self.places:
             self.places = [Place(int(self.step > 0))] * ranks
-        elif changed := [name for name in stream if stream[name] != self.stream.get(name)]:
+        elif changed := [name for name in stream if stream[name] != self.stream.get(name, stream[name])]:
             since = "the checkpoint" if self.machine else "the last stage"
             self._notice("changed since %s: %s; the data goes on with a new epoch", since, ", ".join(changed))
             self.places = [Place(max(place.epoch for place in self.places) + 1)] * ranks
@@ -90,7 +96,7 @@ class Progress:
 
     def measure_by(self, validation: dict[str, Any]) -> None:
         """A best loss from other rows, or of another kind, could keep best.pt stale and stop the run early."""
-        if self.validation and self.validation != validation:
+        if any(value != validation.get(name) for name, value in self.validation.items()):
             self._notice("the validation rows or the loss changed, so the best loss so far is forgotten")
             self.record = Record(drops=self.record.drops)
         self.validation = validation

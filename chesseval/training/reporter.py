@@ -28,9 +28,9 @@ from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool
 from chesseval.runtime.jit import Array
-from chesseval.storage.writing import claimed, write_json
+from chesseval.storage.writing import Staging, claimed, write_json
 from chesseval.training.background import Background, on_host
-from chesseval.training.centring import mover_bonus, wants_centring, without_bonus
+from chesseval.training.centring import has_travelled, mover_bonus, wants_centring, without_bonus
 from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.dashboard.events import safe_tag
 from chesseval.training.dashboard.monitor import Monitor, Scored
@@ -77,6 +77,8 @@ class Reporter:
         self._whole, self._architecture, self._world, self._progress = config, architecture, world, progress
         self._cleanup, self._val_step, self._drawn_step = cleanup, -1, -1
         self._val: dict[str, Any] = {}
+        self._first_step = progress.step
+        self._first_best: Checkpoint | None = None  # It waits for the first checkpoint that the run can go on from.
         self._net_name = None if config.model.custom_class else default_name(architecture)
         if config.elo.opponent:
             architecture.require_description()
@@ -89,12 +91,11 @@ class Reporter:
                 PlayerPool(config.elo.opponent, {}, self._limit.timeout, trust_code=config.trust_code)
             )
 
-    def begin_stage(self, config: Config, backend: Backend, data: RunData, final_steps: int) -> None:
-        """`final_steps` are the stage's, if it is the last."""
+    def begin_stage(self, config: Config, backend: Backend, data: RunData) -> None:
         self._config, self._data, self._tuned = config, data, backend.name != "reference"
         self._validation = Validation(config, data, backend.custom_loss)
         self._sets = self._validation.sets
-        self._centres = wants_centring(config, self._architecture, final_steps)
+        self._centres = wants_centring(config, self._architecture)
         if (config.train.early_stopping or config.schedule.kind == "plateau") and not self._sets:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
 
@@ -123,6 +124,7 @@ class Reporter:
             "batch_size": config.train.batch_size,
             "seed": config.seed,
             "data": [self._data.train.source_name(n) for n in range(min(len(self._data.train.sources), 100))],
+            "assumed_units": self._data.train.assumed_units,
             "data_fingerprint": progress.stream["the data files"],
             **{group: asdict(getattr(config, group)) for group in ("filter", "loss", "optim", "schedule")},
             "val": _losses(self._val["val"]) if self._val and self._val_step == progress.step else None,
@@ -133,13 +135,33 @@ class Reporter:
         world = self._world
         return Scorer(self._architecture, weights, world.threads, world.device, self._tuned)
 
+    def _finite(self, weights: Weights) -> Weights:
+        if first_not_finite(self._architecture, weights):
+            raise TrainingError(
+                f"the weights are not finite at step {self._progress.step}; the last checkpoint is kept"
+            )
+        return weights
+
     def _published(self, weights: Weights) -> Weights:
-        """The weights to validate, save and export: those of training, and at its end without a bonus for the mover."""
-        architecture, step = self._architecture, self._progress.step
-        if first_not_finite(architecture, weights):
-            raise TrainingError(f"the weights are not finite at step {step}; the last checkpoint is kept")
-        bonus = self._progress.mover_bonus
-        return weights if bonus is None else without_bonus(architecture, weights, bonus)
+        """The weights to validate, save and export: those of training, without a bonus for the mover."""
+        progress, config, weights = self._progress, self._config, self._finite(weights)
+        is_new = progress.step != self._first_step or progress.settled is not None
+        if progress.mover_bonus is None and self._centres and is_new and has_travelled(config, progress.step):
+            progress.mover_bonus = mover_bonus(self._scorer(weights), self._data.centring_rows, config.loss.scale)
+        bonus = progress.mover_bonus
+        return weights if bonus is None else without_bonus(self._architecture, weights, bonus)
+
+    def best_weights(self) -> Weights | None:
+        self._writer.wait()
+        return Checkpoint.load(self.folder.best, trust_code=True).weights if self.folder.best.exists() else None
+
+    def choose_settled(self, progress: Progress, settled: Weights, best: Weights) -> None:
+        """Keep the settled weights, unless they validate worse than those that they started from."""
+        self._progress = progress
+        progress.settled, progress.mover_bonus = on_host(settled), None
+        cards = self._validation.whole(self._scorer(self._published(progress.settled)))
+        if self._validation.pooled(cards).means()["loss"] > progress.record.best:
+            progress.settled, progress.mover_bonus = best, None
 
     def report(self, moment: Moment, stop: threading.Event | None) -> None:
         """Validate and save. The run may have gone on meanwhile, so this looks only at the moment."""
@@ -147,11 +169,11 @@ class Reporter:
         state, progress.average = on_host(moment.state), on_host(progress.average)
         if moment.before:
             self.dashboard.scalars(progress.step, norms(on_host(moment.before), state, self._config.optim.beta2))
-        weights, looks = progress.average or state.weights, bool(moment.before) or moment.last
+        weights, looks = progress.settled or progress.average or state.weights, bool(moment.before) or moment.last
         if moment.validate:
-            self._show(self._validate(weights, moment.last, moment.counts), looks, validated=True)
+            self._show(self._validate(weights, moment.counts), looks, validated=True)
         elif moment.glance:
-            self._show(self._scorer(self._published(weights)), looks, validated=False)
+            self._show(self._scorer(self._finite(weights)), looks, validated=False)
         if moment.save:
             self._save(state, moment, stop)
 
@@ -187,10 +209,8 @@ class Reporter:
             self._drawn_step = progress.step
         dashboard.draw(progress.step, scored, config.loss.scale, progress.starts[1:], last)
 
-    def _validate(self, weights: Weights, last: bool, counts: bool) -> Scorer:
+    def _validate(self, weights: Weights, counts: bool) -> Scorer:
         progress, validation = self._progress, self._validation
-        if last and counts and self._centres:
-            progress.mover_bonus = mover_bonus(self._scorer(self._published(weights)), self._data.balanced_sample())
         net = self._scorer(weights := self._published(weights))
         if not self._sets:
             return net
@@ -198,32 +218,47 @@ class Reporter:
         reports = {name: card.report() for name, card in cards.items()}
         self._val = {"val": validation.pooled(cards).report() | outcomes, "val_sets": reports}
         self._val_step = progress.step
-        self._log_losses(progress.step, cards)
-        self.dashboard.scalars(progress.step, outcomes, "val/")
+        self._log_losses(progress.step + progress.settling_steps, cards)
+        self.dashboard.scalars(progress.step + progress.settling_steps, outcomes, "val/")
 
         value = self._val["val"]["loss"]
         if value < progress.record.best:
-            self._checkpoint(weights).save(self.folder.best)
-        if counts or value < progress.record.best:
+            self._save_best(weights)
+        if progress.settled:  # The run stays stopped.
+            progress.record.best = min(value, progress.record.best)
+        elif counts or value < progress.record.best:
             progress.record.note(value, self._config.schedule.patience)
         return net
 
+    def _save_best(self, weights: Weights) -> None:
+        if self.folder.newest_checkpoint().exists():
+            self._checkpoint(weights).save(self.folder.best)
+        else:
+            self._first_best = self._checkpoint(weights)
+
     def _save(self, state: State, moment: Moment, stop: threading.Event | None) -> None:
         progress, train, folder = self._progress, self._config.train, self.folder
-        weights = self._published(progress.average or state.weights)
+        weights = self._published(progress.settled or progress.average or state.weights)
         if not self._sets:
-            self._checkpoint(weights).save(folder.best)
+            self._save_best(weights)
         kept = moment.numbered and bool(train.keep_checkpoints or train.keep_every)
         paths = *[folder.numbered(progress.step)] * kept, *[folder.stable] * moment.stable, folder.last
         checkpoint = self._checkpoint(weights, progress.pack(state))
 
+        first_best, self._first_best = self._first_best, None
+
         def write() -> None:
-            checkpoint.save(*paths)
+            if first_best:  # A full disk must not leave a net that no run can go on from.
+                with Staging() as staging:
+                    checkpoint.save(*map(staging.path_for, paths))
+                    first_best.save(staging.path_for(folder.best))
+            else:
+                checkpoint.save(*paths)
             folder.prune(train.keep_checkpoints, train.keep_every)
 
         self._writer.start(write)
         self.dashboard.save()
-        if not moment.closing:
+        if first_best or not moment.closing:
             self._writer.wait()
         if moment.numbered and self._config.elo.opponent and stop:
             self._play(self._scorer(weights), stop)
@@ -234,7 +269,9 @@ class Reporter:
             report = play_match(
                 Entrant(player, self._limit), Entrant(self._opponent, self._limit), self._settings, stop.is_set
             )
-        if not stop.is_set():
+        if report["elo"] is None:
+            log.warning("step %s: no rating against %s, since forfeits decide it", step, self._opponent.name)
+        elif not stop.is_set():
             elo, error = report["elo"], report["elo_error"]
             self.dashboard.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")
             log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, self._opponent.name)
@@ -277,6 +314,9 @@ class Reporter:
             "val": dict.fromkeys(LOSSES),
             **self._val,
             "best_val_loss": progress.record.best if math.isfinite(progress.record.best) else None,
+            **self._validation.facts(),
+            "caveats": (caveats := self._validation.caveats()),
+            "settling_steps": progress.settling_steps,
             "mover_bonus_removed_cp": progress.mover_bonus,
             "dropped": dict(data.train.dropped),
             "dashboard_seconds": self.dashboard.seconds,
@@ -295,7 +335,9 @@ class Reporter:
             data.write_predictions(net, data.predict, folder.path / "predictions.csv")
         self.dashboard.finish(progress.step)
         for name, report in {**summary.get("val_sets", {}), "test": summary.get("test")}.items():
-            if report:
+            if report and name in caveats:
+                log.warning("%s: %s; %s", name, _in_words(report), caveats[name])
+            elif report:
                 log.info("%s: %s", name, _in_words(report))
         for finding in summary["diagnosis"]:
             log.warning("%s", finding["text"])

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from dataclasses import asdict
-from functools import cache
+from dataclasses import asdict, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from chesseval.board.positions import Positions
 from chesseval.board.tablebase import Tablebase
 from chesseval.config.data import Filter, Source, as_filter, as_sources
 from chesseval.config.run import Config
-from chesseval.data.contradictions import check_sample
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
+from chesseval.data.holdout import hash_share
 from chesseval.data.index import Index
+from chesseval.data.opening import Expectations, Listed, TrainingFiles
+from chesseval.data.overlap import WATCHED_ROWS, Overlap
 from chesseval.data.plan import source_rows
 from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
@@ -30,9 +32,8 @@ from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import bundled
 from chesseval.storage.objects import is_uri
-from chesseval.storage.streams import split_member
 from chesseval.storage.writing import atomic
-from chesseval.training.centring import BALANCED_CP
+from chesseval.training.centring import BALANCED_CP, LEAST_ROWS
 from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
@@ -64,15 +65,6 @@ def anchor_paths(config: Config) -> None:
         config.elo.opponent = anchored(config.elo.opponent)
 
 
-def _inode(path: str) -> object:
-    """Equal for all the names of one file."""
-    if is_uri(path):
-        return path
-    file, member = split_member(path)
-    status = Path(file).stat()
-    return member, status.st_dev, status.st_ino or path  # some file systems give no numbers
-
-
 class Library:
     """Opens what a run's stages read, each thing once."""
 
@@ -82,20 +74,11 @@ class Library:
         self.teacher = cache(lambda path: Teacher(path, config.trust_code, world.threads, world.device))
         self.tables = cache(Tablebase)
 
-    def corpus(self, spec: Any, config: Config) -> Corpus:
-        data = config.data
-        sources, reading = (
-            as_sources(spec, data),
-            (config.model.own_units if data.engine_units else None, data.find_games),
-        )
-        if (key := repr((sources, reading))) not in self._corpora:
-            corpus = self._corpora[key] = Corpus(sources, self._threads, self.index, *reading)
+    def corpus(self, sources: list[Source], expected: Expectations, listed: Listed | None = None) -> Corpus:
+        if (key := repr((sources, listed, expected.usual_units))) not in self._corpora:
+            corpus = self._corpora[key] = Corpus(sources, self._threads, self.index, expected, listed)
             corpus.announce()
-            findings = check_sample(corpus)
-            if data.check and (fatal := [finding.message for finding in findings if finding.fatal]):
-                raise DataError("\n".join([*fatal, "data.check=false trains on them as they are"]))
-            for finding in findings:
-                log.warning("%s", finding.message)
+            corpus.check_labels()
         return self._corpora[key]
 
 
@@ -105,11 +88,20 @@ class RunData:
     def __init__(self, config: Config, library: Library) -> None:
         self._config, self._library, self.index = config, library, library.index
         data, embedded = config.data, bundled("default_data", "data")
-        own_data = data.train is not None
-        parts = [Source(path=str(embedded / name)) for name in ["train", *["openings"] * data.embedded_openings]]
-        self._whole = library.corpus(data.train if own_data else parts, config)
-        val = data.val if own_data or data.val is not None else [Source(path=str(embedded / "val"))]
-        self._holdout = data.holdout if val is None else 0.0
+        sources = [Source(path=str(embedded / name)) for name in ("train", "openings")]
+        val = [Source(path=str(embedded / "val"))]
+        if data.train is not None:
+            sources, val = as_sources(data.train, data), []
+        val = val if data.val is None else as_sources(data.val, data)
+        test = [] if data.test is None else as_sources(data.test, data)
+
+        files = TrainingFiles.of(sources, [*val, *test])
+        for note in files.notes():
+            log.info("%s", note)
+        val = val or [replace(sources[number], path=path, name=None, weight=None) for number, path in files.split_off]
+        self._whole = library.corpus(sources, Expectations(config.model.own_units), files.trained).unfiltered()
+        self._whole.finds_games = data.holdout_by == "game"
+        self._holdout = 0.0 if val else hash_share(self._whole, data.holdout)
         teacher = library.teacher(data.teacher) if data.teacher else None
         self.teacher = teacher and teacher.fingerprint
         labels = teacher, data.teacher_weight, library.tables(data.syzygy) if data.syzygy else None
@@ -121,32 +113,36 @@ class RunData:
 
         rules = config.filter.steady() if config.val_filter is None else as_filter(config.val_filter)
         self._val: dict[str, Corpus] = {}
-        for source in as_sources(val, data) if val is not None else []:
+        for source in val:
             corpus = self._open([source], rules.labelled())
             name = corpus.source_name(0)
             self._val[name if name not in self._val else f"{name}-{len(self._val) + 1}"] = corpus
         if self._holdout:
             chosen = Selection(rules.labelled(), high=self._holdout, steady=config.val_filter is None)
             self._val["held_out"] = self._whole.select(chosen, Relabelling(*labels))
-        self.test = None if data.test is None else self._open(data.test, as_filter(config.test_filter).labelled())
-        self.predict = None if data.predict is None else self._open(data.predict, as_filter(config.predict_filter))
-        self._warn_of_shared_files()
+        self.test = self._open(test, as_filter(config.test_filter).labelled()) if test else None
+        self.predict = None
+        if data.predict is not None:
+            unchecked = [replace(source, check=False) for source in as_sources(data.predict, data)]
+            self.predict = self._open(unchecked, as_filter(config.predict_filter))
         if units := config.model.units_per_pawn:
             stored = "scores in the engine's own formats are taken to be in those, so the net gives them back as stored"
-            rule = f"{stored}, unless data.pawn_units is given" if self._whole.in_own_units else "scores are converted"
+            own_units = config.model.own_units
+            as_stored = any(own_units.get(file.format) == file.labels.pawn_units for file in self.train.files)
+            rule = f"{stored}, unless data.pawn_units is given" if as_stored else "scores are converted"
             log.info("the net's score has %s units to the pawn; %s", units, rule)
 
-    def _open(self, spec: Any, rules: Filter) -> Corpus:
-        return self._library.corpus(spec, self._config).select(Selection(rules))
+    def _open(self, sources: list[Source], rules: Filter) -> Corpus:
+        """Where these files leave a convention open, the training data's holds."""
+        expected = Expectations(self._config.model.own_units, self._whole.assumed_units, self._whole.files)
+        return self._library.corpus(sources, expected).select(Selection(rules))
+
+    @property
+    def holds_out(self) -> bool:
+        return self._holdout > 0
 
     def val_sources(self, name: str) -> list[Source]:
         return self._val[name].sources
-
-    def _warn_of_shared_files(self) -> None:
-        others = [*([] if self._holdout else self._val.values()), *filter(None, [self.test])]
-        trained = {_inode(file.path) for file in self.train.files} if others else set()
-        for file in (file for corpus in others for file in corpus.files if _inode(file.path) in trained):
-            log.warning("%s is trained on too, so its loss says nothing about new positions", file.path)
 
     def stream_settings(self) -> dict[str, Any]:
         """All but the ranks that a place in the stream depends on."""
@@ -159,6 +155,7 @@ class RunData:
             "the filter": asdict(config.filter),
             "the sources' filters": filters if any(filters) else None,
             "data.holdout": self._holdout,
+            "data.holdout_by": config.data.holdout_by if self._holdout else None,
             "data.shuffle_rows": config.data.shuffle_rows,
             "seed": config.seed,
         }
@@ -170,7 +167,8 @@ class RunData:
         labels = [self.teacher and data.teacher_weight and [self.teacher, data.teacher_weight], data.syzygy]
         labels += [list(keys) for keys in own if keys != (None,) * 3]
         found = {"sets": sets, "rows": data.val_rows, "loss": asdict(self._config.loss)}
-        return found | {"labels": labels} if self._holdout and any(labels) else found
+        found["content"] = [[rows.content_mark(), rows.finds_games] for rows in self._val.values()]
+        return found | {"labels": labels if self._holdout and any(labels) else None}
 
     def check_size(self, sizes: Array, architecture: Architecture) -> None:
         rows = int(sizes.sum())
@@ -187,17 +185,27 @@ class RunData:
         """Some training rows."""
         return next((rows[:CHECK_ROWS] for rows in self.train.read() if len(rows)), Positions.blank(0))
 
-    def balanced_sample(self) -> Positions:
-        """Training rows whose score is near 0, from all over the data. The same in every run on it."""
-        corpus, found = self.train, []
-        for rows in corpus.read(corpus.spread(np.arange(len(corpus.blocks)), BALANCED_BLOCKS)):
-            near = np.flatnonzero(np.abs(rows.cp) <= BALANCED_CP)
-            found.append(rows[near[:: len(near) * min(len(corpus.blocks), BALANCED_BLOCKS) // BALANCED_ROWS + 1]])
-        return Positions.concat(found)
+    @cached_property
+    def centring_rows(self) -> Positions:
+        """Training rows with a score near 0, or else rows with a result. They are the same in every run on the data."""
+        corpus = self.train
+        blocks = list(corpus.read(corpus.spread(np.arange(len(corpus.blocks)), BALANCED_BLOCKS)))
+        chosen = [np.flatnonzero(np.abs(rows.cp) <= BALANCED_CP) for rows in blocks]
+        if sum(map(len, chosen)) < LEAST_ROWS:
+            chosen = [np.flatnonzero(np.isnan(rows.cp) & ~np.isnan(rows.result)) for rows in blocks]
+        strides = (len(places) * len(blocks) // BALANCED_ROWS + 1 for places in chosen)
+        return Positions.concat([rows[places[::n]] for rows, places, n in zip(blocks, chosen, strides, strict=True)])
+
+    def watch_for(self, sets: dict[str, Positions]) -> Overlap:
+        """Start to look for these validation rows, and for a sample of the test rows, among those trained on."""
+        overlap = Overlap(sets | ({"test": self._sample(self.test, WATCHED_ROWS)} if self.test else {}))
+        self.train.watcher = overlap.look_for
+        self.sample()  # so that even a run without steps has seen a block
+        return overlap
 
     def validation_sets(self) -> dict[str, Positions]:
         """In memory, shuffled, and at most `data.val_rows` each. The same rows in every run on the same data."""
-        sets = {name: self._sample(corpus) for name, corpus in self._val.items()}
+        sets = {name: self._sample(corpus, self._config.data.val_rows) for name, corpus in self._val.items()}
         for name in [name for name, rows in sets.items() if not len(rows)]:
             if not self._holdout:
                 raise DataError(
@@ -207,15 +215,15 @@ class RunData:
             del sets[name]
         return sets
 
-    def _sample(self, corpus: Corpus) -> Positions:
-        limit, numbers = self._config.data.val_rows, np.arange(len(corpus.blocks))
+    def _sample(self, corpus: Corpus, limit: int) -> Positions:
+        numbers = np.arange(len(corpus.blocks))
         share = corpus.selection.high
         readable = min(1.5 * limit / share, max(MAX_ROWS_READ, ENOUGH_HELD_OUT / share))
         wanted = int(np.ceil(len(numbers) * readable / max(corpus.sizes(exact=False).sum(), 1)))
         firsts = np.unique(corpus.block_source, return_index=True)[1]
         chosen = np.union1d(corpus.spread(numbers, wanted), corpus.spread(firsts, wanted))
         rows = Positions.concat(list(corpus.read(chosen)))
-        if share == 1 and (len(chosen) < len(numbers) or len(rows) > limit):
+        if corpus is not self.test and share == 1 and (len(chosen) < len(numbers) or len(rows) > limit):
             log.info("validating on a sample of %s; see data.val_rows", corpus.source_name(0))
         return rows[permutation(len(rows), [0])[:limit]]
 

@@ -4,23 +4,17 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from chesseval.config.checks import check_size
+from chesseval.config.checks import check_yaml
+from chesseval.config.migrations import FORMAT_VERSION, upgraded_config
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.netfile.reading import LAST_CHECKPOINT
 from chesseval.storage.writing import write_bytes
 
 RUNS = Path("runs")
-MAX_CONFIG_BYTES = 2 << 20
-# A run from before these keys goes on as it began.
-_BEFORE: dict[str, dict[str, Any]] = {
-    "data": {"engine_units": False, "find_games": False, "embedded_openings": False},
-    "optim": {"output_lr": 1.0, "output_decay": 1.0},
-}
 
 
 def new_folder(prefix: str = "") -> Path:
@@ -49,14 +43,29 @@ class RunFolder:
     def holding(cls, resume: str) -> tuple["RunFolder", Path]:
         """The run and the checkpoint that a run folder, or a checkpoint in one, stands for."""
         path = Path(resume).expanduser()
-        return (cls(path.absolute().parent.parent), path) if path.is_file() else (cls(path), cls(path).last)
+        if path.is_file():
+            return cls(path.absolute().parent.parent), path
+        return cls(path), cls(path).newest_checkpoint()
 
     @classmethod
     def forks(cls, resume: str, run_dir: str | None) -> bool:
-        """Whether a run goes on in another folder. From any checkpoint but the last, it must."""
+        """Whether a run goes on in another folder. From any checkpoint but the newest, it must."""
         source, checkpoint = cls.holding(resume)
         elsewhere = run_dir is not None and Path(run_dir).expanduser().resolve() != source.path.resolve()
-        return elsewhere or checkpoint.name != source.last.name
+        return elsewhere or (Path(resume).expanduser().is_file() and checkpoint.name != source.last.name)
+
+    def newest_checkpoint(self) -> Path:
+        """Of those that a run can go on from. If there is none, the path is that of the missing last.pt."""
+        others = [path for path in (*list(self.numbered_checkpoints().values())[-1:], self.stable) if path.exists()]
+        return self.last if self.last.exists() or not others else others[0]
+
+    def check_restartable(self) -> None:
+        """A run without a checkpoint to go on from may start again, unless that would overwrite a net."""
+        for net in (*self.last.parent.glob("*.pt"), *sorted(self.path.glob("net.*"))):
+            advice = f"init_from={net} starts a new run from it, in another run_dir"
+            raise ConfigError(
+                f"{self.path} has no checkpoint to go on from, and a restart would overwrite {net}; {advice}"
+            )
 
     def check_unused(self) -> None:
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
@@ -65,19 +74,14 @@ class RunFolder:
             )
 
     def write_config(self, config: Config) -> None:
-        write_bytes(
-            self.config,
-            yaml.safe_dump(asdict(config) | {"resume": None, "trust_code": False}, sort_keys=False).encode(),
-        )
+        values = {"format_version": FORMAT_VERSION} | asdict(config) | {"resume": None, "trust_code": False}
+        write_bytes(self.config, yaml.safe_dump(values, sort_keys=False).encode())
 
     def read_config(self) -> Config:
         """As plain YAML, so that nothing in a stranger's file is interpolated or run. Nor can it trust itself."""
         try:
-            if self.config.stat().st_size > MAX_CONFIG_BYTES:
-                raise ConfigError(f"the limit is {MAX_CONFIG_BYTES >> 20} MiB")
-            check_size(yaml.compose(text := self.config.read_bytes(), yaml.SafeLoader))
-            values = {**yaml.safe_load(text), "trust_code": False}
-            return Config.from_dict(values | {group: keys | values.get(group, {}) for group, keys in _BEFORE.items()})
+            check_yaml(self.config)
+            return Config.from_dict(upgraded_config(yaml.safe_load(self.config.read_bytes())) | {"trust_code": False})
         except OSError as error:
             raise ConfigError(f"{self.path} is no run folder: {self.config.name}: {error.strerror}") from None
         except (ValueError, yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:

@@ -2,8 +2,11 @@
 
 import logging
 import math
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,8 +53,15 @@ class Run:
     final: bool
     dataset: PositionVectorIterableDataset
     backend: Backend
+    new_backend: Callable[[State], Backend]
     progress: Progress
     reporter: Reporter | None  # rank 0's
+
+
+def _length(stage: Stage, sizes: Array) -> int:
+    train = stage.config.train
+    steps = train.epochs * int(sizes.sum()) / train.batch_size if train.steps is None else train.steps
+    return math.ceil(round(steps * stage.share, 6))
 
 
 class Stages:
@@ -69,7 +79,9 @@ class Stages:
             raise ConfigError(f"the run is in its stage {current + 1}, so `stages` must list as many")
         library = Library(config, self.world, index)
         self._plans = {number: self._plan(stages[number], number, library) for number in range(current, len(stages))}
-        self._extend(self._plans[current])
+        plan = self._plans[current]
+        self._plans[current] = plan = plan._replace(steps=plan.steps + self._owed_steps(stages, plan))
+        self._extend(plan)
 
     def _open(self) -> tuple[bool, RunFolder | None, Index, tuple[Architecture, Progress, State]]:
         config = self._config
@@ -83,6 +95,8 @@ class Stages:
             clear_partials(source.last.parent)
         elif folder:
             folder.check_unused()
+        if source and checkpoint and not checkpoint.exists():
+            source.check_restartable()
         start = starting_point(config, checkpoint if checkpoint and checkpoint.exists() else None)
         if forks:
             start[1].record = Record(drops=start[1].record.drops)  # best.pt stays behind
@@ -98,8 +112,18 @@ class Stages:
         counted = train.steps is None or (number == progress.stage and bool(progress.places) and progress.counted)
         sizes = self.world.from_leader(lambda: data.train.sizes(exact=counted))
         data.check_size(sizes, self._architecture)
-        steps = train.epochs * int(sizes.sum()) / train.batch_size if train.steps is None else train.steps
-        return _Plan(config, data, sizes, counted, math.ceil(round(steps * stage.share, 6)))
+        return _Plan(config, data, sizes, counted, _length(stage, sizes))
+
+    def _owed_steps(self, stages: list[Stage], plan: _Plan) -> int:
+        """When a run is extended, the current stage makes up for the shares that its finished stages would have had."""
+        progress, owed = self._progress, 0
+        for stage, (start, end) in zip(stages, pairwise(progress.starts), strict=False):
+            config = stage.config
+            has_same_rows = (config.data, config.filter) == (plan.config.data, plan.config.filter)
+            is_known = config.train.steps is not None or (has_same_rows and plan.counted)
+            if stage.share != 1 and is_known and not (config.train.early_stopping and progress.forgone is None):
+                owed += _length(stage, plan.sizes) - (end - start)
+        return max(owed - (progress.forgone or 0), 0)
 
     def _extend(self, plan: _Plan) -> None:
         """For a stage that is resumed with more steps: go back to before its decay, or say what jumps."""
@@ -141,8 +165,7 @@ class Stages:
         return run
 
     def next(self, state: State) -> Run:
-        del self._plans[self._progress.stage]
-        self._progress.next_stage()
+        self._progress.next_stage(self._plans.pop(self._progress.stage).steps)
         return self._begin(state)
 
     def _begin(self, state: State) -> Run:
@@ -154,20 +177,22 @@ class Stages:
         progress.average = progress.average if config.optim.average else None
         batch_size = len(range(world.rank, config.train.batch_size, world.size))
         setup = Setup(architecture, config.loss, config.optim, batch_size, world, config.seed)
-        backend = choose_backend(config.train.backend, setup, state, lambda: Batch.of(data.sample()))
+        new_backend = partial(choose_backend, config.train.backend, setup, sample=lambda: Batch.of(data.sample()))
+        backend = new_backend(state)
         settings = data.stream_settings() | {"epochs in place of steps": progress.counted}
+        settings["the data's content"] = world.from_leader(data.train.content_mark)
         if len({theirs["the data files"] for theirs in world.gather(settings)}) > 1:
             raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
         machine = {"backend": backend.name, "device": world.device.type, "threads": world.threads}
         machine |= {LENGTH: steps, "train.batch_size": config.train.batch_size, "the teacher": data.teacher}
-        progress.measure_by(data.validation_settings())
+        progress.measure_by(world.from_leader(data.validation_settings))
         progress.carry_over(settings, machine, world.size)
 
         total, final = progress.starts[-1] + sum(plan.steps for plan in self._plans.values()), len(self._plans) == 1
 
         def report_on_stage() -> Reporter:
             reporter = self._reporter or Reporter(self._config, architecture, world, progress, self._cleanup)
-            reporter.begin_stage(config, backend, data, steps if final else 0)
+            reporter.begin_stage(config, backend, data)
             if not self._reporter:
                 reporter.open(self._folder, bool(self._config.resume) and not self._forks, total)
             return reporter
@@ -195,4 +220,6 @@ class Stages:
             log.info("%s%s; %s backend on %s", stage, plan, backend.name, world.device)
             if stage and progress.stage_step == 0:
                 self._reporter.dashboard.events.text(progress.step, "stages", stage + plan)
-        return Run(config, architecture, world, steps, total, final, dataset, backend, progress, self._reporter)
+        return Run(
+            config, architecture, world, steps, total, final, dataset, backend, new_backend, progress, self._reporter
+        )

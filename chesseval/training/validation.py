@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from chesseval.board.groups import grouping_of
 from chesseval.board.positions import Positions
 from chesseval.config.run import Config
+from chesseval.data.holdout import caveat
 from chesseval.inference.scorer import Scorer
 from chesseval.model.loss import CustomLoss
 from chesseval.model.scorecard import Scorecard
@@ -22,11 +24,28 @@ class Validation:
     def __init__(self, config: Config, data: RunData, custom_loss: CustomLoss | None) -> None:
         self._config, self._data, self._custom_loss = config, data, custom_loss
         self.sets = data.validation_sets()
+        self._overlap = data.watch_for(self.sets)
         share = min(ROWS / max(sum(map(len, self.sets.values())), 1), 1)
         self._samples = {name: rows[: max(round(share * len(rows)), 1)] for name, rows in self.sets.items()}
         joined = Positions.concat(list(self._samples.values()))
         self._order = np.random.default_rng(0).permutation(len(joined))
         self.sample = joined[self._order]  # of all sets, mixed
+
+    def facts(self) -> dict[str, Any]:
+        """For the summary: how rows were held out, and the share of each set that has turned up in training."""
+        held_out = self.sets.get("held_out") if self._data.holds_out else None
+        grouping = None if held_out is None else grouping_of(held_out)
+        return {"held_out_by": grouping, "seen_in_training": self._overlap.shares()}
+
+    def caveats(self) -> dict[str, str]:
+        """For each set whose loss is lower than it would be on new games, the reason."""
+        found = {}
+        if self._data.holds_out and self.sets and (text := caveat(self.sets["held_out"])):
+            found["held_out"] = text
+        for name, share in self._overlap.shares().items():
+            if self._overlap.is_beyond_chance(name):
+                found[name] = f"{share:.0%} of these rows are trained on too, which flatters the loss"
+        return found
 
     def _card(self, name: str, rows: Positions, predicted: Array, net: Scorer | None) -> Scorecard:
         card = Scorecard(self._config.loss).add(predicted, rows, self._data.val_sources(name))

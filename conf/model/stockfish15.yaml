@@ -62,7 +62,6 @@ engine:
   takes_net: 'Set the UCI option EvalFile to the net.'
   checked: 'its centipawns in 200 of 200 positions'
   own_formats: [binpack, plain]
-  format_version: 1  # checkpoints of that version name this preset
   verify:
     option: 'EvalFile'
     command: 'eval'

@@ -5,22 +5,23 @@ from pathlib import Path
 import pytest
 
 from chesseval import load
-from chesseval.play import datagen, match
+from chesseval.play import datagen, tally
 from chesseval.training import loop
 from tests.support import stockfish
 
 TINY = "--nodes", 30, "--workers", 1, "model.hidden=16", "train.dashboard=false", "threads=1", "train.batch_size=256"
 LEARNING = *TINY, "loss.result_weight=1", "--nodes", 200, "--positions", 12_000, "--sprt", 0, 100
+LEARNING += "--seed", 0, "--total-games", 40
 
 
 def test_a_random_net_gains_and_a_stop_in_any_phase_changes_nothing(cli, monkeypatch):
     whole = cli("improve", "--out", "whole", "--generations", 1, *LEARNING, "--json").json
     (first,) = whole["generations"]
-    assert first["kept"] and first["total_elo"] == first["elo"] > 100
+    assert first["kept"] and min(first["total_elo"], first["elo"]) > 100
     assert load(whole["best"]).evaluate("3qk3/8/8/8/8/8/8/4K3 w - - 0 1")[0] < 0
 
     command = "improve", "--out", "a b,c", "--generations", 1, *LEARNING, "--json"
-    for owner, name in ((datagen, "_usable"), (loop._Loop, "_count_step"), (match.Tally, "add")):
+    for owner, name in ((datagen, "_usable"), (loop._Loop, "_count_step"), (tally.Tally, "add")):
         calls, original = [], getattr(owner, name)
 
         def stopping(*arguments, calls=calls, original=original):
@@ -50,7 +51,7 @@ def test_a_net_that_fails_is_not_kept_and_its_games_are_used_again(cli, trained)
 def test_an_outside_engine_gets_each_net_through_its_option(cli, monkeypatch):
     monkeypatch.setattr("chesseval.play.elo.Sprt.verdict", lambda _, pairs: "H1" if sum(pairs) else None)
     command = "improve", "--engine", stockfish(), "--out", "out", *TINY, "model=stockfish15", "train.steps=1"
-    best = cli(*command, "--positions", 100, "--generations", 2, "--json").json["best"]
+    best = cli(*command, "--positions", 100, "--generations", 2, "--total-games", 2, "--json").json["best"]
     made = [json.loads(Path(f"out/generation-00{n}/games/.datagen.json").read_text())["settings"] for n in (1, 2)]
     assert [each["options"] for each in made] == [{}, {"EvalFile": best.replace("n-002", "n-001")}]
 
@@ -68,3 +69,17 @@ def test_an_outside_engine_gets_each_net_through_its_option(cli, monkeypatch):
 def test_a_mistake_is_found_before_the_first_game(cli, words, cause):
     stockfish()
     assert cause in cli("improve", "--out", "out", *words, status=2).err and not Path("out").exists()
+
+
+def test_the_total_comes_from_a_match_of_its_own_also_for_a_record_of_format_version_1(cli, trained, monkeypatch):
+    monkeypatch.setattr("chesseval.play.elo.Sprt.verdict", lambda _, pairs: "H1" if sum(pairs) else None)
+    command = "improve", "--engine", trained, "--out", "out", *TINY, "model.hidden=32", "--positions", 300
+    command += "--generations", 1, "train.steps=0", "--games", 10, "--json"
+    cli(*command)
+    record = json.loads(Path("out/improve.json").read_text())
+    flattered = {"kept": True, "games": 2, "elo": 99.0, "elo_error": 9.0}
+    first_version = {"format_version": 1, "origin": record["origin"], "generations": [flattered]}
+    Path("out/improve.json").write_text(json.dumps(first_version))
+    Path("out/generation-001/total.json").unlink(missing_ok=True)
+    (row,) = cli(*command).json["generations"]
+    assert (row["elo"], row["total_elo"]) == (99, 0) and row["total_error"] > 50  # The net has not changed.

@@ -1,6 +1,7 @@
-"""What a release offered stays. After adding to it, run `python -m tests.cli.test_interface` to list the addition."""
+"""What the manual shows stays. After adding to that, run `python -m tests.cli.test_interface` to list the addition."""
 
 import inspect
+import re
 from argparse import ArgumentParser
 from dataclasses import asdict
 from importlib import import_module
@@ -40,10 +41,22 @@ def offered():
             yield from (f"python {name}.{member}" for member in vars(item) if not member.startswith("_"))
 
 
-def test_all_that_was_released_is_still_offered_and_all_that_is_offered_is_listed():
-    assert set(RELEASED.read_text().splitlines()) == set(offered())
+def shown():
+    """Those of the offered names that the manual mentions."""
+    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`|(?<=\n\n    )[^\n]+", manual))
+    for line in offered():
+        name = re.sub(r" at \d+$", "", line).split()[-1]
+        name = name.rpartition(".")[2] if line.startswith("python") else name.rpartition("=")[2]
+        is_reading_option = name[2:].replace("-", "_") in asdict(Reading())  # The manual gives a rule for their flags.
+        if is_reading_option or re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", code):
+            yield line
+
+
+def test_all_that_was_released_is_still_offered_and_all_that_the_manual_shows_is_listed():
+    assert set(RELEASED.read_text().splitlines()) == set(shown())
 
 
 if __name__ == "__main__":
     listed = RELEASED.read_text().splitlines() if RELEASED.exists() else []
-    RELEASED.write_text("".join(f"{line}\n" for line in sorted({*listed, *offered()})))
+    RELEASED.write_text("".join(f"{line}\n" for line in sorted({*listed, *shown()})))

@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from chesseval import PositionVectorIterableDataset
+from chesseval import ChessevalError, PositionVectorIterableDataset
 from tests.support import as_csv, write
 
 
@@ -45,8 +47,9 @@ def test_training_stops_on_a_contradiction_unless_told(train, csv, rows, tmp_pat
         == train("c", "data.score_pov=stm", "data.result_pov=stm")["steps"]
         == 12
     )
-    with pytest.warns(UserWarning, match="_pov=stm"):
+    with pytest.raises(ChessevalError, match="_pov=stm"):
         PositionVectorIterableDataset(csv)
+    assert len(PositionVectorIterableDataset(csv, check=False)) == len(rows)
 
 
 def test_counts_duplicates_order_spikes_and_overlap(cli, csv, tmp_path, rows):
@@ -68,3 +71,29 @@ def test_the_scale_is_fitted(cli, tmp_path, rows):
     assert cli("inspect", write(tmp_path / "a.csv", as_csv(drawn)), "--json").json["fitted_scale"] == pytest.approx(
         250, rel=0.1
     )
+
+
+@pytest.mark.parametrize("command", ["train", "convert", "test"])
+def test_one_file_in_the_movers_view_is_found_among_many(cli, trained, tmp_path, rows, command):
+    for number in range(20):
+        write(tmp_path / "set" / f"{number:02}.csv", as_csv(for_mover(rows) if number == 9 else rows))
+    words = {
+        "train": ["data.train=set", "train.steps=2"],
+        "convert": ["set", "--out", "a.bf"],
+        "test": [trained, "set"],
+    }
+    assert "09.csv: the scores look" in cli(command, *words[command], status=2).err and not Path("a.bf").exists()
+    cli("convert", "set", "--out", "a.bf", "--no-check")
+
+
+def test_files_too_small_to_judge_are_judged_together(cli, tmp_path, rows):
+    for number in range(60):
+        write(tmp_path / "set" / f"{number:02}.csv", as_csv(for_mover(rows[number::60])))
+    assert "--score-pov stm" in cli("convert", "set", "--out", "a.bf", status=2).err
+
+
+@pytest.mark.parametrize("ending", ["csv", "bf"])
+def test_reversed_scores_are_refused(cli, tmp_path, rows, ending):
+    path = write(tmp_path / "a.csv", as_csv(row._replace(cp=-row.cp) for row in rows))
+    cli("convert", path, "--out", f"b.{ending}", "--no-check")
+    assert "reversed" in cli("train", f"data.train=b.{ending}", "train.steps=1", status=2).err

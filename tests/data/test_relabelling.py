@@ -141,8 +141,8 @@ def test_a_source_has_its_own_filter_and_a_rule_that_cannot_apply_says_so(csv, r
 
 def test_whole_games_of_datagens_csv_are_held_out(cli, trained):
     settings = "--engine", trained, "--nodes", 30, "--positions", 3000, "--filter", "none"
-    cli("datagen", *settings, "--out", "csv")
-    cli("datagen", *settings, "--out", "viri", "--to", "viri")
+    cli("datagen", *settings, "--seed", 0, "--out", "csv")
+    cli("datagen", *settings, "--seed", 0, "--out", "viri", "--to", "viri")
     held = [
         sorted(
             fen

@@ -31,7 +31,10 @@ def test_an_activation_is_its_formula_in_each_view_and_has_an_integer_form(rows,
         Evaluator(random_net({"hidden": 6, "activation": name, "dense": dense})),
         torch.linspace(-4, 4, 120).view(10, 2, 6),
     )
-    torch.testing.assert_close(net.network.activate(x), FORMULAS[name](x).flatten(1))
+    torch.testing.assert_close(
+        net.network.from_accumulators(x, torch.from_numpy(positions_of(rows[:10]).boards))[1]["activations"],
+        FORMULAS[name](x).flatten(1),
+    )
     fens = [row.fen for row in rows[::40]]
     assert net.evaluate(fens, quantised=True) == pytest.approx(net.evaluate(fens), abs=2)
 

@@ -75,12 +75,11 @@ def test_the_integer_psqt_counts_only_the_rows_that_are_on():
     assert exact.values(sums, features, bucket)[net.architecture.head.psqt].item() == int((ours - theirs) / 2)
 
 
-def test_single_takes_dense_rows_and_the_others_say_why_not(rows):
-    positions = positions_of(rows[::20])
-    dense, network = torch.from_numpy(positions.dense()), Evaluator(random_net("single")).network
+@pytest.mark.parametrize("name", ["single", "simple", "stockfish15"])
+def test_dense_rows_score_as_packed_boards_do(rows, name):
+    positions = positions_of(rows[::19])
+    dense, network = torch.from_numpy(positions.dense()), Evaluator(random_net(name)).network
     torch.testing.assert_close(network(dense), network(torch.from_numpy(positions.boards)))
-    with pytest.raises(ChessevalError, match="whose move"):
-        Evaluator(random_net("simple")).network(dense)
 
 
 def test_losses_follow_their_definition():

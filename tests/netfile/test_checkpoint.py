@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import json
 import math
 import os
@@ -8,14 +9,17 @@ from pathlib import Path
 import chess
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
+import yaml
 
 from chesseval import load
 from chesseval.errors import NetError
 from chesseval.netfile.checkpoint import Checkpoint
-from tests.support import ROOT, architecture_of, random_net, write
+from tests.support import ROOT, VAL, architecture_of, random_net, write
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "run-v1"
+TINY = "model.hidden=8", "train.batch_size=128", "train.dashboard=false", "threads=1"
 
 
 class Touches:
@@ -35,7 +39,7 @@ def altered(path, change):
     ("change", "message"),
     [
         (lambda content: content.update(provenance=Touches()), "more than tensors"),
-        (lambda content: content.update(format_version=3), "newer.*upgrade"),
+        (lambda content: content.update(format_version=4), "newer.*upgrade"),
         (lambda content: content.update(provenance={"steps": torch.zeros(1)}), "damaged"),
         (lambda content: content["weights"].pop("out_bias"), "damaged"),
         (lambda content: content["weights"]["out_bias"].fill_(torch.nan), "not finite"),
@@ -134,7 +138,14 @@ def test_a_checkpoint_of_format_version_1_scores_and_exports_as_it_did(cli, name
     assert load("a.pt").evaluate(released["fens"], quantised=True) == released["quantised"]
     assert load("a.pt").evaluate(released["fens"]) == pytest.approx(released["floats"], abs=0.001)
     for file, checksum in released["sha256"].items():
-        assert cli("export", "a.pt", file, "--json").json["sha256"] == checksum
+        cli("export", "a.pt", file)
+        if file.endswith(".safetensors"):  # The weights are the same, under a description of today's version.
+            described = json.dumps({"format_version": 1, "architecture": released["model"], "provenance": {}})
+            safetensors.torch.save_file(
+                safetensors.torch.load_file(file), file := "old.safetensors", {"chesseval": described}
+            )
+            assert load(file).evaluate(released["fens"], quantised=True) == released["quantised"]
+        assert hashlib.sha256(Path(file).read_bytes()).hexdigest() == checksum
 
 
 def test_a_run_of_format_version_2_still_scores_and_resumes(cli):
@@ -145,3 +156,33 @@ def test_a_run_of_format_version_2_still_scores_and_resumes(cli):
         assert scores == [vector["score"] * (1 if " w " in vector["fen"] else -1) for vector in vectors]
     notices = cli("train", "resume=run", "train.steps=25", "trust_code=true").err
     assert "changed since" not in notices and "forgotten" not in notices and "without a state" not in notices
+
+
+def test_a_stored_run_goes_on_without_the_switches_that_it_names(cli):
+    """It held out by position, and read a binpack at 208 units to the pawn whatever material is worth in it."""
+    cli("convert", VAL, "--pawn-units", 50, "--out", "made/a.binpack")
+    data = f"data.train=[{shutil.copy('made/a.binpack', '.')},{VAL}]"
+    cli(
+        "train",
+        data,
+        "data.pawn_units={binpack:208}",
+        "data.holdout_by=position",
+        *TINY,
+        "train.steps=4",
+        "run_dir=run",
+    )
+    stored = yaml.safe_load(Path("run/config.yaml").read_text())
+    del stored["format_version"], stored["data"]["holdout_by"]
+    stored["data"] |= {"pawn_units": None, "engine_units": True, "find_games": True, "embedded_openings": True}
+    Path("run/config.yaml").write_text(yaml.safe_dump(stored))
+    notices = cli("train", "resume=run", "train.steps=6").err
+    assert "changed since" not in notices and "forgotten" not in notices and "208 to the pawn" in notices
+    for switch in ("engine_units", "find_games", "embedded_openings"):
+        assert switch not in Path("run/config.yaml").read_text()
+        assert "unknown option" in cli("train", f"data.{switch}=false", status=2).err
+
+
+def test_new_nets_are_written_in_todays_format_and_have_no_methods_of_the_first(cli):
+    cli("export", VERSION_1, "a.bin")
+    assert json.loads(Path("a.bin.json").read_text())["format_version"] == 2
+    assert not any(hasattr(load("a.bin").network, name) for name in ("activate", "head", "output"))

@@ -36,7 +36,7 @@ int main(void) {
     const int walk[] = {WALK}, others[][3] = {OTHERS};
     nnue_accumulator acc[NNUE_VIEWS];
     if (!nnue_load(&net, file, fread(file, 1, sizeof file, stdin))) return 1;
-    printf("%d\\n", nnue_self_test(&net));
+    printf("%d\\n", nnue_self_test(&net) + !nnue_is_exported_net(&net));
     for (int step = 0; step < 6; step++) {
         for (int view = 0; view < NNUE_VIEWS; view++) {
             const int king = view ? 62 : walk[step];
@@ -58,7 +58,7 @@ fn main() {
     let (walk, others) = ([WALK], [OTHERS]);
     let net = Net::load(&std::fs::read("net").unwrap()).unwrap();
     let mut acc = [Accumulator::new(&net); VIEWS];
-    println!("{}", net.self_test());
+    println!("{}", net.self_test() + usize::from(!net.is_exported_net()));
     for step in 0..6 {
         for view in 0..VIEWS {
             let king = if view == 1 { 62 } else { walk[step] };
@@ -122,7 +122,7 @@ int main(void) {
     const size_t size = fread(file, 1, sizeof file, fopen("net", "rb"));
     if (nnue_load(&net, file, size - 1) || nnue_load(&net, file, size + 1) || !nnue_load(&net, file, size)) return 1;
 #endif
-    printf("%s %d\\n", NNUE_VECTORS, nnue_self_test(&net));
+    printf("%s %d\\n", NNUE_VECTORS, nnue_self_test(&net) + !nnue_is_exported_net(&net));
     while (scanf(" %c %d", &what, &turn) == 2) {
         for (int i = 0; i < 12; i++) if (scanf("%" SCNu64, pieces + i) != 1) return 1;
         if (what == 's') nnue_set(&net, &stack, pieces);
@@ -144,7 +144,7 @@ fn main() {
         assert!(Net::load(&file[..file.len() - 1]).is_none());
         Net::load(&file).unwrap()
     };
-    println!("{} {}", VECTOR_FORM, net.self_test());
+    println!("{} {}", VECTOR_FORM, net.self_test() + usize::from(!net.is_exported_net()));
     let mut stack = Stack::new(&net, &read_fen("k7/8/8/8/8/8/8/K7 w").0);
     for line in std::io::stdin().lines().map(Result::unwrap) {
         let numbers: Vec<u64> = line[2..].split(' ').map(|word| word.parse().unwrap()).collect();
@@ -259,3 +259,33 @@ def test_no_text_of_a_net_reaches_the_source_or_the_picture(cli, tmp_path):
     for text in (Path(name).read_text() for name in ("net.h", "net.rs", "board.svg")):
         assert hostile not in text and "#error" not in text
     cli("eval", "#error.bin", START + hostile, "--svg", "board.svg", status=2)
+
+
+SELF_TESTS = {
+    "c": """
+#include <stdio.h>
+#include "net.h"
+static nnue_net net;
+static unsigned char file[NNUE_FILE_BYTES];
+int main(void) { return !nnue_load(&net, file, fread(file, 1, sizeof file, stdin)) || nnue_self_test(&net); }
+""",
+    "rust": """
+mod net;
+fn main() { assert_eq!(net::Net::load(&std::fs::read("other").unwrap()).unwrap().self_test(), 0); }
+""",
+}
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_the_self_test_passes_for_the_next_net_of_the_same_shape(cli, language):
+    _, main, _, compiler = LANGUAGES[language]
+    shutil.which(compiler[0]) or pytest.skip(f"no compiler for {language}")
+    net = random_net("threats")
+    net.save(Path("a.pt"))
+    net.weights["out_bias"] += 0.1
+    net.save(Path("b.pt"))
+    cli("export", "a.pt", "net", "--c", "net.h", "--rust", "net.rs")
+    cli("export", "b.pt", "other")
+    Path(main).write_text(SELF_TESTS[language])
+    subprocess.run([*compiler, main, "-o", "main"], check=True)
+    assert subprocess.run(["./main"], input=Path("other").read_bytes(), check=False).returncode == 0

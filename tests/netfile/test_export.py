@@ -84,7 +84,7 @@ def test_import_refuses_a_wrong_size_and_a_wrong_sidecar(cli, tmp_path):
         "model.hidden=100 model.output_buckets=8"
         in cli("import", write(tmp_path / "bare.bin", content), "a.pt", status=2).err
     )
-    cli("import", "bare.bin", "a.pt", "model.hidden=100", "model.output_buckets=8")
+    cli("import", "bare.bin", "a.pt", "model=simple", "model.hidden=100", "model.output_buckets=8")
     cli("export", "a.pt", "again.bin")
     assert Path("again.bin").read_bytes() == content
     assert "checksum" in cli("eval", write(tmp_path / "net.bin", content[::-1]), "--file", VAL, status=2).err
@@ -93,7 +93,7 @@ def test_import_refuses_a_wrong_size_and_a_wrong_sidecar(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        ("eleanor-256", "model.hidden=256"),
+        ("eleanor-256", "model.hidden=256 model.activation=screlu"),
         ("eleanor-1024-mirrored-8", "model.hidden=1024 model.mirror=true model.output_buckets=8"),
     ],
 )

@@ -17,6 +17,7 @@ from chesseval.inference.quantised import Quantised
 from chesseval.inference.vectors import quiet_fens
 from chesseval.netfile.layout import Layout
 from chesseval.netfile.reading import read_engine_file
+from chesseval.netfile.stated import Stated
 from chesseval.netfile.writing import default_name, export
 from tests.netfile.seeded import preset, seeded_net
 from tests.support import ROOT, architecture_of, shared, write
@@ -98,7 +99,7 @@ def test_another_engines_file_is_refused(written, taken_for, sidecar, cause):
     if not sidecar:
         Path(f"{path}.json").unlink()
     with pytest.raises(NetError, match=cause):
-        read_engine_file(path, architecture_of(preset(taken_for)))
+        read_engine_file(path, Stated(architecture_of(preset(taken_for)).config))
 
 
 @pytest.mark.parametrize("out", ["a.h", "a.RS", "a.cpp", "a.csv", "a.pgn", "a.json", "a.pt", "a.bin.zst", "a.csv.gz"])

@@ -16,7 +16,7 @@ def test_float_weights_import_and_score_as_bullet_does(cli, tmp_path, rows, buck
     path = write(tmp_path / "raw.bin", b"".join(tensor.tobytes() for tensor in tensors))
     keys = ["model.hidden=32", f"model.output_buckets={buckets}"]
     assert " ".join(keys) in cli("import", path, "a.pt", "model.hidden=64", status=2).err
-    cli("import", path, "a.pt", *keys, "model.qat=false")
+    cli("import", path, "a.pt", *keys, "model.activation=screlu", "model.mirror=false", "model.qat=false")
 
     def score(board):
         table, bias, weights, last = tensors

@@ -1,11 +1,12 @@
 import gzip
+from itertools import islice
 
 import chess
 import pytest
 
 from chesseval.errors import DataError
 from chesseval.play.book import Book
-from chesseval.play.openings import Openings, is_balanced
+from chesseval.play.openings import Openings
 from tests.support import material, write
 
 PGN = '[Event "a"]\n\n1. e4 e5 *\n\n[Event "b"]\n[Result "*"]\n\n1. d4 {a remark} d5 (1... f5)\n2. c4 *\n\n1. Nf3 *\n'
@@ -43,6 +44,6 @@ def test_a_bad_book_is_refused_before_the_games(tmp_path, content, message):
 
 
 def test_random_openings_differ_and_are_level():
-    boards = [Openings(None, None, 0).pick(number, is_balanced) for number in range(12)]
+    boards = list(islice(Openings.for_matches(None, None, 0).starting_at(0), 12))
     assert len({board.fen() for board in boards}) == 12 and {board.turn for board in boards} == {True, False}
     assert not any(map(material, boards))

@@ -12,6 +12,7 @@ from tests.support import ROOT, as_csv, finished, material, python, read, stockf
 
 def test_stockfishs_labels_are_whites_and_the_output_is_seeded(cli):
     common = "datagen", "--engine", stockfish(), "--depth", 2, "--positions", 500, "--shard-size", 200, "--to", "csv.gz"
+    common += "--seed", 0
     cli(*common, "--out", "a", "--workers", 1)
     cli(*common, "--out", "b", "--workers", 2)
     a, boards = read("a"), [chess.Board(fen) for fen in to_fens(read("b"))]
@@ -22,7 +23,7 @@ def test_stockfishs_labels_are_whites_and_the_output_is_seeded(cli):
 
 
 def test_the_built_in_engine_writes_the_same_games_as_csv_and_viriformat(cli, trained):
-    common = "datagen", "--engine", trained, "--nodes", 200, "--positions"
+    common = "datagen", "--engine", trained, "--nodes", 200, "--seed", 0, "--positions"
     cli(*common, 600, "--out", "a", "--filter", "none")
     cli(*common, 600, "--out", "b", "--to", "viri")
     a, b = read("a"), read("b")
@@ -62,7 +63,7 @@ def test_ctrl_c_keeps_whole_shards(tmp_path):
 
 
 def test_a_kill_before_the_manifest_counts_a_shard_loses_and_repeats_nothing(cli, trained, monkeypatch):
-    common = "datagen", "--engine", trained, "--nodes", 100, "--positions", 500, "--shard-size", 200
+    common = "datagen", "--engine", trained, "--nodes", 100, "--positions", 500, "--shard-size", 200, "--seed", 0
     cli(*common, "--out", "whole")
 
     def write_and_die(path, content):

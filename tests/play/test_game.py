@@ -93,7 +93,7 @@ def test_adjudication_needs_both_sides_to_agree(scores, plies, result):
 def test_a_compiled_game_is_the_one_that_is_played_move_by_move(trained, limit, alone):
     white = NetPlayer("white", load(trained).integer_net, {})
     black = white if alone else NetPlayer("black", Evaluator(random_net("buckets")).integer_net, {})
-    opening = Openings(None, None, seed=2).pick(alone)
+    opening = next(Openings(None, None, seed=2).starting_at(alone))
     other = limit if alone else Limit(nodes=200)
     compiled = play_game(Side(white, limit), Side(black, other), opening, Adjudication())
     hidden = type("Hidden", (), {"searcher": None, "new_game": white.new_game, "choose": white.choose})()

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from itertools import islice
 from pathlib import Path
 
 import chess
@@ -79,7 +80,7 @@ def test_an_sprt_goes_on_from_its_state_until_it_is_decided(cli, trained):
 
 def test_a_match_does_not_replay_datagens_openings():
     played, tested = (
-        {each.pick(n).fen() for n in range(50)}
+        {board.fen() for board in islice(each.starting_at(0), 50)}
         for each in (Openings(None, None, 0), Openings.for_matches(None, None, 0))
     )
     assert not played & tested
@@ -87,7 +88,7 @@ def test_a_match_does_not_replay_datagens_openings():
 
 @pytest.mark.parametrize("start", ["chess960", "double960"])
 def test_shuffled_starts(cli, trained, start):
-    boards = [Openings(None, 0, 0, start).pick(number) for number in range(100)]
+    boards = list(islice(Openings(None, 0, 0, start).starting_at(0), 100))
     assert len({board.fen() for board in boards}) == 100 and all(board.is_valid() for board in boards)
     assert all(board.clean_castling_rights() == board.rooks for board in boards)
     assert all(board.mirror().board_fen() == board.board_fen() for board in boards) == (start == "chess960")

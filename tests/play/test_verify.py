@@ -18,6 +18,7 @@ for line in sys.stdin:
         board = chess.Board(line.split("fen ")[1])
     elif line == "eval\\n":
         sides, wing, less, layer, scale, divide = (board.turn, not board.turn), 4, 2, out.reshape(4, 16), 400, np.trunc
+        power, early = 2, 0
         {mistake}
         pieces, sums = board.piece_map(), []
         for side in sides:
@@ -25,7 +26,8 @@ for line in sys.stdin:
             own = [384 * (p.color != side) + 64 * (p.piece_type - 1) + (s ^ flip) for s, p in pieces.items()]
             sums.append(weights.reshape(768, 8)[own].sum(axis=0) + bias)
         bucket = min((len(pieces) - less) // 8, 3)
-        total = int(np.concatenate(sums).clip(0, 255) ** 2 @ layer[bucket] / 255) + out_bias[bucket]
+        total = int(np.concatenate(sums).clip(0, 255) ** power @ layer[bucket]) + early * out_bias[bucket]
+        total = int(total / 255 ** (power - 1)) + (1 - early) * out_bias[bucket]
         print("info depth 0\\nscore", int(divide(total * scale / 255 / 64)), "cp")
     print({{"uci\\n": "uciok\\n", "isready\\n": "readyok\\n"}}.get(line, ""), end="", flush=True)
 """
@@ -44,6 +46,9 @@ def engine(mistake="pass"):
         ("scale = 400 if board.turn else -400", "side", "for White"),
         ("wing = None", "mirror", "does not mirror"),
         ("wing = 0", "mirror", "files the other way round"),
+        ("power = 1", "activation", "crelu"),
+        ("power, wing = 1, None", "activation", "does not mirror"),
+        ("early = 1", "bias", "before it divides"),
         ("less = 1", "bucket", "(pieces - 1) / 8"),
         ("layer = out.reshape(16, 4).T", "transposition", "out_weight as ["),
         ("scale = 300", "scale", "0.7"),
@@ -86,3 +91,16 @@ def test_a_recipe_that_cannot_work_is_refused(cli, options, cause):
 def test_stockfish_confirms_a_checkpoint_by_its_presets_recipe(cli):
     seeded_net("stockfish15").save(Path("a.pt"))
     assert cli("verify", "a.pt", "--engine", stockfish(), "--json").json["agree"] == 200
+
+
+def test_an_engine_that_offers_evalfile_is_sent_the_net(cli):
+    text = engine().read_text().replace("uciok", "option name EvalFile type string\\nuciok")
+    loading = """
+    if line.startswith("setoption name EvalFile"):
+        values[:] = np.fromfile(line.split(" value ")[1].strip(), "<i2")"""
+    path = program(Path("engine").absolute(), text.replace("in sys.stdin:", f"in sys.stdin:{loading}"))
+    other = random_net("simple", hidden=8, mirror=True, output_buckets=4)
+    other.weights["out_bias"] += 0.1
+    other.save(Path("other.pt"))
+    assert "200 of 200" in cli("verify", "other.pt", "--engine", path).out
+    cli("verify", "other.pt", "--engine", path, "--net-option", "", status=1)

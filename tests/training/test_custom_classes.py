@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import sys
 from dataclasses import replace
@@ -15,7 +16,6 @@ from chesseval.backends.base import Step
 from chesseval.backends.choice import choose_backend
 from chesseval.backends.cpu import pieces
 from chesseval.backends.cpu.mixed import AutogradBackend, MixedBackend
-from chesseval.backends.cpu.shortcuts import Shortcuts
 from chesseval.config.optim import OptimConfig
 from tests.backends.test_backends import assert_close, mixed_batch, setting
 from tests.support import random_net, write
@@ -78,23 +78,19 @@ def test_a_users_optimiser_takes_the_steps_at_each_tensors_rate(model):
     assert_close(moved, gradients, 0.02)
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x: x.clamp(0, 1),
-        lambda x: torch.clip(x, min=0.5),
-        lambda x: x.clamp(max=0),
-        torch.square,
-        lambda x: x**2,
-        lambda x: x.pow(3),
-    ],
-)
-def test_shortcuts_change_no_number_even_at_the_limits(call):
-    x, above = (torch.arange(-20_000, 20_000) / 4 % 3 - 1).requires_grad_(), torch.rand(40_000)
-    with Shortcuts():
-        fast = call(x)
-    assert torch.equal(fast, call(x))
-    torch.testing.assert_close(*(torch.autograd.grad(y, x, above)[0] for y in (fast, call(x))))
+@pytest.mark.parametrize(("name", "power"), [("crelu", 1), ("screlu", 2)])
+def test_the_exported_activations_change_no_number_even_at_the_limits_or_under_vmap(name, power):
+    x, above = (torch.arange(-20_000, 20_000) / 4 % 3 - 1).view(100, -1).requires_grad_(), torch.rand(100, 400)
+    plain = x.clamp(0, 1) ** power
+    for fast in (getattr(chesseval, name)(x), torch.vmap(getattr(chesseval, name))(x)):
+        assert torch.equal(fast, plain)
+        torch.testing.assert_close(*(torch.autograd.grad(y, x, above, retain_graph=True)[0] for y in (fast, plain)))
+
+
+def test_a_head_may_clamp_inside_vmap_at_any_batch_size(train):
+    assert (
+        train("run", "model.head._target_=tests.classes.Mapped", "train.batch_size=4096", "train.steps=2")["steps"] == 2
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself these signals")
@@ -225,7 +221,7 @@ def test_stored_code_is_imported_only_with_trust(train, cli, csv, tmp_path, monk
 
 def test_a_class_named_in_a_run_without_a_checkpoint_needs_trust_too(train, cli):
     train("run")
-    Path("run/checkpoints/last.pt").unlink()
+    shutil.rmtree("run/checkpoints")
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("features: null", "features: {_target_: os.mkdir, _args_: [ran]}"))
     assert "os.mkdir" in cli("train", "resume=run", status=2).err and not Path("ran").exists()

@@ -70,7 +70,9 @@ def test_two_nodes_finish_on_unequal_shards_and_a_dead_rank_ends_a_job_that_then
 def test_two_ranks_train_a_users_block_head_loss_and_optimiser(tmp_path, csv):
     own = "model.inputs=[{_target_:tests.descriptions.Files}]", HEAD, LOSS, OPTIM
     tiny = f"data.train={csv}", "model.hidden=8", "train.steps=40", "train.batch_size=129", "train.dashboard=false"
-    for process in ranks("train.py", *own, *tiny, "data.holdout=0.1", f"run_dir={tmp_path / 'run'}"):
+    for process in ranks(
+        "train.py", *own, *tiny, "data.holdout=0.1", "data.holdout_by=position", f"run_dir={tmp_path / 'run'}"
+    ):
         finished(process)
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["ranks"] == 2 and summary["val"]["correlation"] > 0.5

@@ -95,7 +95,7 @@ def test_a_run_saves_and_exports_when_its_terminal_has_gone(train, monkeypatch):
 
 def test_validating_on_training_data_is_warned_of(cli, csv):
     output = cli("train", f"data.train={csv}", "data.val=rows.csv", "train.steps=0", "train.dashboard=false")
-    assert "rows.csv is trained on too" in output.err
+    assert "100% of these rows are trained on too" in output.err
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_a_run_learns_and_leaves_its_folder(trained):
     )
     assert summary["val"]["correlation"] > 0.85 and summary["dropped"]["held_out"] == summary["val"]["positions"]
     assert yaml.safe_load((trained / "config.yaml").read_text())["model"]["hidden"] == 32
-    assert torch.load(trained / "checkpoints" / "last.pt", weights_only=True)["format_version"] == 2
+    assert torch.load(trained / "checkpoints" / "last.pt", weights_only=True)["format_version"] == 3
     assert (trained / "net.bin").stat().st_size == 49_408 and (trained / "checkpoints" / "best.pt").exists()
     assert events(trained).Scalars("val/loss")[-1].value == pytest.approx(summary["val"]["loss"])
     assert events(trained).PluginTagToContent("hparams")

@@ -12,11 +12,10 @@ from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
 from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.backends.cpu.pieces import PiecewiseNetwork, treats_rows_apart
-from chesseval.backends.cpu.shortcuts import Shortcuts
 from chesseval.backends.cpu.sums import cpu_kernels
 from chesseval.data.batch import Batch
 from chesseval.model.custom import CustomHead
-from chesseval.model.network import Network, Outputs
+from chesseval.model.network import Network
 from chesseval.model.tensors import Weights
 from chesseval.optim import adamw
 from chesseval.runtime.jit import Array
@@ -28,10 +27,6 @@ class AutogradBackend(ReferenceBackend):
 
     name = "numba"
     kernels = staticmethod(cpu_kernels)
-
-    def _outputs(self, batch: Batch) -> Outputs:
-        with Shortcuts():
-            return super()._outputs(batch)
 
     def can_mix(self, sample: Batch) -> bool:
         """Whether `MixedBackend` would take the same steps."""

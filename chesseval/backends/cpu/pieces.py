@@ -18,7 +18,6 @@ from chesseval.backends.cpu.activation import activate, write_deltas
 from chesseval.backends.cpu.forward import record_score, sum_chunk
 from chesseval.backends.cpu.layout import CHUNK, Net, Part, Rows, Scratch
 from chesseval.backends.cpu.network import LearningNetwork
-from chesseval.backends.cpu.shortcuts import Shortcuts
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.custom import CustomHead
@@ -108,7 +107,7 @@ class PiecewiseNetwork(LearningNetwork):
             piece = part._replace(positions=part.positions[taken], slots=part.slots[taken], first_entry=entry)
             sums = torch.empty(len(piece.positions), network.config.views, padded, dtype=torch.float32)
             entry = _sum_piece(self.net, rows, piece, scratch, sums.numpy().ravel())
-            with torch.set_grad_enabled(learning), Shortcuts():
+            with torch.set_grad_enabled(learning):
                 accumulators = _Fresh.apply(sums.requires_grad_())
                 accumulators = accumulators[..., :hidden].contiguous() if padded > hidden else accumulators
                 out = network.from_accumulators(accumulators, batch[taken])[0]

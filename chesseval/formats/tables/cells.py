@@ -1,18 +1,19 @@
 """Columns of FENs and labels, as people spell them, to rows. All text formats and Parquet end here."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
-from chesseval.board.faults import BAD_RESULT, BAD_SCORE
+from chesseval.board.faults import BAD_MATE, BAD_QUALIFIER, BAD_RESULT, BAD_SCORE
 from chesseval.board.fen import parse_fens
-from chesseval.board.keys import exact_keys
 from chesseval.board.notation import UCI_BYTES, attach_uci_moves
-from chesseval.board.positions import MATE_CP, Marker, Positions, mate_cp
+from chesseval.board.positions import MATE_CP, MATE_THRESHOLD, Marker, Positions, mate_cp
+from chesseval.board.quiet import checks_and_tactics
 from chesseval.formats.base import DataFile, Decoded
+from chesseval.formats.tables.sidelines import mark_sidelines
 from chesseval.runtime.jit import Array
 
 # What a cell turned out to be.
@@ -39,6 +40,22 @@ _SPELT_RESULTS = {
     **dict.fromkeys(["win", "won", "w"], (1.0, FOR_OWNER)),
     **dict.fromkeys(["loss", "lost", "l"], (0.0, FOR_OWNER)),
 }
+
+
+# What the cells of the columns that qualify a score may say: whether it is a mate, and whether it is a bound.
+TYPE_WORDS = dict.fromkeys(["cp", "centipawn", "centipawns"], False) | dict.fromkeys(["mate", "mate in", "#"], True)
+_FLAG_WORDS = {"false": False, "no": False, "0": False, "true": True, "yes": True, "1": True}
+BOUND_WORDS = _FLAG_WORDS | {"exact": False} | dict.fromkeys(["lower", "upper", "lowerbound", "upperbound"], True)
+BOUND_ROLES = ("bound", "lowerbound", "upperbound")
+
+MOST_MOVES_TO_MATE = 200
+_LEAST_MATE_SCORE = 1000  # a number this large, beside a flag for mate, is a score and no count of moves
+
+
+def word_in(cell: str) -> str:
+    """A cell as one of the words that qualify a score, or empty if it says nothing."""
+    word = re.sub(r"[ _-]bound$", "bound", _tidy(cell)).replace("_", " ").removesuffix(".0")
+    return "" if word in _ABSENT else word
 
 
 def _tidy(cell: str) -> str:
@@ -130,52 +147,93 @@ def _joined(column: pl.Series) -> bytes:
     return column.str.join("").cast(pl.Binary).item()
 
 
-def _read_scores(cells: pl.DataFrame, decoded: Decoded, decimal: str | None) -> None:
-    cp, bad, decoded.mated = decoded.positions.cp, np.zeros(len(cells), bool), np.zeros(len(cells), bool)
+def parse_words(column: pl.Series, words: Mapping[str, bool]) -> tuple[Array, Array]:
+    """For each cell, whether it is one of the `words` that are true, and whether it is none of them."""
+    cells = column.cast(pl.String).fill_null("")
+    spellings = cells.unique()
+    meanings = [words.get(word) if (word := word_in(spelling)) else False for spelling in spellings]
+    found = cells.replace_strict(spellings, pl.Series(meanings, dtype=pl.Boolean), return_dtype=pl.Boolean)
+    return found.fill_null(False).to_numpy(), found.is_null().to_numpy()
+
+
+def _parse_mate(cell: str) -> tuple[float, int]:
+    flag = _FLAG_WORDS.get(word_in(cell))
+    return parse_score(cell) if flag is None else (float(flag), NUMBER)
+
+
+def parse_mates(column: pl.Series) -> tuple[Array, Array]:
+    """Like `parse_column`, for moves to mate or for flags."""
+    return parse_column(column, _parse_mate, None)
+
+
+def _flag_mates(decoded: Decoded, flagged: Array) -> None:
+    """In these rows, the score is a mate's: a count of moves, or a large number of which only the sign tells."""
+    cp = decoded.positions.cp
+    sizes = np.abs(cp)
+    counts_moves = flagged & (sizes <= MOST_MOVES_TO_MATE) & (cp == np.rint(cp))
+    is_large = flagged & (sizes >= _LEAST_MATE_SCORE)
+    decoded.fault(flagged & ~(counts_moves | is_large | np.isnan(cp)), BAD_MATE)
+    decoded.mated |= flagged & (cp == 0)
+    cp[counts_moves] = mate_cp(cp[counts_moves])
+    cp[is_large] = np.copysign(np.maximum(sizes[is_large], MATE_THRESHOLD), cp[is_large])
+
+
+def _read_mates(column: pl.Series, decoded: Decoded, are_flags: bool) -> None:
+    cp, (moves, kinds) = decoded.positions.cp, parse_mates(column)
+    is_spelt = np.abs(moves) >= MATE_THRESHOLD  # as in #3
+    decoded.fault((kinds == BAD) | (kinds >= BOUND) | ((np.abs(moves) > 1000) & ~is_spelt), BAD_SCORE)
+    if are_flags:
+        _flag_mates(decoded, moves == 1)
+        return
+    # Some tables put 0 for "no mate", so a 0 is a checkmate only without a score and in check.
+    zeros = np.flatnonzero((moves == 0) & np.isnan(cp) & (decoded.faults == 0))
+    decoded.mated[zeros] |= checks_and_tactics(decoded.positions.boards[zeros])[0]
+    given = np.abs(moves) > 0
+    cp[given] = np.where(is_spelt, moves, mate_cp(moves))[given]
+
+
+def _read_scores(cells: pl.DataFrame, decoded: Decoded, file: DataFile) -> None:
+    cp = decoded.positions.cp
     if "cp" in cells:
-        cp[:], kinds = parse_column(cells["cp"], parse_score, decimal)
-        bad, decoded.mated = kinds == BAD, kinds == MATED
+        cp[:], kinds = parse_column(cells["cp"], parse_score, file.scan.layout.get("decimal"))
         if kinds.any():
+            decoded.fault(kinds == BAD, BAD_SCORE)
+            decoded.mated |= kinds == MATED
             decoded.positions.marker[kinds == BOUND] = Marker.BOUND
             decoded.white_cp = np.where(kinds == FOR_WHITE, cp, np.nan)
+    if "score_type" in cells:
+        is_mate, unknown = parse_words(cells["score_type"], TYPE_WORDS)
+        decoded.fault(unknown, BAD_QUALIFIER)
+        _flag_mates(decoded, is_mate)
     if "mate" in cells:
-        moves, kinds = parse_column(cells["mate"], parse_score, None)
-        given = ~np.isnan(moves) & ((moves != 0) | np.isnan(cp))  # some tables put 0 for "no mate"
-        bad |= (kinds == BAD) | (kinds >= BOUND) | (np.abs(moves) > 1000)
-        cp[given] = mate_cp(moves[given])
-        decoded.mated |= given & (moves == 0)
-    decoded.faults[bad & (decoded.faults == 0)] = BAD_SCORE
+        _read_mates(cells["mate"], decoded, file.labels.mates_are_flags)
+    for role in (role for role in BOUND_ROLES if role in cells):
+        is_bound, unknown = parse_words(cells[role], BOUND_WORDS)
+        decoded.fault(unknown, BAD_QUALIFIER)
+        decoded.positions.marker[is_bound] = Marker.BOUND
 
 
 def _read_results(column: pl.Series, decoded: Decoded, file: DataFile) -> None:
     values, kinds = parse_column(column, parse_result, None)
     decoded.positions.result[:] = values
     if kinds.any():
-        decoded.faults[(kinds == BAD) & (decoded.faults == 0)] = BAD_RESULT
+        decoded.fault(kinds == BAD, BAD_RESULT)
         turned = (kinds == FOR_OWNER) & decoded.positions.black_to_move & (file.labels.result_pov == "stm")
         decoded.white_result = np.where(kinds >= FOR_WHITE, np.where(turned, 1 - values, values), np.nan)
         decoded.positions.result[kinds != NUMBER] = np.nan
 
 
-def _mark_sidelines(positions: Positions, depth: pl.Series) -> None:
-    """Lichess's table has a row for each line of each search. The first line of the deepest is the evaluation."""
-    keys = exact_keys(positions)
-    group = np.cumsum(np.append(True, keys[1:] != keys[:-1]))
-    order = np.lexsort((-depth.cast(pl.Int32, strict=False).fill_null(0).to_numpy(), group))
-    positions.marker[order[1:][np.diff(group) == 0]] = Marker.SIDELINE
-
-
 def decode_cells(cells: pl.DataFrame, file: DataFile) -> Decoded:
-    """Rows from a column `fen` and any of `cp`, `mate`, `result`, `move` and `depth`."""
+    """Rows from a column `fen` and any other columns that are named after their roles."""
     fens = cells["fen"].cast(pl.String).fill_null("")
     boards, faults = parse_fens(_joined(fens), fens.str.len_bytes().to_numpy())
     decoded = Decoded(Positions.of(boards), faults)
-    _read_scores(cells, decoded, file.scan.layout.get("decimal"))
+    _read_scores(cells, decoded, file)
     if "result" in cells:
         _read_results(cells["result"], decoded, file)
     if "move" in cells:
         moves = cells["move"].cast(pl.String).str.extract(r"^\W*([a-h][1-8][a-h][1-8][nbrqNBRQ]?)")
         attach_uci_moves(boards, _joined(moves.fill_null("").str.pad_end(UCI_BYTES)))
-    if "depth" in cells and len(cells):
-        _mark_sidelines(decoded.positions, cells["depth"])
+    if file.scan.layout.get("has_lines") and len(cells):
+        mark_sidelines(decoded.positions, cells, file.labels.score_pov)
     return decoded

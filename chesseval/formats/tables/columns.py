@@ -1,147 +1,232 @@
-"""Which column of a table is which: by its name, or else by what it holds."""
+"""Which column of a table, or which key of a record, has which role.
 
-import re
+A named column becomes a label only if its name or its spelling says so. One that looks like a label, or that
+qualifies one, is read or else named to the user.
+"""
+
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import numpy as np
+from chesseval.config.data import Reading, named_role
+from chesseval.errors import DataError, option
+from chesseval.formats.base import Scan
+from chesseval.formats.tables import contents, names
+from chesseval.formats.tables.cells import BOUND_ROLES, BOUND_WORDS, TYPE_WORDS, word_in
+from chesseval.formats.tables.sidelines import may_have_lines
+from chesseval.storage.streams import Block
 
-from chesseval.config.data import Reading
-from chesseval.errors import DataError
-from chesseval.formats.tables.cells import BAD, NUMBER, parse_result, parse_score
-from chesseval.formats.tables.evidence import option
-
-_NAMES = {
-    "fen": "fen fens epd position positions board pos fenstring",
-    "cp": "cp cps centipawn centipawns score scores eval evals evaluation evaluations value pawns "
-    "scorecp cpscore evalcp cpeval evaluationcp scorepawns evalpawns stockfisheval sfeval engineeval",
-    "mate": "mate matein",
-    "result": "result results outcome wdl gameresult gameoutcome winner res",
-    "move": "move bestmove uci bm line pv",
-}
-_ROLE_OF_NAME = {name: role for role, names in _NAMES.items() for name in names.split()}
-_VIEWS = {"white": "whites?|wpov", "stm": "stm|side to move|movers?|relative", "black": "blacks?"}
-_VIEW_WORDS = re.compile(rf"\b(?:{'|'.join(_VIEWS.values())}|pov|view|perspective|for|from|s)\b")
-_UCI_MOVE = re.compile(r"\s*([a-h][1-8]){2}[nbrq]?\s*")
+LABEL_ROLES = ("cp", "mate", "result")
+_IN_WORDS = {"cp": "score", "mate": "mate", "result": "result"}
+_VIEW_OF_WORD = {"white": "white", "w": "white", "stm": "stm", "mover": "stm", "relative": "stm", "side to move": "stm"}
+_LISTED_NAMES = 8
 
 
-def plain_name(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
+class Column(NamedTuple):
+    name: str  # empty in a table without a header
+    sample: contents.Sample
 
 
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+@dataclass
+class Roles:
+    """The outcome for one file."""
+
+    indices: dict[str, int] = field(default_factory=dict)  # of the column in each role
+    names: dict[str, str] = field(default_factory=dict)  # of the same columns
+    views: dict[str, str] = field(default_factory=dict)  # score_pov and result_pov, where the file states them
+    passed_over: list[str] = field(default_factory=list)  # the names of the other columns
+    warnings: list[str] = field(default_factory=list)
+
+    def notes(self) -> list[str]:
+        """Name the columns that are read and those that are not."""
+        read = ", ".join(f"{role} = {name!r}" for role, name in self.names.items() if name)
+        others = ", ".join(map(repr, self.passed_over[:_LISTED_NAMES]))
+        if len(self.passed_over) > _LISTED_NAMES:
+            others += f" and {len(self.passed_over) - _LISTED_NAMES:,} more"
+        return [note for note in (read, others and f"{others} passed over") if note]
+
+    def scan(self, blocks: list[Block], layout: dict[str, Any], evidence: Counter[str], notes: list[str]) -> Scan:
+        """The scan of a file whose columns have these roles."""
+        has_lines = may_have_lines(self.indices)
+        signs = dict(+evidence) | names.unit_in_name(self.names.get("cp", ""))
+        layout = layout | {"has_lines": has_lines}
+        return Scan(blocks, layout, signs, notes, not has_lines, dict(self.views), self.warnings)
 
 
-def _view_of(name: str) -> str | None:
-    """A remark that explains the signs, such as (negative = Black), names none."""
-    words = _words(name)
-    named = [view for view, pattern in _VIEWS.items() if re.search(rf"\b(?:{pattern})\b", words)]
-    return named[0] if len(named) == 1 and not re.search(r"=|<|\b(?:neg|minus|if|means)", name.lower()) else None
+class _Chooser:
+    """Hands out the roles, from the surest sign to the weakest. `taken` are roles that the format fills by itself."""
+
+    def __init__(self, path: str, columns: Sequence[Column], reading: Reading, taken: Sequence[str]) -> None:
+        self._path, self._columns, self._reading, self._taken = path, columns, reading, taken
+        self._free = dict(enumerate(columns))
+        self.roles = Roles()
+
+    def _refusal(self, cause: str) -> DataError:
+        examples = "fen,skip,cp,result" + (" or cp:NAME,skip:NAME" if self._columns[-1].name else "")
+        return DataError(f"{self._path}: {cause}. Give the roles in {option('columns')}, such as {examples}")
+
+    def _is_vacant(self, role: str) -> bool:
+        return role not in self.roles.indices and role not in self._taken
+
+    def give(self, role: str, index: int) -> None:
+        self._free.pop(index, None)
+        if role != "skip":
+            self.roles.indices[role] = index
+
+    def _give_to_one(self, role: str, indices: Sequence[int]) -> None:
+        if len(indices) > 1 and role != "move":
+            first, second = (self._columns[index].name or f"column {index + 1}" for index in indices[:2])
+            raise self._refusal(f"both {first!r} and {second!r} could be the {role}")
+        if indices:
+            self.give(role, indices[0])
+
+    def by_place(self, roles: Sequence[str]) -> None:
+        if len(roles) > len(self._columns):
+            problem = f"names {len(roles)} columns, but there are {len(self._columns)}"
+            raise DataError(f"{self._path}: {option('columns')} {problem}")
+        for index, role in enumerate(roles):
+            self.give(role, index)
+
+    def by_given_names(self, given: Sequence[tuple[str, str]]) -> None:
+        known = [column.name.strip() for column in self._columns]
+        for role, name in given:
+            if name in known:
+                self.give(role, known.index(name))
+            elif role != "skip":
+                listed = ", ".join(map(repr, filter(None, known[:40]))) or "no names"
+                raise DataError(f"{self._path}: {option('columns')} names {name!r}, but the file has {listed}")
+
+    def by_usual_names(self) -> None:
+        for role in filter(self._is_vacant, ("fen", *LABEL_ROLES, "move")):
+            named = [index for index, column in self._free.items() if names.role_of_name(column.name) == role]
+            ranks = {index: names.plainness(self._columns[index].name) for index in named}
+            self._give_to_one(role, [index for index in named if ranks[index] == min(ranks.values())])
+
+    def _suggested_role(self, column: Column) -> str | None:
+        """The role that the name hints at, if the cells fit it."""
+        role, kind = names.suggested_role(column.name), contents.kind_of(column.sample)
+        if role in ("cp", "label") and kind == "result":
+            return "result"
+        if role == "label":
+            role = "result" if kind == "either" and len(column.sample) >= 10 else "cp"
+            return role if kind != "empty" and contents.fits(role, column.sample) else None
+        return role if role and contents.fits(role, column.sample) else None
+
+    def by_suggestion(self) -> None:
+        for role in filter(self._is_vacant, LABEL_ROLES):
+            free = self._free.items()
+            hinted = [index for index, column in free if column.name and self._suggested_role(column) == role]
+            stated = [index for index, column in free if column.name and contents.stated_role(column.sample) == role]
+            sure = [index for index in hinted if not names.is_doubtful(self._columns[index].name)]
+            self._give_to_one(role, sure or stated)
+
+    def _read_view(self, column: Column) -> None:
+        key = "result_pov" if "result" in column.name.lower() else "score_pov"
+        views = {_VIEW_OF_WORD.get(word) for word in map(word_in, column.sample) if word}
+        if views and not getattr(self._reading, key):
+            if len(views) > 1 or None in views:
+                problem = f"{column.name!r} gives a point of view that is not White's or the side to move's in all rows"
+                raise DataError(f"{self._path}: {problem}; rewrite the labels, or set {option(key)} if it misleads")
+            self.roles.views[key] = str(views.pop())
+
+    def qualifiers(self) -> None:
+        """Find the columns that say what a score means: its type, its bound, its line's rank or its point of view."""
+        for index, column in list(self._free.items()):
+            stated = contents.stated_role(column.sample)
+            role = stated if stated in ("score_type", "bound") else names.qualifier_of(column.name)
+            words = set(map(word_in, column.sample)) - {""}
+            known = TYPE_WORDS if role == "score_type" else BOUND_WORDS if role in BOUND_ROLES else None
+            if role == "view":
+                self._read_view(column)
+                self.give("skip", index)
+            elif role and known and not stated and not words <= known.keys():
+                unknown = min(words - known.keys())[:40]
+                raise self._refusal(f"{column.name!r} seems to qualify the score, in an unknown way: {unknown!r}")
+            elif role:
+                self._give_to_one(role, [index] if self._is_vacant(role) else [self.roles.indices[role], index])
+
+    def by_content(self) -> None:
+        """For columns without names."""
+        if any(contents.names_a_label(column.sample) for column in self._free.values()):
+            raise self._refusal("some cells name their label, as in result:1.0, and others do not")
+        kinds = {index: contents.kind_of(column.sample) for index, column in self._free.items()}
+        for index in [index for index, kind in kinds.items() if kind == "move"][:1]:
+            self.give("move", index)
+            del kinds[index]
+        if len(kinds) > 2 or self.roles.indices["fen"] > 0:
+            kinds = {index: kind for index, kind in kinds.items() if kind not in ("index", "text")}
+        while len(kinds) > 2 and kinds[max(kinds)] == "empty":
+            del kinds[max(kinds)]
+
+        found = list(kinds.values())
+        if len(found) > 2:
+            raise self._refusal(f"{len(found)} columns could hold labels, and no header says which do")
+        if len(found) == 1:
+            result_first = found[0] == "result" or (found[0] == "either" and len(self._columns[0].sample) >= 10)
+        else:  # The usual order holds unless the content says otherwise. What does not fit it is reported by line.
+            result_first = bool(found) and found[0] in ("result", "either", "soft") and found[1] in ("cp", "index")
+            result_first |= found[:1] == ["result"] and found[1] != "result"
+        for role, index in zip(("result", "cp") if result_first else ("cp", "result"), kinds, strict=False):
+            self.give(role, index)
+
+    def question_the_rest(self) -> None:
+        """Refuse a column that may be the missing label, and warn of one that is a second label of its kind."""
+        unlabelled = all(map(self._is_vacant, LABEL_ROLES))
+        numbers = []
+        for column in self._free.values():
+            role = names.role_of_name(column.name) or self._suggested_role(column)
+            is_number = contents.kind_of(column.sample) in ("cp", "soft", "result")
+            if not role and not names.is_other_measure(column.name):
+                role = contents.likely_role(column.sample) or ("cp" if unlabelled and is_number else None)
+                role = role if role and self._is_vacant(role) else None
+            if role in LABEL_ROLES and self._is_vacant(role):
+                raise self._refusal(f"{column.name!r} may be the {_IN_WORDS[role]}, but its name leaves that open")
+            if role in LABEL_ROLES:
+                self.roles.warnings.append(f"{column.name!r} looks like a second {_IN_WORDS[role]}, and is not read")
+            if is_number:
+                numbers.append(repr(column.name))
+        if unlabelled and numbers:
+            self.roles.warnings.append(f"there is no label: the name of {' or '.join(numbers[:3])} suggests none")
+
+    def finish(self) -> Roles:
+        roles = self.roles
+        if "move" in roles.indices:  # the rows of one position may then be the lines of several searches
+            for index in [index for index, x in self._free.items() if names.plain_name(x.name) == "depth"][:1]:
+                self.give("depth", index)
+        roles.indices = dict(sorted(roles.indices.items(), key=lambda item: item[1]))
+        roles.names = {role: self._columns[index].name for role, index in roles.indices.items()}
+        roles.views |= names.views_in_names(self._path, roles.names, self._reading)
+        others = (column.name for index, column in enumerate(self._columns) if index not in roles.indices.values())
+        roles.passed_over = [name for name in others if name]
+        roles.warnings = [f"{warning}; see {option('columns')}" for warning in roles.warnings]
+        return roles
 
 
-def _role_without_view(name: str) -> str | None:
-    return _ROLE_OF_NAME.get(plain_name(name)) or _ROLE_OF_NAME.get(plain_name(re.sub(r"[(\[].*", "", name)))
+def choose_roles(
+    path: str, columns: Sequence[Column], reading: Reading, fen: int | None = None, taken: Sequence[str] = ()
+) -> Roles:
+    """`fen` is the column in which the caller has found the FENs. `taken` are roles that the format fills by itself."""
+    chooser = _Chooser(path, columns, reading, taken)
+    given = [named_role(item) for item in reading.columns or ()]
+    if given and not given[0][1]:
+        chooser.by_place([role for role, _ in given])
+        return chooser.finish()
+
+    chooser.by_given_names(given)
+    chooser.by_usual_names()
+    if "fen" not in chooser.roles.indices and fen is not None:
+        chooser.give("fen", fen)
+    chooser.qualifiers()
+    if fen is not None and not any(column.name for column in columns):
+        chooser.by_content()
+    else:
+        chooser.by_suggestion()
+        chooser.question_the_rest()
+    return chooser.finish()
 
 
-def role_of_name(name: str) -> str | None:
-    """Also for a name with a remark or a view, such as `Score (d12)` or `score_stm`."""
-    if role := _role_without_view(name):
-        return role
-    role = _role_without_view(_VIEW_WORDS.sub("", _words(name))) if _view_of(name) else None
-    return role if role in ("cp", "mate", "result") else None
-
-
-def views_in_names(path: str, names: Mapping[str, str], reading: Reading) -> dict[str, str]:
-    """score_pov and result_pov, as far as the names of the columns in each role give them."""
-    views = {}
-    for key, roles in (("score_pov", ("cp", "mate")), ("result_pov", ("result",))):
-        named = {view: names[role] for role in roles if role in names and (view := _view_of(names[role]))}
-        if named and not getattr(reading, key):
-            if "black" in named or len(named) > 1:
-                problem = f"{' and '.join(map(repr, named.values()))} must be for White or for the side to move"
-                raise DataError(f"{path}: {problem}; rewrite the labels, or set {option(key)} if the name misleads")
-            views[key] = next(iter(named))
-    return views
-
-
-def _undecided(path: str, why: str) -> DataError:
-    return DataError(f"{path}: {why}. Give each column's role in {option('columns')}, such as fen,skip,cp,result")
-
-
-def given_roles(path: str, columns: Sequence[str], width: int) -> dict[str, int]:
-    if len(columns) > width:
-        raise DataError(f"{path}: {option('columns')} names {len(columns)} columns, but there are {width}")
-    return {role: index for index, role in enumerate(columns) if role != "skip"}
-
-
-def roles_by_name(path: str, names: Sequence[str]) -> dict[str, int]:
-    """Of a label that is given in several views, the plainest is taken."""
-
-    def rank(name: str) -> int:
-        return 0 if _role_without_view(name) else 1 + list(_VIEWS).index(_view_of(name) or "black")
-
-    roles: dict[str, int] = {}
-    labelled = [(rank(name), index, role) for index, name in enumerate(names) if (role := role_of_name(name))]
-    for own, index, role in sorted(labelled):
-        if role in roles and role != "move" and rank(names[roles[role]]) == own:
-            raise _undecided(path, f"both {names[roles[role]]!r} and {names[index]!r} could be the {role}")
-        roles.setdefault(role, index)
-    plain = [plain_name(name) for name in names]
-    if {"line", "depth", "mate"} <= set(plain):
-        roles["depth"] = plain.index("depth")
-    return roles
-
-
-def unit_in_name(name: str) -> Counter[str]:
-    """Evidence from the name of the score column."""
-    plain = plain_name(name)
-    if "cp" in plain or "centipawn" in plain:
-        return Counter(named_cp=1)
-    return Counter(named_pawns=1) if "pawns" in plain else Counter()
-
-
-@lru_cache(4096)
-def _kind_of(cells: tuple[str, ...]) -> str:
-    """One of empty, result, either (only 0, 1, 2 and -1), soft (from 0 to 1), cp, index, move and text."""
-    scores, results = (np.array([parse(cell) for cell in cells]) for parse in (parse_score, parse_result))
-    filled = ~(np.isnan(scores[:, 0]) & (scores[:, 1] == NUMBER))
-    scores, results = scores[filled], results[filled]
-    if not filled.any():
-        return "empty"
-    if any("%" in cell for cell in cells) and (scores[:, 1] != BAD).mean() >= 0.5:
-        return "cp"
-    if np.isin(results[:, 0], (-1, 0, 0.5, 1, 2)).mean() >= 0.9:
-        telling = (results[:, 1] > BAD).any() or (results[:, 0] == 0.5).any() or any("[" in cell for cell in cells)
-        return "result" if telling else "either"
-    if ((results[:, 0] >= 0) & (results[:, 0] <= 1)).all():
-        return "result" if any("[" in cell for cell in cells) else "soft"
-    if (scores[:, 1] != BAD).mean() >= 0.5:
-        return "index" if len(scores) >= 10 and (np.diff(scores[:, 0]) > 0).all() and scores[0, 0] in (0, 1) else "cp"
-    return "move" if np.mean([bool(_UCI_MOVE.fullmatch(cell)) for cell in cells]) >= 0.5 else "text"
-
-
-def roles_by_content(path: str, rows: Sequence[Sequence[str]], fen: int) -> dict[str, int]:
-    """For a table whose header is missing or names no label. `rows` is a sample."""
-    kinds = {index: _kind_of(cells) for index, cells in enumerate(zip(*rows, strict=True)) if index != fen}
-    roles = {"fen": fen}
-    if "move" in kinds.values():
-        roles["move"] = next(index for index, kind in kinds.items() if kind == "move")
-        del kinds[roles["move"]]
-    if len(kinds) > 2 or fen > 0:
-        kinds = {index: kind for index, kind in kinds.items() if kind not in ("index", "text")}
-    while len(kinds) > 2 and kinds[max(kinds)] == "empty":
-        del kinds[max(kinds)]
-    columns, found = list(kinds), list(kinds.values())
-    if len(found) == 1:
-        is_result = found[0] == "result" or (found[0] == "either" and len(rows) >= 10)
-        return roles | {"result" if is_result else "cp": columns[0]}
-    if len(found) == 2:
-        # The usual order, unless the content says otherwise. What does not fit it is then reported by line.
-        swapped = found[0] in ("result", "either", "soft") and found[1] in ("cp", "index")
-        swapped |= found[0] == "result" and found[1] != "result"
-        return roles | dict(zip(("result", "cp") if swapped else ("cp", "result"), columns, strict=True))
-    if found:
-        raise _undecided(path, f"{len(found)} columns could hold labels, and no header says which do")
-    return roles
+def fen_column(columns: Sequence[Column]) -> int | None:
+    """The only column whose cells are FENs, if there is just one."""
+    found = [index for index, x in enumerate(columns) if x.sample and all(cell.count("/") == 7 for cell in x.sample)]
+    return found[0] if len(found) == 1 else None

@@ -3,7 +3,7 @@
 import polars as pl
 
 from chesseval.formats.base import Decoded
-from chesseval.formats.tables.columns import plain_name
+from chesseval.formats.tables.names import plain_name
 
 
 def read_lines(data: bytes) -> pl.Series:

@@ -1,6 +1,7 @@
 """The layout of a text table, from its first lines: separator, header, title rows and columns."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.tables.cells import BAD, parse_score
-from chesseval.formats.tables.columns import given_roles, role_of_name, roles_by_content, roles_by_name
+from chesseval.formats.tables.columns import LABEL_ROLES, Column, Roles, choose_roles
+from chesseval.formats.tables.names import is_anonymous, role_of_name
 
 SAMPLE_LINES = 64
 MAX_COLUMNS = 16_384  # as in a spreadsheet
@@ -22,10 +24,11 @@ SPACED_CELL = (
     r"|(?:(?:cp|mate)\s+)?[^\s]+(?:\s+(?:lower|upper)bound)?)"
 )
 _WHOLE_FEN = re.compile(r"\s*\S+(?:\s+[\w-]+){3}(?:\s+\d+\s+\d+)?\s*")
-# A header or none, and then only lines of a FEN, a whole score and a result. Two of those tell all that more would.
+# After the usual header or none, lines of a FEN, a whole score and a result. Two of those tell all that more would.
 _USUAL_LINE = rb"(?:[1-8pnbrqkPNBRQK/]{15,71}+ [wb][\w -]{4,30}+%b[+-]?\d++%b(?:0\.5|[01](?:\.0)?)\r?\n)"
 _USUAL_TABLES = [
-    re.compile(rb"((?:[^/\n]*\n)?%b{2})%b*+" % ((_USUAL_LINE % (mark, mark),) * 2)) for mark in (b",", rb"\| ")
+    re.compile(rb"((?:fen,(?:cp|score|eval),result\r?\n)?%b{2})%b*+" % ((_USUAL_LINE % (mark, mark),) * 2))
+    for mark in (b",", rb"\| ")
 ]
 
 
@@ -77,18 +80,27 @@ def _is_data(line: str, separator: str, width: int) -> bool:
     return line.count("/") >= 4 or (separator != " " and len(cells) == width and bool(numbers))
 
 
-def _named_roles(path: str, header: list[str], rows: list[list[str]], fen: int) -> dict[str, int] | None:
-    """The roles that a header gives, if it names a label."""
-    roles = roles_by_name(path, header)
-    if not roles.keys() & {"cp", "mate", "result"}:
-        return None
-    if roles.setdefault("fen", fen) != fen or any(cell.strip() for row in rows for cell in row[len(header) :]):
+def _is_header(line: str, cells: list[str], separator: str, width: int) -> bool:
+    """Whether a line above the rows names the columns, with a usual name or with some name for each column."""
+    if len(cells) >= min(width, 2) and any(map(role_of_name, cells)):
+        return len(cells) >= width - 1 or any(role_of_name(cell) in LABEL_ROLES for cell in cells)
+    is_full = separator != " " and len(cells) == width > 1 and all(cell.strip() for cell in cells[1:])
+    return is_full and not line.lstrip().startswith("#")
+
+
+def _choose(path: str, header: list[str], rows: list[list[str]], fen: int, reading: Reading) -> Roles:
+    names = [] if all(is_anonymous(name) or role_of_name(name) == "fen" for name in header) else header
+    samples = list(zip(*rows, strict=True))
+    columns = [Column(name or "", sample or ()) for name, sample in itertools.zip_longest(names, samples)]
+    roles = choose_roles(path, columns, reading, fen)
+    has_unnamed_cells = any(cell.strip() for row in rows for cell in row[len(names) :])
+    if names and not reading.columns and (roles.indices["fen"] != fen or has_unnamed_cells):
         raise DataError(f"{path}: the header has {len(header)} columns, and the rows do not line up with them")
     return roles
 
 
-def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str], dict[str, str]]:
-    """The layout, notes on it for the user, and the names of the columns by role."""
+def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str], Roles]:
+    """The layout, notes on it for the user, and the columns' roles."""
     usual = next(filter(None, (table.fullmatch(head) for table in _USUAL_TABLES)), None)
     lines = head_lines(usual[1] if usual else head)
     with_fen = [number for number, line in enumerate(lines[: 40 * SAMPLE_LINES]) if line.count("/") >= 5]
@@ -99,7 +111,7 @@ def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], lis
             del filled[0]
         if filled:
             raise DataError(f"{path}, line {filled[0][0]}: no FEN here or below: {filled[0][1][:120]!r}")
-        return {"separator": ",", "width": 1, "roles": {"fen": 0}, "header": None, "skip": len(lines)}, [], {}
+        return {"separator": ",", "width": 1, "roles": {"fen": 0}, "header": None, "skip": len(lines)}, [], Roles()
 
     for number, line in enumerate(lines[: with_fen[-1] + 1], 1):
         if len(line) > MAX_COLUMNS and max(map(line.count, SEPARATORS + " ")) >= MAX_COLUMNS:
@@ -115,20 +127,17 @@ def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], lis
         raise DataError(f"{path}, line {with_fen[0] + 1}: the limit is {MAX_SPACED_COLUMNS} columns split at spaces")
     skip = next(n for n, line in enumerate(lines) if BOARD.search(line) or _is_data(line, separator, width))
     above = [(line, split(line.lstrip("# "), separator)) for line in lines[:skip] if line.strip(" \t,;|")]
-    named = [(line, cells) for line, cells in above if len(cells) >= min(width, 2) and any(map(role_of_name, cells))]
+    named = [(line, cells) for line, cells in above if _is_header(line, cells, separator, width)]
+    named.sort(key=lambda found: any(map(role_of_name, found[1])))  # a line with usual names wins; else the last
     header_line, header = named[-1] if named else (None, [])
     if len(header) == width - 1 and fen > 0 and role_of_name(header[fen - 1]) == "fen":
         header = ["", *header]  # R and pandas can write an index column without a name
-    if reading.columns:
-        roles = given_roles(path, reading.columns, width)
-    else:
-        roles = _named_roles(path, header, rows, fen) or roles_by_content(path, rows, fen)
-    width = max(width, max(roles.values()) + 1)
-
-    by_index = {index: role for role, index in roles.items()}
+    roles = _choose(path, header, rows, fen, reading)
+    width = max(width, max(roles.indices.values()) + 1)
+    by_index = {index: role for role, index in roles.indices.items()}
     notes = [f"columns {', '.join(by_index.get(index, 'skip') for index in range(width))} split at {separator!r}"]
+    notes += roles.notes() if roles.passed_over else []
     if len(above) > bool(named):
         notes.append(f"{len(above) - bool(named)} title line(s) passed over")
-    layout = {"separator": separator, "width": width, "roles": roles, "header": header_line, "skip": skip}
-    names = {role: header[index] for role, index in roles.items() if index < len(header)}
-    return layout | {"clocks": clocks, "decimal": reading.decimal, "score_name": names.get("cp", "")}, notes, names
+    layout = {"separator": separator, "width": width, "roles": roles.indices, "header": header_line, "skip": skip}
+    return layout | {"clocks": clocks}, notes, roles

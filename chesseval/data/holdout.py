@@ -1,0 +1,33 @@
+"""The share of the rows to hold out, and what is to be said about the rows that were."""
+
+import numpy as np
+
+from chesseval.board.groups import grouping_of
+from chesseval.board.keys import input_keys, unit_interval
+from chesseval.board.positions import Positions
+from chesseval.data.corpus import Corpus
+
+FEW_HELD_ROWS = 5000  # below this, chance decides how many games a share of the hashes takes
+
+_CAVEATS = {
+    "pawn structure": "the rows are not in game order, so they are held out by pawn structure. Other positions of "
+    "their games are still trained on, which flatters the loss",
+    "position": "the rows are held out one by one. If they come from games, their neighbours are trained on, which "
+    "flatters the loss",
+}
+
+
+def hash_share(corpus: Corpus, share: float) -> float:
+    """The share of the hashes that holds out about `share` of the rows: in small data, at least half as many."""
+    if not share or not corpus.finds_games or share * sum(block.rows for block in corpus.blocks) >= FEW_HELD_ROWS:
+        return share
+    places = np.sort(unit_interval(input_keys(Positions.concat(list(corpus.unfiltered().read())), by_game=True)))
+    if not len(places) or places[0] == places[-1]:
+        return min([share, *places[:1].tolist()])
+    needed = np.nextafter(places[int(share * len(places) / 2)], np.float32(1))
+    return float(min(max(share, needed), places[-1]))
+
+
+def caveat(held_out: Positions) -> str | None:
+    """Why the loss on these rows may be lower than on new games."""
+    return _CAVEATS.get(grouping_of(held_out))

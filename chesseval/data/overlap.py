@@ -1,0 +1,67 @@
+"""Noticing which validation rows also occur in the training data, as that is read."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from chesseval.board.bits import shr, swap_bytes, times
+from chesseval.board.keys import input_keys
+from chesseval.board.positions import Positions, turn_of
+from chesseval.runtime.jit import Array, inline, kernel
+
+WATCHED_ROWS = 16_384  # of each set; the sieve for so many stays in the processor's cache
+CHANCE_SHARE = 0.02  # of middlegame positions, which separate games hardly ever share
+_SIEVE_BITS = 21
+
+
+@inline
+def _slot(board: Array) -> int:
+    """A quick hash of the occupied squares, as the side to move sees them."""
+    occupied = swap_bytes(board[0]) if turn_of(board[3]) else board[0]
+    return shr(times(occupied ^ shr(occupied, 29), 0x1E3779B97F4A7C15), 64 - _SIEVE_BITS)
+
+
+@kernel
+def _fill_sieve(boards: Array, sieve: Array) -> None:
+    for row in range(len(boards)):
+        sieve[_slot(boards[row]) >> 6] |= 1 << (_slot(boards[row]) & 63)
+
+
+@kernel
+def _sift(boards: Array, sieve: Array, passed: Array) -> None:
+    for row in range(len(boards)):
+        passed[row] = shr(sieve[_slot(boards[row]) >> 6], _slot(boards[row])) & 1
+
+
+class Overlap:
+    """Any thread may call `look_for`."""
+
+    def __init__(self, sets: Mapping[str, Positions]) -> None:
+        """Each set is shuffled, so that its first rows are a fair sample."""
+        self._sets = {name: rows[:WATCHED_ROWS] for name, rows in sets.items()}
+        watched = Positions.concat(list(self._sets.values()))
+        self._keys = np.unique(input_keys(watched))
+        self._seen, self._sieve = np.zeros(len(self._keys), bool), np.zeros(1 << _SIEVE_BITS - 6, np.int64)
+        self._searched: set[int] = set()
+        _fill_sieve(watched.boards, self._sieve)
+
+    def look_for(self, block: int, trained: Positions) -> None:
+        if block not in self._searched and len(self._keys):
+            _sift(trained.boards, self._sieve, passed := np.empty(len(trained), bool))
+            keys = input_keys(trained[passed])
+            places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+            self._seen[places[self._keys[places] == keys]] = True
+            self._searched.add(block)
+
+    def _seen_in(self, name: str) -> Array:
+        return self._seen[np.searchsorted(self._keys, input_keys(self._sets[name]))]
+
+    def shares(self) -> dict[str, float]:
+        """Of each set's rows, those that have occurred so far."""
+        return {name: float(self._seen_in(name).mean()) for name, rows in self._sets.items() if len(rows)}
+
+    def is_beyond_chance(self, name: str) -> bool:
+        """Separate games share their openings and their last few pieces, but little else."""
+        seen, pieces = self._seen_in(name), self._sets[name].pieces
+        middle = seen[(pieces > 6) & (pieces < 28)]
+        return bool(seen.sum() > len(seen) / 2 or middle.sum() > max(CHANCE_SHARE * len(middle), 2))
