@@ -106,10 +106,10 @@ class Wide:
         return 2000 * king + 64 * piece + square
 
 
-class Mapped(nn.Module):
+class Ensemble(nn.Module):
     def __init__(self, hidden):
         super().__init__()
-        self.out = nn.Linear(2 * hidden, 1)
+        self.members = nn.Parameter(torch.randn(3, 2 * hidden, 1) / hidden)
 
     def forward(self, accumulators, batch):
-        return self.out(torch.vmap(lambda view: view.clamp(0, 1), in_dims=1, out_dims=1)(accumulators).flatten(1))
+        return torch.vmap(lambda weights: accumulators.clamp(0, 1).flatten(1) @ weights)(self.members).mean(0)

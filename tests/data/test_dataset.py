@@ -258,3 +258,10 @@ def test_holdout_splits_the_rows_and_mirror_starts_in_the_second_epoch(shards, n
         row.board if row.board.castling_rights else row.board.transform(chess.flip_horizontal) for row in numbered
     )
     assert next(iter(data)).fens() == [board.fen() for board in boards]
+
+
+def test_a_bulletformat_row_that_may_have_had_a_castling_right_is_not_mirrored(tmp_path, rows):
+    chosen = [row for row in rows if row.board.turn and row.board.castling_rights]
+    data = PositionVectorIterableDataset(write(tmp_path / "a.bf", encode(positions_of(chosen), ".bf")), 999, mirror=1)
+    data.set_epoch(1)
+    assert {fen.split()[0] for fen in next(iter(data)).fens()} == {row.board.board_fen() for row in chosen}

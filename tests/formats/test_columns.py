@@ -81,6 +81,7 @@ def test_a_header_without_any_usual_name_is_still_a_header(tmp_path, rows):
         ("z", {"cp": cp, "z": result}),
         ("puzzle_score", {"puzzle_score": rating}),
         ("eval_after", {"eval_after": cp, "result": result}),
+        ("sf_cp", {"sf_cp": lambda row: f"({abs(row.cp)})", "result": result}),
         ("lc0_cp", {"sf_cp": cp, "lc0_cp": cp}),
         ("score_type", {"score": cp, "score_type": rating}),
         ("pov", {"score": cp, "pov": lambda row: "white" if row.board.turn else "black"}),

@@ -89,7 +89,8 @@ def test_the_exported_activations_change_no_number_even_at_the_limits_or_under_v
 
 def test_a_head_may_clamp_inside_vmap_at_any_batch_size(train):
     assert (
-        train("run", "model.head._target_=tests.classes.Mapped", "train.batch_size=4096", "train.steps=2")["steps"] == 2
+        train("run", "model.head._target_=tests.classes.Ensemble", "train.batch_size=4096", "train.steps=2")["steps"]
+        == 2
     )
 
 

@@ -177,11 +177,16 @@ class _Chooser:
         for column in self._free.values():
             role = names.role_of_name(column.name) or self._suggested_role(column)
             is_number = contents.kind_of(column.sample) in ("cp", "soft", "result")
+            hinted = names.suggested_role(column.name)
+            if not role and hinted in LABEL_ROLES and self._is_vacant(hinted) and contents.has_digits(column.sample):
+                role = hinted  # Its cells are not spelt as that label's are.
             if not role and not names.is_other_measure(column.name):
                 role = contents.likely_role(column.sample) or ("cp" if unlabelled and is_number else None)
                 role = role if role and self._is_vacant(role) else None
             if role in LABEL_ROLES and self._is_vacant(role):
-                raise self._refusal(f"{column.name!r} may be the {_IN_WORDS[role]}, but its name leaves that open")
+                raise self._refusal(
+                    f"{column.name!r} may be the {_IN_WORDS[role]}, but its name or its cells leave that open"
+                )
             if role in LABEL_ROLES:
                 self.roles.warnings.append(f"{column.name!r} looks like a second {_IN_WORDS[role]}, and is not read")
             if is_number:

@@ -77,6 +77,10 @@ def likely_role(cells: Sample) -> str | None:
     return "result" if {0, 0.5, 1} <= set(values) or {-1, 0, 1} <= set(values) else None
 
 
+def has_digits(cells: Sample) -> bool:
+    return any(character.isdigit() for cell in cells for character in cell)
+
+
 def names_a_label(cells: Sample) -> bool:
     """Whether the cells are written like `result:1.0`."""
     return any((found := _KEYED_CELL.fullmatch(cell)) and role_of_name(found[1]) in ("cp", "result") for cell in cells)
