@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from chesseval import __version__
 from chesseval.backends.tuned import device_kernels
 from chesseval.cli.hydra_config import compose_values
-from chesseval.cli.inherit import inherited
 from chesseval.config import checks
 from chesseval.config.run import Config, LossConfig
 from chesseval.data.batch import Batch
@@ -21,8 +20,9 @@ from chesseval.model.loss import Totals, loss_totals
 from chesseval.model.network import Net
 from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
 from chesseval.netfile.evaluator import Evaluator
-from chesseval.training import loop
-from chesseval.training.origin import first_weights
+from chesseval.training import run
+from chesseval.training.inherit import inherited
+from chesseval.training.resume import first_weights
 from chesseval.training.world import World
 
 
@@ -31,7 +31,7 @@ def train(*overrides: str) -> dict[str, Any]:
     (values, keys), threads = compose_values(overrides), torch.get_num_threads()
     try:
         world = World.join(Config.from_dict(values))
-        summary = loop.train(world.from_leader(lambda: inherited(values, keys)))
+        summary = run.train(world.from_leader(lambda: inherited(values, keys)))
         return world.from_leader(lambda: json.loads(json.dumps(summary)))
     finally:
         torch.set_num_threads(threads)

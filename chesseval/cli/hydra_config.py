@@ -19,10 +19,10 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from chesseval.cli.custom_classes import REPLACEABLE, with_arguments
 from chesseval.config import presets
 from chesseval.config.checks import keys_in, unknown_key
 from chesseval.config.data import FILTERS
+from chesseval.config.resolve import REPLACEABLE, with_arguments
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
@@ -61,13 +61,22 @@ _OPEN_KEYS = (
 )
 
 
+def _writable(node: DictConfig) -> DictConfig:
+    """OmegaConf makes the schema of a frozen dataclass read-only, and then Hydra could not override its keys."""
+    OmegaConf.set_readonly(node, None)
+    for group in node.values():
+        if isinstance(group, DictConfig):
+            _writable(group)
+    return node
+
+
 @contextmanager
 def registered() -> Iterator[None]:
     """The schema, and the filters' presets, which live in Python. A calling application's configs are kept apart."""
     store = ConfigStore.instance()
     theirs = store.repo
     store.repo = {name: entry for name, entry in theirs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
-    store.store("schema", Config)
+    store.store("schema", _writable(OmegaConf.structured(Config)))
     store.store("presets_alone", {"defaults": [{group: None} for group in GROUPS]})
     for name, rules in FILTERS.items():
         store.store(name, asdict(rules), group="filter")

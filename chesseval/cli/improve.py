@@ -65,8 +65,8 @@ class _Improvement:
 
     def _train(self, run: Path, *overrides: str) -> None:
         from chesseval.cli.hydra_config import compose_values
-        from chesseval.cli.inherit import inherited
-        from chesseval.training.loop import train
+        from chesseval.training.inherit import inherited
+        from chesseval.training.run import train
         from chesseval.training.run_folder import RunFolder
 
         folder = RunFolder(run)
@@ -173,9 +173,9 @@ def _in_words(row: dict[str, Any]) -> str:
 def _check(args: Namespace, program: str | None) -> None:
     """All that would otherwise fail only after the first games."""
     from chesseval.cli.hydra_config import compose_values, key_of
-    from chesseval.cli.inherit import inherited
     from chesseval.play.uci_player import UciPlayer
-    from chesseval.training.origin import first_weights
+    from chesseval.training.inherit import inherited
+    from chesseval.training.resume import first_weights
 
     within("--generations", args.generations, 1, SEEDS // 2 - 1)
     within("--total-games", args.total_games, 1)

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -103,8 +104,8 @@ class _Application:
 
     def _run(self, config: Config, values: dict[str, Any], keys: list[str], overrides: list[str]) -> None:
         with _lasting_objects():
-            from chesseval.cli.inherit import inherited
-            from chesseval.training.loop import train
+            from chesseval.training.inherit import inherited
+            from chesseval.training.run import train
             from chesseval.training.run_folder import RunFolder
             from chesseval.training.world import World
 
@@ -112,7 +113,7 @@ class _Application:
         config = world.from_leader(lambda: inherited(values, keys))
         continues = config.resume and not RunFolder.forks(config.resume, config.run_dir)
         if self._sweeping and not (continues or self._own_folders):
-            config.run_dir = self._job_folder(config, overrides, world)
+            config = replace(config, run_dir=self._job_folder(config, overrides, world))
         summary = train(config)
         if summary:
             self._summaries.append(summary)

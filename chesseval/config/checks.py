@@ -58,6 +58,11 @@ def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
         raise ConfigError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
 
 
+def fill_in(group: object, **values: Any) -> None:
+    """Set fields of a frozen dataclass. Only its own `__post_init__` may call this."""
+    vars(group).update(values)
+
+
 def keys_in(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """The dotted name of each group and each key."""
     for key, value in values.items():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from chesseval.config.checks import build, check_type, one_of, positive, whole, within
+from chesseval.config.checks import build, check_type, fill_in, one_of, positive, whole, within
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
 
@@ -33,7 +33,7 @@ def _check_columns(columns: list[str]) -> None:
         raise ConfigError(f"columns must name fen, and nothing but skip twice, not {columns}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Reading:
     """How to read a source. None stands for the format's convention, or for what the content shows."""
 
@@ -67,7 +67,7 @@ class Reading:
         return {field.name: getattr(self, field.name) for field in fields(Reading)}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Source(Reading):
     """A file, folder, glob or URI, with its share of the mix and its own reading options."""
 
@@ -82,7 +82,7 @@ class Source(Reading):
         super().__post_init__()
         if not isinstance(self.path, str | os.PathLike) or not self.path:
             raise ConfigError(f"a data source needs a path, not {self.path!r}")
-        self.path = hidden(os.fspath(self.path))
+        fill_in(self, path=hidden(os.fspath(self.path)))
         positive("a source's weight", self.weight)
         within("a source's result_weight", self.result_weight, 0, 1)
         within("a source's teacher_weight", self.teacher_weight, 0, 1)
@@ -112,7 +112,7 @@ def as_sources(spec: Any, reading: Reading | None = None) -> list[Source]:
     return [item if isinstance(item, Source) else build(Source, shared | _source_keys(item)) for item in items]
 
 
-@dataclass
+@dataclass(frozen=True)
 class DataConfig(Reading):
     train: Any = None  # the sources to train on; None: the embedded data
     val: Any = None  # sources to validate on, each reported apart; None: rows held out
@@ -148,7 +148,7 @@ class DataConfig(Reading):
                 as_sources(spec, self)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Filter:
     """Which rows to drop. The default drops none."""
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from chesseval.config.checks import one_of, positive, whole, within
+from chesseval.config.checks import fill_in, one_of, positive, whole, within
 from chesseval.config.presets import families, preset
 from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
@@ -30,7 +30,17 @@ def same_blocks(ours: list[Any], theirs: list[Any]) -> bool:
     return list(map(seen, ours)) == list(map(seen, theirs))
 
 
-@dataclass
+def _fixed_keys(group: object, fixed: dict[str, Any], prefix: str, engine: str) -> dict[str, Any]:
+    """Refuse a key that differs from the engine's value. Return the engine's values for the keys that are None."""
+    for key, value in fixed.items():
+        found = getattr(group, key)
+        if found not in (None, value) and (key != "inputs" or not same_blocks(found, value)):
+            shown = f" at {value}" if len(str(value)) < 40 else ""
+            raise ConfigError(f"{engine} fixes {prefix}{key}{shown}; model.family={NO_FAMILY} frees it")
+    return {key: deepcopy(value) for key, value in fixed.items() if getattr(group, key) is None}
+
+
+@dataclass(frozen=True)
 class BlockConfig:
     """How an input block's weights are stored and trained. None leaves the choice to the block."""
 
@@ -46,7 +56,7 @@ class BlockConfig:
         within("an input block's weight_decay", self.weight_decay, 0, 100)
 
 
-@dataclass
+@dataclass(frozen=True)
 class HeadConfig(Replaceable):
     """All that follows the accumulators."""
 
@@ -66,7 +76,7 @@ class HeadConfig(Replaceable):
             whole(f"model.head.within.{name}", limit, 1, 2**62)
 
 
-@dataclass
+@dataclass(frozen=True)
 class ModelConfig(Replaceable):
     """The defaults are the preset `simple`."""
 
@@ -131,21 +141,17 @@ class ModelConfig(Replaceable):
 
     def _conform(self, preset: dict[str, Any]) -> None:
         """An engine fixes the net, but for its width and how it is trained. Keys that are None take its values."""
-        engine, head = preset["file"]["engine"], preset.get("head", {})
+        engine = preset["file"]["engine"]
         if self.hidden > preset["hidden"]:
             raise ConfigError(f"model.hidden must be between 1 and {preset['hidden']:,} for {engine}")
-        self.engine, defaults = deepcopy(preset["engine"]), vars(ModelConfig())
-        keys = [key for key in defaults if key not in (*_FREE_IN_A_FAMILY, "head", "piece_square")]
-        fixed: list[tuple[Any, str, Any]] = [(self, key, preset.get(key, defaults[key])) for key in keys]
-        fixed += [(self.head, f"head.{key}", head.get(key)) for key in ("ops", "within")]
-        fixed += [(self.piece_square, "piece_square.type", None)] * (self.piece_square.type != "int16")
-        for group, name, value in fixed:
-            found = getattr(group, key := name.rpartition(".")[2])
-            if found is None:
-                setattr(group, key, deepcopy(value))
-            elif found != value and (key != "inputs" or not same_blocks(found, value)):
-                shown = f" at {value}" if len(str(value)) < 40 else ""
-                raise ConfigError(f"{engine} fixes model.{name}{shown}; model.family={NO_FAMILY} frees it")
+        defaults = vars(ModelConfig())
+        free = (*_FREE_IN_A_FAMILY, "head", "piece_square")
+        keys = {key: preset.get(key, value) for key, value in defaults.items() if key not in free}
+        fill_in(self, engine=deepcopy(preset["engine"]), **_fixed_keys(self, keys, "model.", engine))
+        head_keys = {key: preset.get("head", {}).get(key) for key in ("ops", "within")}
+        fill_in(self, head=replace(self.head, **_fixed_keys(self.head, head_keys, "model.head.", engine)))
+        if self.piece_square.type != "int16":
+            _fixed_keys(self.piece_square, {"type": None}, "model.piece_square.", engine)
 
     def stored(self) -> dict[str, Any]:
         """The keys as a checkpoint or a sidecar holds them."""

@@ -9,7 +9,7 @@ from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
 
 
-@dataclass
+@dataclass(frozen=True)
 class TensorConfig:
     """None leaves a setting as the model has it."""
 
@@ -26,7 +26,7 @@ class TensorConfig:
             raise ConfigError(f"a tensor's frozen must be true or false, not {self.frozen!r}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class OptimConfig(Replaceable):
     lr: float = 0.008  # the highest learning rate
     beta1: float = 0.9  # the decay of the gradients' mean
@@ -62,7 +62,7 @@ class OptimConfig(Replaceable):
         return {str(name): build(TensorConfig, keys, f"optim.tensors.{name}.") for name, keys in given.items()}
 
 
-@dataclass
+@dataclass(frozen=True)
 class ScheduleConfig:
     kind: str = "cosine"  # cosine, linear, wsd, step, one_cycle, plateau or constant
     warmup: float = 0.02  # the share of the run over which the rate rises

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from chesseval.config.checks import build, one_of, positive, whole, within
+from chesseval.config.checks import build, fill_in, one_of, positive, whole, within
 from chesseval.config.data import FILTERS, DataConfig, Filter, as_filter
 from chesseval.config.model import ModelConfig
 from chesseval.config.optim import OptimConfig, ScheduleConfig
@@ -14,7 +14,7 @@ from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
 
 
-@dataclass
+@dataclass(frozen=True)
 class LossConfig(Replaceable):
     kind: str = "squared"  # squared, power, cross_entropy or win_rate
     power: float = 2.5  # of the error, for power and win_rate
@@ -51,7 +51,7 @@ class LossConfig(Replaceable):
         return self.result_weight + (end - self.result_weight) * progress
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainConfig:
     steps: int | None = None  # the run's length, in place of epochs
     epochs: int = 20  # passes through the data; needs one more to count the rows
@@ -79,14 +79,8 @@ class TrainConfig:
         for key in ("epochs", "log_every", "val_every", "checkpoint_every", "keep_every", "early_stopping"):
             within(f"train.{key}", getattr(self, key), 1)
 
-    def due(self, step: int, last: bool) -> set[str]:
-        """Which of log, val and checkpoint follow this step."""
-        periods = {"log": self.log_every, "val": self.val_every, "checkpoint": self.checkpoint_every}
-        kept = {"checkpoint"} if self.keep_every and step % self.keep_every == 0 else set()
-        return kept | {task for task, period in periods.items() if last or step % period == 0}
 
-
-@dataclass
+@dataclass(frozen=True)
 class EloConfig:
     opponent: str | None = None  # a net or an engine that each saved checkpoint plays
     games: int = 200  # in each of those matches
@@ -103,10 +97,10 @@ class Stage(NamedTuple):
     share: float = 1.0  # of the length that its `train` keys give
 
 
-@dataclass
+@dataclass(frozen=True)
 class Config:
     data: DataConfig = field(default_factory=DataConfig)
-    filter: Filter = field(default_factory=lambda: replace(FILTERS["quiet"]))
+    filter: Filter = field(default_factory=lambda: FILTERS["quiet"])
     val_filter: Any = None  # a preset or rules; None: `filter` without its random skipping
     test_filter: Any = None  # a preset or rules; None: no filter
     predict_filter: Any = None  # a preset or rules; None: no filter
@@ -133,12 +127,12 @@ class Config:
         for spec in (self.val_filter, self.test_filter, self.predict_filter):
             as_filter(spec)
         if self.loss.kind == "win_rate" and self.loss.units_per_pawn is None:
-            self.loss.units_per_pawn = self.model.units_per_pawn
+            fill_in(self, loss=replace(self.loss, units_per_pawn=self.model.units_per_pawn))
         if self.loss.activation_penalty and self.model.custom_class:
             raise ConfigError("loss.activation_penalty needs a described head, or a loss of your own in its place")
         if not isinstance(self.stages, list) or len(self.stages) > MAX_STAGES:
             raise ConfigError(f"stages must be a list of up to {MAX_STAGES} mappings")
-        self.stages = [nested(item) for item in self.stages]
+        fill_in(self, stages=[nested(item) for item in self.stages])
         self.staged()
 
     def staged(self) -> list[Stage]:

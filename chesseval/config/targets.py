@@ -14,7 +14,7 @@ from chesseval.errors import ConfigError, TrustError
 from chesseval.runtime.secrets import revealed
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Replaceable:
     """A group of options whose work a user's class can take over."""
 

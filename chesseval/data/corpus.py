@@ -30,9 +30,9 @@ from chesseval.runtime.forks import with_polars
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import usable_cores
 from chesseval.runtime.progress_bar import progress_bar
+from chesseval.runtime.secrets import is_uri
 from chesseval.runtime.threads import ordered_map
 from chesseval.storage.cursors import Cursors
-from chesseval.storage.objects import is_uri
 from chesseval.storage.paths import name_of
 from chesseval.storage.streams import HEAD_BYTES, split_member
 

@@ -1,41 +1,43 @@
-"""The stream as a PyTorch data set. Training iterates one too."""
+"""A `Loader` as a PyTorch data set. Training iterates one too."""
 
 import logging
 from collections.abc import Generator, Mapping
-from contextlib import closing
-from dataclasses import asdict
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-import numpy as np
 import torch
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from chesseval.config.checks import build, within
 from chesseval.config.data import DataConfig, Filter, Reading, Source, as_filter, as_sources
-from chesseval.data.batch import Batch
 from chesseval.data.corpus import Corpus
-from chesseval.data.device_windows import DeviceShuffler
 from chesseval.data.holdout import hash_share
+from chesseval.data.loader import Loader, Memory, Order
 from chesseval.data.opening import TrainingFiles
-from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
-from chesseval.data.stream import Place, Stream
-from chesseval.data.windows import HostShuffler, Shuffler
+from chesseval.data.stream import StreamPosition
 from chesseval.errors import ConfigError
-from chesseval.runtime.jit import Array
 
 log = logging.getLogger(__name__)
 
-_ROWS_AT_ONCE = 256
+
+def _from_version_1(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The first form of `state_dict` had no version, and other names for the parts of the fingerprint."""
+    order, selection = state["order"], state["order"]["filter or holdout"]
+    fingerprint = {key: order[key] for key in ("files", "shuffle_rows", "endless")}
+    fingerprint |= {"filter": selection["rules"], "holdout": [selection["low"], selection["high"]]}
+    fingerprint |= {"seed": selection["seed"], "shuffle": order["seed"] is not None}
+    fingerprint["source_weights"] = order["weights"] if any(order["weights"]) else None
+    fingerprint["source_filters"] = order["sources' filters"] if any(order["sources' filters"]) else None
+    fingerprint["batch_size"] = None if order["endless"] else order["batch_size"]
+    fingerprint["replica"] = order["ranks and workers"]
+    return {"position": state["place"], "rows_given": state["skipped"], "fingerprint": fingerprint}
 
 
-class Opened(NamedTuple):
-    """In place of `filenames`: sources that a run has already opened, checked, selected from and sized."""
-
-    corpus: Corpus
-    sizes: Array
+def _worker() -> tuple[int | None, int]:
+    """This process's number among a DataLoader's workers, if it is one, and how many there are."""
+    info = get_worker_info()
+    return (info.id, info.num_workers) if info else (None, 1)
 
 
 def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -92,28 +94,12 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         within("mirror", mirror, 0, 1)
         within("device_share", device_share, 0, 0.9)
         within("kept_rows", kept_rows, 0)
-        self._device, self._device_share, self._kept_rows = torch.device(device), device_share, kept_rows
-        if self._device.type != "cpu" and not batch_size:
+        if torch.device(device).type != "cpu" and not batch_size:
             raise ConfigError("a device takes whole batches, so it needs a batch_size")
         if held_out and not holdout:
             raise ConfigError("held_out gives the rows that holdout leaves out, so it needs a holdout above 0")
-        self.batch_size, (self.rank, self.world_size) = batch_size, _ranks(rank, world_size)
-        self._seed, self._shuffle_rows, self._mirror, self._endless = (
-            seed if shuffle else None,
-            shuffle_rows,
-            mirror,
-            endless,
-        )
-        self._place, self._skipped, self._resuming = (
-            Place(),
-            0,
-            False,
-        )  # rows come `_ROWS_AT_ONCE`, some of them skipped
+        order = Order(batch_size, seed if shuffle else None, shuffle_rows, mirror, endless, *_ranks(rank, world_size))
 
-        if isinstance(filenames, Opened):
-            self._corpus, self._sizes = filenames.corpus, torch.from_numpy(filenames.sizes)
-            self._epoch, self._in_workers = torch.zeros(2, dtype=torch.int64)
-            return
         sources = as_sources(filenames, build(Reading, reading))
         files = TrainingFiles.of(sources)
         corpus = Corpus(sources, listed=files.trained)
@@ -123,106 +109,78 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         corpus.check_labels()
         holdout = hash_share(corpus, holdout)
         share = (0.0, holdout) if held_out else (holdout, 1.0)
-        self._corpus = corpus.select(Selection(as_filter(filter), *share, seed=seed))
-        self._corpus.name_idle_rules()
-        # In shared memory: rows are counted once for all workers, and `set_epoch` reaches persistent ones.
-        self._sizes = torch.full((len(corpus.blocks),), -1).share_memory_()
-        self._epoch, self._in_workers = torch.zeros(2, dtype=torch.int64).share_memory_()
+        corpus = corpus.select(Selection(as_filter(filter), *share, seed=seed))
+        corpus.name_idle_rules()
+        self._attach(Loader(corpus, order, Memory(torch.device(device), device_share, kept_rows)))
+        self._epoch.share_memory_()  # so that `set_epoch` reaches persistent workers
+        self._in_workers.share_memory_()
+
+    @classmethod
+    def from_loader(cls, loader: Loader) -> Self:
+        """Wrap a loader whose data is open already. Iteration starts at the loader's position."""
+        dataset = cls.__new__(cls)
+        dataset._attach(loader)
+        dataset._resuming_as = dataset._replica()
+        return dataset
+
+    def _attach(self, loader: Loader) -> None:
+        self._loader = loader
+        self.batch_size, self.rank, self.world_size = loader.order.batch_size, loader.order.rank, loader.order.ranks
+        self._epoch = torch.tensor(loader.position.epoch)
+        self._in_workers = torch.tensor(False)
+        self._resuming_as: list[int] | None = None  # the replica whose position the next iteration goes on from
 
     @property
     def sources(self) -> list[Source]:
-        """Those that `Batch.source` counts."""
-        return self._corpus.sources
+        """The sources that `Batch.source` counts."""
+        return self._loader.corpus.sources
 
-    def _block_sizes(self) -> Array:
-        """Counting is also where a bad row is found."""
-        if (self._sizes < 0).any():
-            self._sizes.copy_(torch.from_numpy(self._corpus.sizes(exact=not self._endless)))
-        return np.array(self._sizes.numpy())
+    def _replica(self) -> list[int]:
+        """This process's number among all that read, and how many there are."""
+        worker, workers = _worker()
+        return [self.rank * workers + (worker or 0), self.world_size * workers]
+
+    def _go_to(self, epoch: int) -> None:
+        """Move to the start of an epoch, unless a loaded state lies within it."""
+        if not (self._resuming_as and self._loader.position.epoch == epoch):
+            self._loader.position, self._loader.rows_given = StreamPosition(epoch), 0
+            self._resuming_as = None
 
     def set_epoch(self, epoch: int) -> None:
         within("epoch", epoch, 0)
-        if not (self._resuming and epoch == self._place.epoch):
-            self._place, self._skipped, self._resuming = Place(epoch), 0, False
+        self._go_to(epoch)
         self._epoch.fill_(epoch)
-        self._in_workers.fill_(0)
+        self._in_workers.fill_(False)
 
-    def _replica(self) -> tuple[int, int]:
-        """This process's number among all that read, and how many there are."""
-        info = get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        return self.rank * workers + worker, self.world_size * workers
-
-    @cached_property
-    def _order(self) -> dict[str, Any]:
-        """All that a place in the stream depends on, but for the number of workers."""
-        rows = {"files": self._corpus.fingerprint(), "weights": [source.weight for source in self._corpus.sources]}
-        rows |= {"content": self._corpus.content_mark()}
-        rows |= {"sources' filters": [source.filter for source in self._corpus.sources]}
-        order = {"seed": self._seed, "shuffle_rows": self._shuffle_rows, "endless": self._endless}
-        unit = 1 if self._endless else self.batch_size
-        return rows | {"filter or holdout": asdict(self._corpus.selection), "batch_size": unit} | order
+    def _fingerprint(self) -> dict[str, Any]:
+        return self._loader.fingerprint | {"replica": self._replica()}
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last item given, in plain values. Each rank, and each worker, has its own."""
+        """The position after the last item given, in plain values. Each rank, and each worker, has its own."""
         if self._in_workers and not get_worker_info():
             raise ConfigError("the place is known only to the DataLoader's workers; use none, or a StatefulDataLoader")
-        order = self._order | {"ranks and workers": list(self._replica())}
-        return {"place": list(self._place), "skipped": self._skipped, "order": order}
+        position = {"position": list(self._loader.position), "rows_given": self._loader.rows_given}
+        return {"format_version": 2, **position, "fingerprint": self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Let the next iteration go on from that place. Nothing before it is read again but its shuffle window."""
-        order = self._order | {"ranks and workers": list(self._replica())}
-        if changed := [name for name, value in state.get("order", {}).items() if order.get(name) != value]:
+        """Let the next iteration go on from that position. Nothing before it is read again but its shuffle window."""
+        state = state if "format_version" in state else _from_version_1(state)
+        fingerprint = self._fingerprint()
+        if changed := [name for name, value in state["fingerprint"].items() if fingerprint[name] != value]:
             raise ConfigError(f"this state is of a data set with other {', '.join(changed)}")
-        self._place, self._skipped, self._resuming = Place(*state["place"]), state.get("skipped", 0), True
-        self._epoch.fill_(self._place.epoch)
+        self._loader.position, self._loader.rows_given = StreamPosition(*state["position"]), state["rows_given"]
+        self._epoch.fill_(self._loader.position.epoch)
         self._resuming_as = self._replica()
 
     def __len__(self) -> int:
-        if self._endless:
+        if self._loader.order.endless:
             raise TypeError("an endless data set has no length")
-        unit = self.batch_size or 1
-        pieces = plan_epoch(self._corpus, self._block_sizes(), None, 0, self.rank, self.world_size, unit)
-        return -(-int(pieces.rows.sum()) // unit)
+        return self._loader.epoch_length()
 
     def __iter__(self) -> Generator[Any]:
-        if not (self._resuming and self._place.epoch == int(self._epoch)):
-            self._place, self._skipped = Place(int(self._epoch)), 0
-        elif self._resuming_as != self._replica():
+        self._go_to(int(self._epoch))
+        if self._resuming_as not in (None, self._replica()):
             raise ConfigError("a state that was loaded outside the DataLoader's workers cannot be shared among them")
-        self._resuming = False
+        self._resuming_as = None
         self._in_workers.fill_(get_worker_info() is not None)
-        return self._items()
-
-    def _shuffler(self, sizes: Array) -> Shuffler:
-        repeats = self._endless and not self._corpus.changes_by_epoch
-        if self._device.type != "cuda":
-            return HostShuffler(int(sizes.sum()), repeats * self._kept_rows // self._replica()[1])
-        if get_worker_info():
-            raise ConfigError("a data set with a device has threads of its own; use it without a DataLoader's workers")
-        room = repeats * self._device_share * torch.cuda.mem_get_info(self._device)[0]
-        return DeviceShuffler(self._device, int(sizes.sum()), room, self._mirror > 0)
-
-    def _items(self) -> Generator[Any]:
-        corpus, size = self._corpus, self.batch_size or _ROWS_AT_ONCE
-        if get_worker_info():
-            corpus.threads = 0
-        sizes = self._block_sizes()
-        order = self._shuffle_rows, self._seed, *self._replica(), self._mirror
-        stream = Stream(corpus, sizes, size, *order, self._shuffler(sizes))
-        with closing(
-            stream.endless(self._place) if self._endless else stream.epoch(self._place, self.batch_size or 1)
-        ) as blocks:
-            for rows, after in blocks:
-                if self.batch_size:
-                    self._place = after
-                    yield rows if isinstance(rows, Batch) else Batch.of(rows).to(self._device)
-                    continue
-                rows = rows[self._skipped :]
-                for row in zip(
-                    *map(torch.from_numpy, (rows.dense(), rows.cp[:, None], rows.result[:, None])), strict=True
-                ):
-                    self._skipped += 1
-                    yield row
-                self._place, self._skipped = after, 0
+        return self._loader.items(*_worker())

@@ -11,8 +11,8 @@ from typing import Any
 
 from chesseval.data.scanning import Named, scan_files
 from chesseval.formats.base import DataFile, Labels, Scan
+from chesseval.runtime.secrets import is_uri
 from chesseval.runtime.threads import ordered_map
-from chesseval.storage.objects import is_uri
 from chesseval.storage.streams import Block, Stamp, errors_of, stamp_of
 from chesseval.storage.writing import write_bytes
 

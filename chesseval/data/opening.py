@@ -13,7 +13,7 @@ from chesseval.formats.pawn_worth import check_units
 from chesseval.formats.registry import holds_positions
 from chesseval.formats.writers import ENDINGS
 from chesseval.runtime.progress_bar import progress_bar
-from chesseval.storage.objects import is_uri
+from chesseval.runtime.secrets import is_uri
 from chesseval.storage.paths import expand
 from chesseval.storage.streams import Stamp, split_member
 

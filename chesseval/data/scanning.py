@@ -11,8 +11,8 @@ from chesseval.formats.base import DataFile
 from chesseval.formats.reader import scan_file
 from chesseval.runtime.forks import with_polars
 from chesseval.runtime.helper import Helper
+from chesseval.runtime.secrets import is_uri
 from chesseval.runtime.threads import ordered_map
-from chesseval.storage.objects import is_uri
 from chesseval.storage.streams import HEAD_BYTES, stamp_of
 
 FILES_PER_PROCESS = 2000  # fewer small files are scanned before another process has started

@@ -22,7 +22,7 @@ MAX_EMPTY_EPOCHS = 20
 READERS_PER_WINDOW, MAX_WINDOWS_AT_ONCE = 4, 4  # shuffling a row takes less than a quarter as long as reading it
 
 
-class Place(NamedTuple):
+class StreamPosition(NamedTuple):
     """Where a stream stands. With the stream's settings, this is all that resuming needs."""
 
     epoch: int = 0
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 class _Window(NamedTuple):
-    start: Place
+    start: StreamPosition
     rows: Any  # the shuffler's
 
 
@@ -49,7 +49,9 @@ class Stream:
     mirror: float = 0.0  # the share of rows to swap left and right in, once the first epoch is over
     shuffler: Shuffler = field(default_factory=HostShuffler)
 
-    def _read(self, start: Place, unit: int, closed: threading.Event) -> Iterator[tuple[Place, list[Piece]]]:
+    def _read(
+        self, start: StreamPosition, unit: int, closed: threading.Event
+    ) -> Iterator[tuple[StreamPosition, list[Piece]]]:
         """The pieces of each window that is left of an epoch."""
         plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
         total, kept = int(plan.rows.sum()), self.shuffler.kept()
@@ -66,9 +68,9 @@ class Stream:
                         return
                     rows = kept[block] if block in kept else next(blocks)
                     pieces.append(Piece(block, rows, len(rows) * low // size, len(rows) * high // size))
-                yield Place(start.epoch, number), pieces
+                yield StreamPosition(start.epoch, number), pieces
 
-    def _shuffled(self, start: Place, pieces: list[Piece]) -> _Window:
+    def _shuffled(self, start: StreamPosition, pieces: list[Piece]) -> _Window:
         """This empties `pieces`, so that the blocks' memory is free at once."""
         count, seed = sum(piece.stop - piece.start for piece in pieces), [start.epoch, self.replica, start.window]
         order = np.arange(count, dtype=np.int32) if self.seed is None else permutation(count, [self.seed, *seed])
@@ -79,7 +81,7 @@ class Stream:
         pieces.clear()
         return _Window(start, rows)
 
-    def _cut(self, windows: Iterable[_Window], start: Place) -> Generator[tuple[Any, Place]]:
+    def _cut(self, windows: Iterable[_Window], start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
         parts, missing, place = [], self.batch_size, start
         for window in windows:
             row, end = start.row if window.start[:2] == start[:2] else 0, len(window.rows)
@@ -87,7 +89,7 @@ class Stream:
                 taken = min(missing, end - row)
                 parts.append(window.rows[row : row + taken])
                 row, missing = row + taken, missing - taken
-                place = Place(*window.start[:2], row)
+                place = StreamPosition(*window.start[:2], row)
                 if not missing:
                     yield self.shuffler.join(parts), place
                     parts, missing = [], self.batch_size
@@ -95,14 +97,14 @@ class Stream:
         if parts:
             yield self.shuffler.join(parts), place
 
-    def epoch(self, start: Place, unit: int) -> Generator[tuple[Any, Place]]:
+    def epoch(self, start: StreamPosition, unit: int) -> Generator[tuple[Any, StreamPosition]]:
         """The rest of an epoch's batches, each with the place after it.
 
         Replicas get multiples of `unit` rows, except the one with the last rows.
         """
         return self._cut(itertools.starmap(self._shuffled, self._read(start, unit, threading.Event())), start)
 
-    def _read_on(self, start: Place, closed: threading.Event) -> Generator[tuple[Place, list[Piece]]]:
+    def _read_on(self, start: StreamPosition, closed: threading.Event) -> Generator[tuple[StreamPosition, list[Piece]]]:
         empty_epochs = 0
         while not closed.is_set():
             if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
@@ -111,9 +113,9 @@ class Stream:
             for place, pieces in self._read(start, 1, closed):
                 empty_epochs *= all(piece.start == piece.stop for piece in pieces)
                 yield place, pieces
-            start = Place(start.epoch + 1)
+            start = StreamPosition(start.epoch + 1)
 
-    def endless(self, start: Place) -> Generator[tuple[Any, Place]]:
+    def endless(self, start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
         """Full batches from `start` on, across epochs, each with the place after it."""
         closed, threads = threading.Event(), self.corpus.threads
         at_once = min(-(-threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)

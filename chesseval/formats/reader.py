@@ -18,8 +18,8 @@ from chesseval.formats.labels import LOSS_AND_WIN, convert_labels
 from chesseval.formats.pawn_worth import weigh_material
 from chesseval.formats.registry import FORMATS, recognise
 from chesseval.formats.tables.sidelines import mark_cut_lines
+from chesseval.runtime.secrets import is_uri
 from chesseval.storage.cursors import Cursors
-from chesseval.storage.objects import is_uri
 from chesseval.storage.streams import Block, stamp_of
 
 Part = tuple[DataFile, Block, bytes]

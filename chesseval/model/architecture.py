@@ -1,7 +1,7 @@
 """A net as data: its inputs, its head, and each of its tensors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -57,6 +57,9 @@ class Architecture:
         """Another process must compile the input blocks for itself."""
         return self.of, (self.config, self.features)
 
+    def with_limits(self, limits: dict[str, float]) -> "Architecture":
+        return replace(self, config=replace(self.config, limits=limits))
+
     @property
     def features(self) -> FeatureTable:
         return self.inputs.features
@@ -104,9 +107,9 @@ class Architecture:
         """The first layer's arrays, as an engine has them."""
         layers = {table.weight: self._table_layer(table) for table in self.tables}
         bias = layers["feature_weight"]._replace(shape=(self.config.hidden,), dtype=DTYPES["int16"], sparse=False)
-        return self._with_limits(layers | {BIAS: bias})
+        return self._limited(layers | {BIAS: bias})
 
-    def _with_limits(self, layers: dict[str, Layer]) -> dict[str, Layer]:
+    def _limited(self, layers: dict[str, Layer]) -> dict[str, Layer]:
         """`model.limits`, as far as the types allow."""
         for name in self.config.limits.keys() & layers.keys():
             layer = layers[name]
@@ -139,7 +142,7 @@ class Architecture:
         for name in self.config.limits:
             one_of("each of model.limits", name, layers | head.layers)
         output = {name: layer._replace(output=True) for name, layer in head.dense[-1].layers.items()}
-        return self._with_limits(layers | head.layers | output)
+        return self._limited(layers | head.layers | output)
 
     @cached_property
     def trained_layers(self) -> dict[str, Layer]:

@@ -1,7 +1,5 @@
 """Keeping the range of a net that was trained elsewhere, and so was not held within our limits."""
 
-from dataclasses import replace
-
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import folded
 from chesseval.model.tensors import Weights
@@ -11,5 +9,4 @@ def with_range_of(architecture: Architecture, weights: Weights) -> Architecture:
     """With `model.limits` raised for each tensor that goes beyond its limit."""
     reaches = {name: float(max(x.max(), -x.min())) for name, x in folded(architecture, weights).items()}
     beyond = {name: reach for name, reach in reaches.items() if reach > architecture.layers[name].limit * 1.0001}
-    config = replace(architecture.config, limits=architecture.config.limits | beyond)
-    return Architecture(config, architecture.inputs) if beyond else architecture
+    return architecture.with_limits(architecture.config.limits | beyond) if beyond else architecture

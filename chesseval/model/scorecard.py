@@ -15,6 +15,7 @@ from chesseval.runtime.jit import Array
 CORRELATION_SCALE = 800  # scores are compared through tanh(cp / this)
 ERROR_CAP = 2000  # centipawns: beyond this, all scores say the same
 FITTED_SCALE = 400  # of the fitted losses, whatever `loss.scale` is
+LOSSES = ("loss", "cp_loss", "result_loss")
 _BINS = 4096
 
 
@@ -53,6 +54,10 @@ class _Fit:
 
 def _expected(cp: Array) -> Array:
     return 0.5 + np.tanh(cp / (2 * FITTED_SCALE)) / 2
+
+
+def losses_in(report: dict[str, Any]) -> dict[str, float | None]:
+    return {name: report[name] for name in LOSSES}
 
 
 class Scorecard:

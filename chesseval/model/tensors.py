@@ -1,7 +1,7 @@
 """What is known of each of a net's tensors: its shape, how an engine stores it, and how it is trained."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
 DTYPES = {"int8": "i1", "int16": "<i2", "int32": "<i4", "float32": "<f4"}
 
+T = TypeVar("T")
 Weights = dict[str, Tensor]
 
 
@@ -48,3 +49,15 @@ def rounded(value: Tensor) -> Tensor:
 def as_used(weight: Tensor, layer: Layer) -> Tensor:
     """A head's tensor as the float net uses it."""
     return rounded(weight * layer.scale) / layer.scale if layer.rounded else weight
+
+
+def on_host(value: T) -> T:
+    """Move tensors to the CPU, within mappings and named tuples too. Those that are there already are not copied."""
+    moved: Any = value
+    if isinstance(value, Tensor):
+        moved = value.cpu()
+    elif isinstance(value, dict):
+        moved = {key: on_host(item) for key, item in value.items()}
+    elif isinstance(value, tuple) and hasattr(value, "_make"):
+        moved = value._make(map(on_host, value))
+    return moved

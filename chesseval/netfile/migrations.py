@@ -1,8 +1,11 @@
 """What earlier format versions stored, in today's form. A model's keys need none: absent ones take their defaults."""
 
 import re
+from dataclasses import asdict
 from typing import Any
 
+from chesseval.config.data import Filter
+from chesseval.config.run import LossConfig
 from chesseval.optim import adamw
 from chesseval.runtime.secrets import hidden
 
@@ -10,20 +13,41 @@ from chesseval.runtime.secrets import hidden
 def _from_version_1(training: dict[str, Any]) -> dict[str, Any]:
     """There was one optimiser and no user's loss."""
     state, progress = training["state"], dict(training["progress"])
-    validation = progress["validation"] = dict(progress.pop("yardstick"))
-    if "loss" in validation:
-        validation["loss"] = {"_target_": None, "arguments": {}, **validation["loss"]}
+    progress["validation"] = progress.pop("yardstick")
     optimiser = adamw.packed(state["mean"], state["square"], state["steps"])
     return {"progress": progress, "state": {"weights": state["weights"], "optimiser": optimiser}}
 
 
+def _stream_from_version_2(stream: dict[str, Any], counted: bool) -> dict[str, Any]:
+    return {
+        "files": stream["the data files"],
+        "source_weights": stream["the sources' weights"],
+        "source_filters": stream.get("the sources' filters"),
+        "filter": asdict(Filter(**stream["the filter"]).labelled()),
+        "holdout": [stream["data.holdout"], 1.0],
+        "seed": stream["seed"],
+        "shuffle_rows": stream["data.shuffle_rows"],
+        "ranks": stream["the number of ranks"],
+        "counted": counted,
+    }
+
+
 def _from_version_2(training: dict[str, Any]) -> dict[str, Any]:
-    """Settings that were left out were None. What a stage gave up by stopping early was not recorded."""
-    progress = dict(training["progress"])
-    progress["stream"] = {"the sources' filters": None} | progress["stream"]
-    progress["validation"] = {"labels": None} | progress["validation"] if progress["validation"] else {}
-    forgone = None if len(progress.get("starts", ())) > 1 else 0
-    return training | {"progress": progress | {"forgone": forgone, "is_saved": True}}
+    """Keys had other names, and those that a run did not know yet were at their defaults."""
+    old = training["progress"]
+    kept = ("step", "positions", "seconds", "record", "average", "mover_bonus", "warm")
+    progress = {key: old[key] for key in kept if key in old}
+    progress["stage_starts"] = old.get("starts", [0])
+    progress["forgone_steps"] = None if len(progress["stage_starts"]) > 1 else 0
+    progress["stream_positions"] = old["places"]
+    progress["stream"] = _stream_from_version_2(old["stream"], old["counted"])
+    names = {"the number of steps": "steps", "train.batch_size": "batch_size", "the teacher": "teacher"}
+    progress["conditions"] = {names.get(name, name): value for name, value in old["machine"].items()}
+    if validation := old["validation"]:
+        sets = [[files, asdict(Filter(**rules)), share] for files, rules, share in validation["sets"]]
+        loss = asdict(LossConfig(**validation["loss"]))
+        progress["validation"] = {"labels": None} | validation | {"sets": sets, "loss": loss}
+    return training | {"progress": progress}
 
 
 def upgraded(version: int, training: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -21,6 +21,10 @@ _PUBLIC_PARAMETERS = {"download", "dl", "raw", "export", "format", "ref", "revis
 _CONTAINER_SCHEMES = ("abfs://", "abfss://", "wasb://", "wasbs://")  # there, what stands before the @ is a container
 
 
+def is_uri(path: str) -> bool:
+    return "://" in path
+
+
 def _known() -> dict[str, dict[str, str]]:
     """By host: the secret that each placeholder stands for."""
     return json.loads(os.environ.get(_VARIABLE, "{}"))
@@ -53,7 +57,7 @@ def _exchanged(text: str, exchange: Callable[[str, str], str]) -> str:
         query = None if query is None else "&".join(parameter(host, item) for item in query.split("&"))
         return scheme + ("" if login is None else f"{login}@") + host + path + ("" if query is None else f"?{query}")
 
-    return _URI.sub(uri, text) if "://" in text else text
+    return _URI.sub(uri, text) if is_uri(text) else text
 
 
 def hidden(value: Any) -> Any:

@@ -27,10 +27,6 @@ _RETRIES: Any = {
 _pages: dict[tuple[str, str | None, int], bytes] = {}  # by URI, version and number; the least lately used first
 
 
-def is_uri(path: str) -> bool:
-    return "://" in path
-
-
 @cache
 def _store(root: str, _environment: tuple[tuple[str, str], ...]) -> Any:
     from obstore.store import HTTPStore, from_url

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from chesseval.errors import DataError
-from chesseval.runtime.secrets import hidden
-from chesseval.storage.objects import is_uri, list_objects
+from chesseval.runtime.secrets import hidden, is_uri
+from chesseval.storage.objects import list_objects
 from chesseval.storage.streams import MEMBER, errors_of, members, split_member
 
 IsData = Callable[[str], bool]

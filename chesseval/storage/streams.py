@@ -20,7 +20,8 @@ from typing import IO, Any, NamedTuple
 from filetype.types import archive as kinds
 
 from chesseval.errors import DataError
-from chesseval.storage.objects import RemoteFile, is_uri, size_and_version
+from chesseval.runtime.secrets import is_uri
+from chesseval.storage.objects import RemoteFile, size_and_version
 
 if sys.version_info >= (3, 14):
     from compression import zstd

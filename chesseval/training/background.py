@@ -3,23 +3,8 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Any, TypeVar
 
 import torch
-
-T = TypeVar("T")
-
-
-def on_host(value: T) -> T:
-    """Tensors, and mappings and named tuples that hold them, on the CPU. Those that are there are not copied."""
-    moved: Any = value
-    if isinstance(value, torch.Tensor):
-        moved = value.cpu()
-    elif isinstance(value, dict):
-        moved = {key: on_host(item) for key, item in value.items()}
-    elif isinstance(value, tuple) and hasattr(value, "_make"):
-        moved = value._make(map(on_host, value))
-    return moved
 
 
 class Background:

@@ -18,13 +18,13 @@ from chesseval.config.model import ModelConfig
 from chesseval.config.run import Config, TrainConfig
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
-from chesseval.data.stream import Place, Stream
+from chesseval.data.stream import Stream, StreamPosition
 from chesseval.formats.writers import BINPACK, encode
 from chesseval.netfile.evaluator import load
 from chesseval.play.engine.searcher import Searcher
 from chesseval.runtime.machine import bundled
 from chesseval.training.check import BATCH_SIZE, first_batches, step_speed, trained_backend
-from chesseval.training.loop import train
+from chesseval.training.run import train
 
 WRITTEN = {"csv": ".csv", "parquet": ".parquet", "bulletformat": ".bf"}
 _REPORTED = ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")
@@ -60,7 +60,7 @@ def reading_speed(path: Path) -> float:
     speeds = []
     for epoch in range(3):
         started = time.process_time()
-        rows = sum(len(batch) for batch, _ in stream.epoch(Place(epoch), unit=1))
+        rows = sum(len(batch) for batch, _ in stream.epoch(StreamPosition(epoch), unit=1))
         speeds.append(rows / max(time.process_time() - started, 1e-9))
     return max(speeds)
 

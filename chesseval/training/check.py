@@ -17,7 +17,7 @@ from chesseval.data.batch import Batch
 from chesseval.data.dataset import PositionVectorIterableDataset
 from chesseval.model.architecture import Architecture
 from chesseval.model.initial import initial_weights
-from chesseval.training.background import on_host
+from chesseval.model.tensors import on_host
 from chesseval.training.world import World
 
 BATCH_SIZE = 16_384
@@ -88,6 +88,6 @@ def loader_speed(data: Path, device: torch.device, share: float, seconds: float)
     """Filtered, mirrored and shuffled rows a second, on all cores, once the first two epochs are over."""
     dataset = batches_of(data, device, share)
     with closing(iter(dataset)) as batches:
-        while dataset.state_dict()["place"][0] < 2:
+        while dataset.state_dict()["position"][0] < 2:
             next(batches)
         return _rate(lambda: next(batches), lambda: None, seconds)

@@ -74,7 +74,8 @@ class RunFolder:
             )
 
     def write_config(self, config: Config) -> None:
-        values = {"format_version": FORMAT_VERSION} | asdict(config) | {"resume": None, "trust_code": False}
+        values = {"format_version": FORMAT_VERSION} | asdict(config)
+        values |= {"run_dir": str(self.path), "resume": None, "trust_code": False}
         write_bytes(self.config, yaml.safe_dump(values, sort_keys=False).encode())
 
     def read_config(self) -> Config:

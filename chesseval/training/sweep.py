@@ -1,12 +1,13 @@
 """Comparing a sweep's runs on one measure: on the same rows, whatever their losses, filters and scales."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from chesseval.data.index import Index
 from chesseval.netfile.evaluator import load
-from chesseval.training.run_data import Library, RunData
 from chesseval.training.run_folder import RunFolder
+from chesseval.training.stage_data import Library, StageData
 from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
@@ -17,11 +18,10 @@ _MEASURES = ("fitted_cp_loss", "fitted_result_loss")
 def compare_runs(folders: list[str]) -> None:
     """Of runs that this process has just made, so the classes that they name are trusted."""
     first = RunFolder(Path(folders[0]))
-    config = first.read_config().staged()[-1].config
-    config.trust_code = True
+    config = replace(first.read_config().staged()[-1].config, trust_code=True)
     logging.disable(logging.WARNING)  # that run has said all about its data
     try:
-        sets = RunData(config, Library(config, World(), Index(first.index))).validation_sets().values()
+        sets = StageData(config, Library(config, World(), Index(first.index))).validation_sets().values()
     finally:
         logging.disable(logging.NOTSET)
     rows = []

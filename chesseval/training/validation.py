@@ -12,17 +12,27 @@ from chesseval.inference.scorer import Scorer
 from chesseval.model.loss import CustomLoss
 from chesseval.model.scorecard import Scorecard
 from chesseval.runtime.jit import Array
+from chesseval.training.dashboard.events import safe_tag
 from chesseval.training.dashboard.monitor import ROWS
-from chesseval.training.run_data import RunData
+from chesseval.training.stage_data import StageData
 
 OUTCOME_ROWS = 16_384
 
 Cards = dict[str, Scorecard]  # by set
 
 
-class Validation:
-    def __init__(self, config: Config, data: RunData, custom_loss: CustomLoss | None) -> None:
-        self._config, self._data, self._custom_loss = config, data, custom_loss
+def curves_of(pooled: Scorecard, cards: Cards) -> dict[str, float | None]:
+    """Return the losses by their tags under val/. Several sets get curves of their own too."""
+    curves = dict(pooled.means())
+    if len(cards) > 1:
+        for name, card in cards.items():
+            curves |= {f"{safe_tag(name)}/{loss}": value for loss, value in card.means().items()}
+    return curves
+
+
+class Validator:
+    def __init__(self, config: Config, data: StageData) -> None:
+        self._config, self._data = config, data
         self.sets = data.validation_sets()
         self._overlap = data.watch_for(self.sets)
         share = min(ROWS / max(sum(map(len, self.sets.values())), 1), 1)
@@ -47,20 +57,21 @@ class Validation:
                 found[name] = f"{share:.0%} of these rows are trained on too, which flatters the loss"
         return found
 
-    def _card(self, name: str, rows: Positions, predicted: Array, net: Scorer | None) -> Scorecard:
-        card = Scorecard(self._config.loss).add(predicted, rows, self._data.val_sources(name))
-        if self._custom_loss and net:
-            card.set_loss(net.mean_loss(self._custom_loss, rows, self._config.train.batch_size))
+    def _card(self, name: str, rows: Positions, scores: Array, net: Scorer | None, own: CustomLoss | None) -> Scorecard:
+        card = Scorecard(self._config.loss).add(scores, rows, self._data.val_sources(name))
+        if own and net:
+            card.set_loss(net.mean_loss(own, rows, self._config.train.batch_size))
         return card
 
-    def whole(self, net: Scorer) -> Cards:
-        return {name: self._card(name, rows, net.score_boards(rows.boards), net) for name, rows in self.sets.items()}
+    def whole(self, net: Scorer, custom_loss: CustomLoss | None) -> Cards:
+        sets = self.sets.items()
+        return {name: self._card(name, rows, net.score_boards(rows.boards), net, custom_loss) for name, rows in sets}
 
-    def sampled(self, predicted: Array, net: Scorer | None) -> Cards:
-        """From the scores of `sample`. A user's loss needs the `net`."""
+    def sampled(self, predicted: Array, net: Scorer | None, custom_loss: CustomLoss | None) -> Cards:
+        """`predicted` are the scores of `sample`. Only a user's loss needs the `net`."""
         parts = np.split(predicted[self._order.argsort()], np.cumsum([*map(len, self._samples.values())])[:-1])
         samples = zip(self._samples.items(), parts, strict=True)
-        return {name: self._card(name, rows, scores, net) for (name, rows), scores in samples}
+        return {name: self._card(name, rows, scores, net, custom_loss) for (name, rows), scores in samples}
 
     def pooled(self, cards: Cards) -> Scorecard:
         pooled = Scorecard(self._config.loss)

@@ -115,12 +115,6 @@ class World:
             raise outcome[0]
         return outcome[0]
 
-    def on_leader(self, make: Callable[[], T]) -> T | None:
-        """Like `from_leader`, but the value stays on rank 0."""
-        made: list[T] = []
-        self.from_leader(lambda: made.append(make()))
-        return made[0] if made else None
-
 
 def disconnect() -> None:
     if dist.is_available() and dist.is_initialized():

@@ -18,8 +18,8 @@ from chesseval.config.optim import OptimConfig
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.network import Network
+from chesseval.model.tensors import on_host
 from chesseval.runtime.threads import ThreadPool
-from chesseval.training.background import on_host
 from chesseval.training.world import World
 from tests.support import DEVICE, MODELS, OwnHalf, game_rows, positions_of, random_net
 

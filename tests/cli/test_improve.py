@@ -6,7 +6,7 @@ import pytest
 
 from chesseval import load
 from chesseval.play import datagen, tally
-from chesseval.training import loop
+from chesseval.training.stage import StagePlan
 from tests.support import stockfish
 
 TINY = "--nodes", 30, "--workers", 1, "model.hidden=16", "train.dashboard=false", "threads=1", "train.batch_size=256"
@@ -21,7 +21,7 @@ def test_a_random_net_gains_and_a_stop_in_any_phase_changes_nothing(cli, monkeyp
     assert load(whole["best"]).evaluate("3qk3/8/8/8/8/8/8/4K3 w - - 0 1")[0] < 0
 
     command = "improve", "--out", "a b,c", "--generations", 1, *LEARNING, "--json"
-    for owner, name in ((datagen, "_usable"), (loop._Loop, "_count_step"), (tally.Tally, "add")):
+    for owner, name in ((datagen, "_usable"), (StagePlan, "advance"), (tally.Tally, "add")):
         calls, original = [], getattr(owner, name)
 
         def stopping(*arguments, calls=calls, original=original):

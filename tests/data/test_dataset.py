@@ -16,7 +16,7 @@ from chesseval.data.corpus import Corpus
 from chesseval.data.device_windows import DeviceShuffler
 from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
-from chesseval.data.stream import Place, Stream
+from chesseval.data.stream import Stream, StreamPosition
 from chesseval.formats import records
 from chesseval.formats.writers import as_table, encode
 from chesseval.storage.cursors import Cursors
@@ -136,7 +136,7 @@ def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, nu
     corpus = Corpus(as_sources(write(tmp_path / "a.bf", encode(positions_of(numbered), ".bf"))), threads)
     corpus = corpus.select(Selection(Filter(drop_in_check=True, random_skip=0.2)))
     stream = Stream(corpus, corpus.sizes(exact=False), 96, 200, seed=3, mirror=0.5)
-    whole = list(itertools.islice(stream.endless(Place()), 30))
+    whole = list(itertools.islice(stream.endless(StreamPosition()), 30))
     for done in (1, 8, 9, 10, 25):
         rest = itertools.islice(stream.endless(whole[done - 1][1]), 30 - done)
         assert all((a.boards == b.boards).all() for (a, _), (b, _) in zip(rest, whole[done:], strict=True))
@@ -156,12 +156,12 @@ def test_a_device_gives_the_hosts_batches_and_reads_once_what_it_has_room_for(
     corpus = Corpus(as_sources([{"path": files[0], "weight": 3}, {"path": files[1], "weight": 1}]), threads)
     corpus = corpus.select(Selection(Filter(drop_in_check=True)))
     stream = Stream(corpus, sizes := corpus.sizes(exact=False), 96, 200, seed=3, mirror=mirror)
-    wanted = list(itertools.islice(stream.endless(Place()), 130))
+    wanted = list(itertools.islice(stream.endless(StreamPosition()), 130))
 
     reads, read = [], Cursors.read
     monkeypatch.setattr(Cursors, "read", lambda *arguments: reads.append(1) or read(*arguments))
     stream = replace(stream, shuffler=DeviceShuffler(torch.device(DEVICE), sizes.sum(), room, mirror > 0))
-    for (rows, place), (batch, after) in zip(wanted, stream.endless(Place()), strict=False):
+    for (rows, place), (batch, after) in zip(wanted, stream.endless(StreamPosition()), strict=False):
         torch.testing.assert_close(vars(batch.to("cpu")), vars(Batch.of(rows)), rtol=0, atol=0)
         assert place == after
     assert len(reads) < 3 * len(corpus.blocks) if room else len(reads) > 8 * len(corpus.blocks)
@@ -228,7 +228,7 @@ def test_a_state_goes_on_with_the_next_item(shards, batch_size, endless):
     for done in (1, 5, len(whole) // 5, len(whole) - 1, len(whole)):
         other = made()
         other.load_state_dict(states[done - 1])
-        other.set_epoch(states[done - 1]["place"][0])
+        other.set_epoch(states[done - 1]["position"][0])
         assert scores(itertools.islice(other, len(whole) - done if endless else None)) == whole[done:]
     with pytest.raises(ChessevalError, match=r"with other.*seed"):
         made(seed=1).load_state_dict(states[0])

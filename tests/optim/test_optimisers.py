@@ -11,9 +11,9 @@ from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Step
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.config.optim import OptimConfig, ScheduleConfig
+from chesseval.model.tensors import on_host
 from chesseval.optim.average import AVERAGE_EVERY, averaged
 from chesseval.optim.schedule import lr_factor
-from chesseval.training.background import on_host
 from tests.backends.test_backends import BACKENDS, assert_close, mixed_batch, setting
 from tests.support import random_net
 

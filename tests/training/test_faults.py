@@ -75,7 +75,8 @@ def test_a_write_that_the_system_refuses_stops_the_run_which_then_resumes(train,
     assert Path("full/net.bin").read_bytes() == Path("whole/net.bin").read_bytes()
 
 
-def test_a_loaders_error_in_the_middle_of_a_run_reaches_the_user(train, tmp_path, rows):
+def test_a_loaders_error_in_the_middle_of_a_run_reaches_the_user(train, tmp_path, rows, monkeypatch):
+    monkeypatch.setattr("chesseval.data.corpus.JOINED_ROWS", 50)  # or all files would be read at the start
     for number in range(24):
         lines = as_csv(rows[50 * number :][:50]).splitlines(keepends=True)
         lines[30] = lines[30].replace("K", "X", number == 10)

@@ -11,10 +11,8 @@ import pytest
 from chesseval import load
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.cpu.backend import CpuBackend
-from chesseval.data.stream import Place
 from chesseval.formats.writers import encode
 from chesseval.storage.writing import claimed
-from chesseval.training.progress import Progress
 from tests.support import as_csv, positions_of, stockfish, write
 from tests.training.kills import BUSY, kill_and_resume, write_formats
 from tests.training.test_runs import events
@@ -98,9 +96,3 @@ def test_a_program_named_in_a_run_folder_is_not_started(train, cli):
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("opponent: null", f"opponent: {stockfish()}"))
     assert "never started" in cli("train", "resume=run", status=2).err
-
-
-def test_a_stream_whose_settings_changed_goes_on_with_a_new_epoch():
-    progress = Progress(step=9, places=[Place(3, 1, 70), Place(4, 0, 5)], stream={"seed": 0})
-    progress.carry_over({"seed": 1}, {}, ranks=3)
-    assert progress.places == [Place(5)] * 3

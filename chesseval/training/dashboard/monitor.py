@@ -1,7 +1,7 @@
 """When the dashboard measures what, and where it goes.
 
-At 20 points of a run, it glances at the scores of a few validation rows. A look at the weights costs a copy of them,
-and pictures cost seconds, so those come as often as the run can afford.
+At 20 points of a run, it scores a few validation rows. Weight statistics cost a copy of the weights, and pictures cost
+seconds, so those two come only as often as the run can afford.
 """
 
 import logging
@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 
 POINTS = 20
 ROWS = 8192
-SHARE = 0.01  # of the run's time, for the looks; and as much again for the pictures
+SHARE = 0.01  # of the run's time, for the weight statistics; and as much again for the pictures
 MAX_SETS = 100  # of each in a run: a week of pictures at every validation would take gigabytes
-SMALL_NET = 1_000_000  # weights; it is looked at at every point
+SMALL_NET = 1_000_000  # weights; such a net gets its statistics at every point
 _CHARTS = {  # the lines' tags, or how they start; and whether the scale is logarithmic
     "loss": (("train/loss", "val/loss"), True),
     "error by phase, centipawns": ("cp_error/", False),
@@ -87,7 +87,7 @@ class Monitor:
         self.history = History(RunFolder.holding(config.resume)[0].history if config.resume else None, step)
         self.events = Events(folder.path, config, step)
         self.events.text(step + bool(step), "config", folder.config.read_text(encoding="utf-8"))
-        self._looks, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
+        self._statistics, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
         self._drawer, self._drawing = ThreadPoolExecutor(1), Future[None]()
         self._drawing.set_result(None)
         self._painters = painters() if config.train.dashboard else []
@@ -95,21 +95,23 @@ class Monitor:
 
     @property
     def seconds(self) -> float:
-        return self._looks.seconds + self._pictures.seconds
+        return self._statistics.seconds + self._pictures.seconds
 
     def scalars(self, step: int, values: Mapping[str, float | None], prefix: str = "") -> None:
         known = {prefix + tag: value for tag, value in values.items() if value is not None}
         self.events.scalars(step, known)
         self.history.add(step, known)
 
-    def wants_look(self, step: int) -> bool:
-        return (self._small and is_point(step, self._steps)) or self._looks.allows(step)
+    def wants_statistics(self, step: int) -> bool:
+        return (self._small and is_point(step, self._steps)) or self._statistics.allows(step)
 
-    def glance(self, step: int, scored: Scored) -> None:
+    def score_statistics(self, step: int, scored: Scored) -> None:
         self.scalars(step, panels.from_scores(*scored))
 
-    def look(self, step: int, net: Scorer, layers: Mapping[str, Layer], scored: Scored, loss: LossConfig) -> None:
-        with self._looks.spent(step):
+    def weight_statistics(
+        self, step: int, net: Scorer, layers: Mapping[str, Layer], scored: Scored, loss: LossConfig
+    ) -> None:
+        with self._statistics.spent(step):
             self.scalars(step, panels.from_weights(net, layers, scored.rows, scored.predicted, loss))
             for name, values in panels.weight_samples(net.weights).items():
                 self.events.histogram(step, f"weights/{name}", values)

@@ -1,7 +1,7 @@
-"""A run's data: what it trains on, validates on, tests on and predicts for."""
+"""A stage's data: what it trains on, validates on, tests on and predicts for."""
 
 import logging
-import os
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -31,7 +31,6 @@ from chesseval.model.architecture import Architecture
 from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import bundled
-from chesseval.storage.objects import is_uri
 from chesseval.storage.writing import atomic
 from chesseval.training.centring import BALANCED_CP, LEAST_ROWS
 from chesseval.training.world import World
@@ -43,26 +42,6 @@ ENOUGH_HELD_OUT = 20_000
 ROWS_PER_WEIGHT = 3
 CHECK_ROWS = 2048
 BALANCED_ROWS, BALANCED_BLOCKS = 40_000, 4
-
-
-def anchored(spec: Any) -> Any:
-    """Sources, or a path, made absolute."""
-    if isinstance(spec, list):
-        return [anchored(item) for item in spec]
-    if isinstance(spec, dict):
-        return spec | {"path": anchored(spec["path"])}
-    return spec if spec is None or is_uri(str(spec)) else str(Path(os.path.expanduser(str(spec))).absolute())  # noqa: PTH111
-
-
-def anchor_paths(config: Config) -> None:
-    """So that the run resumes from any folder."""
-    for data in (vars(config.data), *(stage.get("data", {}) for stage in config.stages)):
-        data.update({key: anchored(data[key]) for key in data.keys() & {"train", "val", "test", "predict", "teacher"}})
-        if data.get("syzygy"):
-            data["syzygy"] = os.pathsep.join(anchored(data["syzygy"].split(os.pathsep)))
-    config.init_from, config.elo.book = anchored(config.init_from), anchored(config.elo.book)
-    if config.elo.opponent and Path(config.elo.opponent).expanduser().exists():
-        config.elo.opponent = anchored(config.elo.opponent)
 
 
 class Library:
@@ -82,11 +61,12 @@ class Library:
         return self._corpora[key]
 
 
-class RunData:
+class StageData:
     """Opening them checks every path and the points of view, before any work is done."""
 
-    def __init__(self, config: Config, library: Library) -> None:
-        self._config, self._library, self.index = config, library, library.index
+    def __init__(self, config: Config, library: Library, stored_stream: Mapping[str, Any] | None = None) -> None:
+        """`stored_stream` is the fingerprint of the loader in the checkpoint that the run goes on from."""
+        self._config, self._library = config, library
         data, embedded = config.data, bundled("default_data", "data")
         sources = [Source(path=str(embedded / name)) for name in ("train", "openings")]
         val = [Source(path=str(embedded / "val"))]
@@ -101,7 +81,9 @@ class RunData:
         val = val or [replace(sources[number], path=path, name=None, weight=None) for number, path in files.split_off]
         self._whole = library.corpus(sources, Expectations(config.model.own_units), files.trained).unfiltered()
         self._whole.finds_games = data.holdout_by == "game"
-        self._holdout = 0.0 if val else hash_share(self._whole, data.holdout)
+        self._holdout = 0.0 if val else data.holdout
+        if not self._keeps_share(stored_stream or {}):
+            self._holdout = hash_share(self._whole, self._holdout)
         teacher = library.teacher(data.teacher) if data.teacher else None
         self.teacher = teacher and teacher.fingerprint
         labels = teacher, data.teacher_weight, library.tables(data.syzygy) if data.syzygy else None
@@ -132,6 +114,11 @@ class RunData:
             rule = f"{stored}, unless data.pawn_units is given" if as_stored else "scores are converted"
             log.info("the net's score has %s units to the pawn; %s", units, rule)
 
+    def _keeps_share(self, stream: Mapping[str, Any]) -> bool:
+        """Whether the run has held out games of these files by just this share before, and so must go on doing so."""
+        is_same_share = stream.get("holdout") == [self._holdout, 1] and stream.get("holdout_by_game", True)
+        return is_same_share and stream["files"] == self._whole.fingerprint()
+
     def _open(self, sources: list[Source], rules: Filter) -> Corpus:
         """Where these files leave a convention open, the training data's holds."""
         expected = Expectations(self._config.model.own_units, self._whole.assumed_units, self._whole.files)
@@ -144,23 +131,7 @@ class RunData:
     def val_sources(self, name: str) -> list[Source]:
         return self._val[name].sources
 
-    def stream_settings(self) -> dict[str, Any]:
-        """All but the ranks that a place in the stream depends on."""
-        config = self._config
-        weights = [source.weight for source in self.train.sources]
-        filters = [source.filter for source in self.train.sources]
-        return {
-            "the data files": self.train.fingerprint(),
-            "the sources' weights": weights if any(weights) else None,
-            "the filter": asdict(config.filter),
-            "the sources' filters": filters if any(filters) else None,
-            "data.holdout": self._holdout,
-            "data.holdout_by": config.data.holdout_by if self._holdout else None,
-            "data.shuffle_rows": config.data.shuffle_rows,
-            "seed": config.seed,
-        }
-
-    def validation_settings(self) -> dict[str, Any]:
+    def validation_fingerprint(self) -> dict[str, Any]:
         """All that must stay for two validation losses to be comparable."""
         sets = [[rows.fingerprint(), asdict(rows.selection.rules), rows.selection.high] for rows in self._val.values()]
         data, own = self._config.data, [(x.filter, x.result_weight, x.teacher_weight) for x in self._whole.sources]

@@ -1,0 +1,125 @@
+"""The work of the data set: a corpus's rows in a fixed order, from any position in that order."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from chesseval.config.data import DataConfig
+from chesseval.data.batch import Batch
+from chesseval.data.corpus import Corpus
+from chesseval.data.device_windows import DeviceShuffler
+from chesseval.data.plan import plan_epoch
+from chesseval.data.stream import Stream, StreamPosition
+from chesseval.data.windows import HostShuffler, Shuffler
+from chesseval.errors import ConfigError
+from chesseval.runtime.jit import Array
+
+_ROWS_AT_ONCE = 256  # Single rows are cut from batches of this size.
+
+
+@dataclass(frozen=True)
+class Order:
+    """How one rank's rows are dealt, shuffled and cut into batches."""
+
+    batch_size: int | None  # None: single rows
+    seed: int | None  # None: in the order of the files
+    shuffle_rows: int
+    mirror: float
+    endless: bool
+    rank: int
+    ranks: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where batches are made, and how much of the data may stay there from epoch to epoch."""
+
+    device: torch.device
+    device_share: float = DataConfig.device_share
+    kept_rows: int = DataConfig.kept_rows
+
+
+class Loader:
+    def __init__(self, corpus: Corpus, order: Order, memory: Memory, sizes: Array | None = None) -> None:
+        """Without `sizes`, the blocks' rows are counted on first use, once for all of a DataLoader's workers."""
+        self.corpus = corpus
+        self.order = order
+        self._memory = memory
+        self._sizes = torch.full((len(corpus.blocks),), -1).share_memory_() if sizes is None else torch.tensor(sizes)
+        self.position = StreamPosition()  # after the last whole batch that was given
+        self.rows_given = 0  # single rows that were given since `position`
+
+    @property
+    def sizes(self) -> Array:
+        """The selected rows in each block. Counting them is also where a bad row is found."""
+        if (self._sizes < 0).any():
+            self._sizes.copy_(torch.from_numpy(self.corpus.sizes(exact=not self.order.endless)))
+        return np.array(self._sizes.numpy())
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        """All that the meaning of `position` depends on, apart from the number of workers, in plain values."""
+        corpus, order, selection = self.corpus, self.order, self.corpus.selection
+        weights = [source.weight for source in corpus.sources]
+        filters = [source.filter for source in corpus.sources]
+        return {
+            "files": corpus.fingerprint(),
+            "content": corpus.content_mark(),
+            "source_weights": weights if any(weights) else None,
+            "source_filters": filters if any(filters) else None,
+            "filter": asdict(selection.rules),
+            "holdout": [selection.low, selection.high],
+            "holdout_by_game": selection.holds_out and corpus.finds_games,
+            "seed": selection.seed,
+            "shuffle": order.seed is not None,
+            "shuffle_rows": order.shuffle_rows,
+            "endless": order.endless,
+            "batch_size": None if order.endless else order.batch_size,
+            "ranks": order.ranks,
+        }
+
+    def epoch_length(self) -> int:
+        """Count this rank's batches, or its single rows, in one epoch."""
+        unit = self.order.batch_size or 1
+        pieces = plan_epoch(self.corpus, self.sizes, None, 0, self.order.rank, self.order.ranks, unit)
+        return -(-int(pieces.rows.sum()) // unit)
+
+    def _shuffler(self, replicas: int, in_worker: bool) -> Shuffler:
+        memory, rows = self._memory, int(self.sizes.sum())
+        repeats = self.order.endless and not self.corpus.changes_by_epoch
+        if memory.device.type != "cuda":
+            return HostShuffler(rows, memory.kept_rows // replicas if repeats else 0)
+        if in_worker:
+            raise ConfigError("a data set with a device has threads of its own; use it without a DataLoader's workers")
+        room = memory.device_share * torch.cuda.mem_get_info(memory.device)[0] if repeats else 0
+        return DeviceShuffler(memory.device, rows, room, self.order.mirror > 0)
+
+    def items(self, worker: int | None = None, workers: int = 1) -> Generator[Any]:
+        """Give the batches or rows from `position` on. A DataLoader's `worker` gets its share of the rank's."""
+        order = self.order
+        if worker is not None:
+            self.corpus.threads = 0
+        replica, replicas = order.rank * workers + (worker or 0), order.ranks * workers
+        shuffler = self._shuffler(replicas, worker is not None)
+        size = order.batch_size or _ROWS_AT_ONCE
+        stream = Stream(
+            self.corpus, self.sizes, size, order.shuffle_rows, order.seed, replica, replicas, order.mirror, shuffler
+        )
+        start = self.position
+        with closing(stream.endless(start) if order.endless else stream.epoch(start, order.batch_size or 1)) as batches:
+            for rows, after in batches:
+                if order.batch_size:
+                    self.position = after
+                    yield rows if isinstance(rows, Batch) else Batch.of(rows).to(self._memory.device)
+                    continue
+                rows = rows[self.rows_given :]
+                columns = rows.dense(), rows.cp[:, None], rows.result[:, None]
+                for row in zip(*map(torch.from_numpy, columns), strict=True):
+                    self.rows_given += 1
+                    yield row
+                self.position, self.rows_given = after, 0

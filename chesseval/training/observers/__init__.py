@@ -1,0 +1,1 @@
+"""The periodic tasks of a run, a file for each, and the runner that calls them."""

@@ -1,0 +1,77 @@
+"""The training losses, the speed and the progress bar."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from chesseval.backends.base import Backend
+from chesseval.errors import TrainingError
+from chesseval.model.loss import Totals
+from chesseval.runtime.progress_bar import progress_bar
+from chesseval.training.observers.base import Moment, Observer, Snapshot
+from chesseval.training.output import RunOutput
+from chesseval.training.plan import RunPlan
+
+log = logging.getLogger(__name__)
+
+
+class Logging(Observer):
+    def __init__(self, plan: RunPlan, output: RunOutput, stop: threading.Event) -> None:
+        super().__init__(plan, output, stop)
+        self._stages = len(plan.config.stages)
+        self._unwritten: deque[tuple[int, Callable[[], Totals], dict[str, float]]] = deque()
+
+    def begin_stage(self, moment: Moment, backend: Backend) -> None:
+        stage, state, train = moment.stage, moment.state, moment.stage.config.train
+        name = f"stage {state.stage + 1} of {self._stages}: " if self._stages else ""
+        last_step = state.stage_starts[-1] + stage.steps
+        text = f"{name}steps {state.step:,} to {last_step:,}, of {train.batch_size:,} positions each"
+        log.info("%s; %s backend on %s", text, backend.name, stage.world.device)
+        if self._stages and not state.stage_step:
+            self.output.monitor.events.text(state.step, "stages", text)
+        bar = progress_bar("step", hidden=not train.progress_bar, total=stage.total_steps(state), initial=state.step)
+        self._bar = self.output.cleanup.enter_context(bar)
+        self._last_positions, self._last_time = state.positions, time.perf_counter()
+
+    @staticmethod
+    def due(moment: Moment) -> bool:
+        return moment.every(moment.stage.config.train.log_every)
+
+    def between_steps(self, moment: Moment, backend: Backend) -> None:
+        self._bar.update(moment.state.step - self._bar.n)
+
+    def capture(self, snapshot: Snapshot, backend: Backend) -> None:
+        stage, state, now = snapshot.stage, snapshot.state, time.perf_counter()
+        assert snapshot.taken
+        values = {
+            "lr": snapshot.taken.lr,
+            "positions_per_second": (state.positions - self._last_positions) / max(now - self._last_time, 1e-9),
+            "result_weight": stage.result_weight(state.stage_step - 1),
+            "epoch": stage.loader.position.epoch,
+        }
+        if self._stages > 1:
+            values["stage"] = state.stage + 1
+        self._unwritten.append((state.step, backend.take_totals(), values))
+        self._last_positions, self._last_time = state.positions, now
+
+    def run(self, snapshot: Snapshot) -> None:
+        """On a GPU the newest losses wait for the next call, since asking for them would leave the GPU idle."""
+        self.flush(snapshot, leave=1 if snapshot.stage.world.device.type == "cuda" else 0)
+
+    def flush(self, snapshot: Snapshot, leave: int = 0) -> None:
+        while len(self._unwritten) > leave:
+            step, arrived, values = self._unwritten.popleft()
+            totals = arrived()
+            if not math.isfinite(totals.loss):
+                raise TrainingError(f"the loss is not finite at step {step}; the last checkpoint is kept")
+            self.output.monitor.scalars(step, totals.means() | values, "train/")
+            text = f"{values['positions_per_second']:,.0f} pos/s, loss {totals.means()['loss'] or 0:.6f}"
+            if math.isfinite(snapshot.state.record.best):
+                text += f", best val {snapshot.state.record.best:.6f}"
+            self._bar.set_postfix_str(text, refresh=False)
+
+    def end_stage(self) -> None:
+        self._bar.close()
