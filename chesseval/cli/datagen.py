@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from chesseval.cli.options import add_games, add_reading, adjudication_of, engine_options, limit_of, open_corpus
+from chesseval.cli.options import add_games, add_reading, engine_options, game_settings_of, limit_of, open_corpus
 from chesseval.config.data import FILTERS, as_filter
 from chesseval.errors import ConfigError
 
@@ -26,33 +26,24 @@ def arguments(parser: ArgumentParser) -> None:
     add_reading(parser)
 
 
-def fill(args: Namespace) -> int:
-    """Returns how many positions the folder holds."""
+def run(args: Namespace) -> None:
+    from chesseval.play.contest import Contestant
     from chesseval.play.datagen import generate
     from chesseval.play.relabel import relabel
     from chesseval.play.shards import Recipe, seed_of
 
-    seed = args.seed if args.seed is not None else 0 if args.relabel else seed_of(args.out)
-    games = adjudication_of(args), args.book, args.random_plies, seed
-    recipe = Recipe(
-        args.engine,
-        limit_of(args),
-        engine_options(args.option),
-        *games,
-        args.to,
-        args.filter,
-        trust_code=args.trust_code,
-        start=args.start,
-    )
+    seed = args.seed
+    if seed is None:
+        seed = 0 if args.relabel else seed_of(args.out)
+    player = Contestant(args.engine, limit_of(args), engine_options(args.option))
+    recipe = Recipe.of(player, game_settings_of(args), seed, args.to, args.filter)
     if args.relabel:
         if args.syzygy:
             raise ConfigError("--relabel plays no games; `convert --syzygy` relabels endings")
         corpus = open_corpus(args, args.relabel, as_filter(args.filter))
-        return relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
-    if args.positions is None:
+        count = relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
+    elif args.positions is None:
         raise ConfigError("say how many positions to make, with --positions")
-    return generate(recipe, args.out, args.positions, args.shard_size, args.workers)
-
-
-def run(args: Namespace) -> None:
-    print(f"{args.out}: {fill(args):,} positions")
+    else:
+        count = generate(recipe, args.out, args.positions, args.shard_size, args.workers)
+    print(f"{args.out}: {count:,} positions")

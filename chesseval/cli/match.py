@@ -2,25 +2,23 @@
 
 import json
 import logging
-import math
 from argparse import ArgumentParser, Namespace
-from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chesseval.cli.options import add_games, adjudication_of, engine_options, limit_of
+from chesseval.cli.options import LIMITS, add_games, engine_options, game_settings_of, limit_of
 from chesseval.cli.outputs import GAMES_FILE, Output, check_outputs
 from chesseval.errors import ConfigError
+from chesseval.play.reports import in_words, sprt_in_words
 
 if TYPE_CHECKING:
+    from chesseval.play.contest import Contestant
     from chesseval.play.elo import Sprt
-    from chesseval.play.match import Entrant, MatchSettings
+    from chesseval.play.match import MatchSettings
 
 log = logging.getLogger(__name__)
 
 GAMES = 200
-LIMITS = {"nodes": int, "depth": int, "movetime": float, "tc": str}
 
 
 def add_match(parser: ArgumentParser) -> None:
@@ -52,83 +50,31 @@ def add_contest(parser: ArgumentParser) -> None:
 
 
 def settings_of(args: Namespace, sprt: "Sprt | None" = None) -> "MatchSettings":
-    from chesseval.play.match import MatchSettings
-    from chesseval.play.openings import Openings
-
-    openings = Openings.for_matches(args.book, args.random_plies, args.seed, args.start)
-    games = GAMES if args.games is None and not sprt else args.games
-    return MatchSettings(games, openings, args.workers, adjudication_of(args), sprt)
+    return game_settings_of(args).for_matches(GAMES if args.games is None and not sprt else args.games, args.seed, sprt)
 
 
-def _entrant(args: Namespace, spec: str, settings: list[str], stack: ExitStack) -> "Entrant":
-    """A limit among a player's own `settings` replaces all the shared ones. The rest are UCI options."""
-    from chesseval.play.match import Entrant
-    from chesseval.play.pool import PlayerPool
+def contestant(args: Namespace, spec: str, own_settings: list[str]) -> "Contestant":
+    """A limit among a player's own settings replaces all the shared ones. The rest are UCI options."""
+    from chesseval.play.contest import Contestant
 
-    options = engine_options(settings)
+    options = engine_options(own_settings)
     try:
-        own = {name: kind(options.pop(name)) for name, kind in LIMITS.items() if name in options}
+        limits = {name: kind(options.pop(name)) for name, kind in LIMITS.items() if name in options}
     except ValueError as error:
         raise ConfigError(f"a limit for {spec} is no number: {error}") from None
-    limit = limit_of(Namespace(**vars(args) | dict.fromkeys(LIMITS) | own) if own else args)
-    pool = PlayerPool(spec, engine_options(args.option) | options, args.timeout, trust_code=args.trust_code)
-    return Entrant(stack.enter_context(pool), limit)
+    return Contestant(spec, limit_of(args, limits), engine_options(args.option) | options)
 
 
-def contest(args: Namespace, players: list[tuple[str, list[str]]], places: list[tuple[int, int]]) -> list[dict]:
-    """A report for each two `places` among the players, who come with their own settings."""
-    from chesseval.play.ledger import open_ledger
-    from chesseval.play.match import Pairing, play_pairings
-    from chesseval.runtime.signals import stop_requests
+def contest(args: Namespace, players: list["Contestant"], places: list[tuple[int, int]]) -> list[dict[str, Any]]:
+    from chesseval.play.contest import play_contest
 
-    settings = settings_of(args, sprt := sprt_of(args))
-    named = engine_options(args.option).values(), *(engine_options(own).values() for _, own in players)
-    inputs = [args.book, *(spec for spec, _ in players), *(value for values in named for value in values)]
+    settings = settings_of(args, sprt_of(args))
+    inputs = [args.book, *(name for player in players for name in (player.spec, *player.options.values()))]
     check_outputs([Output("--pgn", args.pgn, (GAMES_FILE,)), Output("--state", args.state)], inputs)
-    with ExitStack() as stack:
-        entrants = [_entrant(args, spec, own, stack) for spec, own in players]
-        names = Counter(entrant.pool.name for entrant in entrants)
-        for place, entrant in enumerate(entrants):
-            entrant.pool.name += f" ({'AB'[place] if len(entrants) == 2 else place + 1})" * (
-                names[entrant.pool.name] > 1
-            )
-        pairings = [Pairing(entrants[a], entrants[b]) for a, b in places]
-        ledger = stack.enter_context(open_ledger(args.state, args.pgn, pairings, settings))
-        if sprt:
-            log.info(
-                "the SPRT expects to need about %s games", f"{sum(x.expected_games(settings) for x in pairings):,}"
-            )
-        stop = stack.enter_context(stop_requests())
-        play_pairings(pairings, settings, stop.is_set, ledger.record)
-        if stop.is_set():
-            log.warning(
-                "stopped; %s", "the same command goes on" if args.state else "with --state FILE, it could go on"
-            )
-    return [pairing.report(settings) for pairing in pairings]
-
-
-def by_elo(report: dict[str, Any]) -> float:
-    """A sorting key that puts the strongest first, and those without a rating last."""
-    return math.inf if report["elo"] is None else -report["elo"]
-
-
-def elo_in_words(elo: float | None, error: float | None) -> str:
-    return "no rating, since forfeits decide it" if elo is None else f"Elo {elo:+.1f} +- {error:.1f}"
-
-
-def in_words(report: dict[str, Any]) -> str:
-    counts = "+{wins} ={draws} -{losses}, {score:.1%}".format(**report)
-    if report["forfeits"]:
-        counts += "; forfeits, which are not rated: {A[forfeits]} by A, {B[forfeits]} by B".format(**report["sides"])
-    return f"{elo_in_words(report['elo'], report['elo_error'])}  ({counts})"
-
-
-def sprt_in_words(report: dict[str, Any]) -> str:
-    sprt = report["sprt"]
-    (low, high), undecided = sprt["bounds"], f"neither yet, of about {sprt['expected_games']:,} games"
-    if report["elo"] is None:
-        undecided = "neither, since forfeits decide it"
-    return f"SPRT: LLR {sprt['llr']:.2f} in ({low:.2f}, {high:.2f}); accepted: {sprt['accepted'] or undecided}"
+    reports, stopped = play_contest(players, places, settings, args.state, args.pgn)
+    if stopped:
+        log.warning("stopped; %s", "the same command goes on" if args.state else "with --state FILE, it could go on")
+    return reports
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -145,7 +91,7 @@ def run(args: Namespace) -> None:
     players = []
     for side in "ab":
         limits = [f"{name}={value}" for name in LIMITS if (value := getattr(args, f"{name}_{side}")) is not None]
-        players.append((getattr(args, side), getattr(args, f"option_{side}") + limits))
+        players.append(contestant(args, getattr(args, side), getattr(args, f"option_{side}") + limits))
     (report,) = contest(args, players, [(0, 1)])
     if args.json:
         print(json.dumps(report))

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from chesseval.data.corpus import Corpus
     from chesseval.data.opening import Expectations
     from chesseval.data.relabelling import Relabelling
+    from chesseval.play.contest import GameSettings
     from chesseval.play.player import Limit
-    from chesseval.play.referee import Adjudication
 
+LIMITS = {"nodes": int, "depth": int, "movetime": float, "tc": str}
 NET_HELP = "a run folder, a checkpoint or an exported net"
 DATA_HELP = "files, folders, archives, globs or URIs"
 
@@ -121,24 +122,29 @@ def add_games(parser: ArgumentParser, default_nodes: int, default_seed: int | No
     parser.set_defaults(default_nodes=default_nodes)
 
 
-def limit_of(args: Namespace) -> "Limit":
+def limit_of(args: Namespace, own: dict[str, Any] | None = None) -> "Limit":
+    """A player's `own` limits replace all the shared ones."""
     from chesseval.play.player import Limit
 
-    within("--workers", args.workers, 1, 1024)
-    base, _, increment = (args.tc or "").partition("+")
+    nodes, depth, movetime, tc = ((own or vars(args)).get(name) for name in LIMITS)
+    base, _, increment = (tc or "").partition("+")
     try:
-        clock, added = float(base) if args.tc else None, float(increment or 0)
+        clock, added = float(base) if tc else None, float(increment or 0)
     except ValueError:
-        raise ConfigError(f"--tc takes seconds, such as 8+0.08, not {args.tc}") from None
-    unlimited = (args.nodes, args.depth, args.movetime, clock) == (None,) * 4
-    return Limit(args.default_nodes if unlimited else args.nodes, args.depth, args.movetime, clock, added, args.timeout)
+        raise ConfigError(f"--tc takes seconds, such as 8+0.08, not {tc}") from None
+    if (nodes, depth, movetime, clock) == (None,) * 4:
+        nodes = args.default_nodes
+    return Limit(nodes, depth, movetime, clock, added, args.timeout)
 
 
-def adjudication_of(args: Namespace) -> "Adjudication":
+def game_settings_of(args: Namespace) -> "GameSettings":
+    from chesseval.play.contest import GameSettings
     from chesseval.play.referee import Adjudication
 
+    within("--workers", args.workers, 1, 1024)
     given = {name: value for name in ("win_cp", "draw_cp") if (value := getattr(args, name)) is not None}
-    return Adjudication(**{"win_cp": 0, "draw_cp": 0} if args.no_adjudication else given, syzygy=args.syzygy)
+    adjudication = Adjudication(**{"win_cp": 0, "draw_cp": 0} if args.no_adjudication else given, syzygy=args.syzygy)
+    return GameSettings(adjudication, args.book, args.random_plies, args.start, args.workers, args.trust_code)
 
 
 def engine_options(pairs: list[str]) -> dict[str, str]:

@@ -6,8 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from chesseval.cli.match import LIMITS, add_contest, by_elo, contest, sprt_in_words
+from chesseval.cli.match import add_contest, contest, contestant
+from chesseval.cli.options import LIMITS
 from chesseval.errors import ConfigError
+from chesseval.play.reports import by_elo, sprt_in_words
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -21,6 +23,18 @@ def _runs_in(spec: str) -> list[str]:
     """A sweep's runs, or else the player itself."""
     runs = sorted(path.parents[1].name for path in Path(spec).expanduser().glob("*/checkpoints/last.pt"))
     return [str(Path(spec, run)) for run in runs] if runs and not Path(spec, "checkpoints").exists() else [spec]
+
+
+def _totals(place: int, reports: dict[tuple[int, int], dict[str, Any]]) -> dict[str, Any]:
+    """Add up one player's games over all pairings."""
+    games = forfeits = points = 0
+    for places, report in reports.items():
+        if place in places:
+            is_a = places[0] == place
+            games += report["games"]
+            points += report["games"] * (report["score"] if is_a else 1 - report["score"])
+            forfeits += report["sides"]["A" if is_a else "B"]["forfeits"]
+    return {"games": games, "forfeits": forfeits, "score": points / max(games, 1)}
 
 
 def run(args: Namespace) -> None:
@@ -37,22 +51,15 @@ def run(args: Namespace) -> None:
     if len(players) < 2:
         raise ConfigError("a tournament needs two players or more")
     places = list(itertools.combinations(range(len(players)), 2))
-    reports = dict(zip(places, contest(args, players, places), strict=True))
+    contestants = [contestant(args, spec, settings) for spec, settings in players]
+    reports = dict(zip(places, contest(args, contestants, places), strict=True))
 
-    rows: list[dict[str, Any]] = []
     rated = {key: report["rated_pairs"] for key, report in reports.items() if report["elo"] is not None}
+    rows = []
     for place, rating in enumerate(ratings(len(players), rated)):
         elo, error = rating or (None, None)
-        sides = [x["sides"]["AB"[key.index(place)]] for key, x in reports.items() if place in key]
-        own = [
-            (x["games"], x["score"] if key[0] == place else 1 - x["score"])
-            for key, x in reports.items()
-            if place in key
-        ]
-        games = sum(count for count, _ in own)
-        rows.append({"name": players[place][0], "elo": elo, "elo_error": error, "games": games})
-        rows[-1]["forfeits"] = sum(side["forfeits"] for side in sides)
-        rows[-1] |= {"score": sum(count * score for count, score in own) / max(games, 1), "settings": players[place][1]}
+        name, settings = players[place]
+        rows.append({"name": name, "elo": elo, "elo_error": error, **_totals(place, reports), "settings": settings})
     rows.sort(key=by_elo)
     if args.json:
         print(json.dumps({"players": rows, "pairings": list(reports.values())}))

@@ -31,6 +31,7 @@ class MatchSettings:
     workers: int
     adjudication: Adjudication = field(default_factory=Adjudication)
     sprt: Sprt | None = None
+    trust_code: bool = False  # whether a net may name a class to import
 
     def __post_init__(self) -> None:
         within("the number of games", self.games, 1)

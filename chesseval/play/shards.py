@@ -15,6 +15,7 @@ from chesseval.config.data import Filter, as_filter
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.viri import encode_games
 from chesseval.formats.writers import encode
+from chesseval.play.contest import Contestant, GameSettings
 from chesseval.play.player import Limit
 from chesseval.play.referee import Adjudication
 from chesseval.storage.state import StateFormat
@@ -22,8 +23,15 @@ from chesseval.storage.writing import claimed, write_bytes
 
 OUTPUTS = ("csv", "csv.gz", "csv.zst", "viri")
 MANIFEST = ".datagen.json"
-FORMAT = StateFormat("the manifest of a datagen folder", "--out")
-_BEFORE = {"start": "standard", "syzygy": None}  # for a manifest that does not know these
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its first manifests lacked these keys."""
+    settings = {"start": "standard", "syzygy": None} | stored["settings"]
+    return {"sizes": {}, "makers": {}} | stored | {"settings": settings}
+
+
+FORMAT = StateFormat("the manifest of a datagen folder", "--out", (_from_version_1,))
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class Recipe:
         one_of("--to", self.output, OUTPUTS)
         if self.output == "viri" and self.filter not in (None, "none"):
             raise ConfigError("viriformat stores whole games; filter them when training")
+
+    @classmethod
+    def of(cls, player: Contestant, games: GameSettings, seed: int, output: str, filter: str | None = None) -> "Recipe":
+        openings = games.book, games.random_plies, seed
+        return cls(*player, games.adjudication, *openings, output, filter, None, games.trust_code, games.start)
 
     @property
     def rules(self) -> Filter:
@@ -76,7 +89,7 @@ class Shards:
     def __init__(self, folder: Path, recipe: Recipe, shard_size: int, makers: dict[str, str]) -> None:
         """`makers` tells the engine and the book from others of the same names."""
         self._folder, self._recipe, self._shard_size, self._makers = folder, recipe, shard_size, makers
-        self._sizes: dict[str, int] = {}  # of the files; a manifest from an earlier version has none
+        self._sizes: dict[str, int] = {}  # of the files, by name
         self.files = self.games = self._written_rows = self._waiting_rows = 0
         self._waiting: list[Positions] = []
         if (folder / MANIFEST).exists():
@@ -87,12 +100,10 @@ class Shards:
     def _read_manifest(self) -> None:
         path, settings = self._folder / MANIFEST, self._recipe.settings()
         with FORMAT.reading(path) as manifest:
-            changed = [
-                f"{key} {value}" for key, value in (_BEFORE | manifest["settings"]).items() if settings[key] != value
-            ]
+            changed = [f"{key} {value}" for key, value in manifest["settings"].items() if settings[key] != value]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
-            self._sizes = dict(manifest.get("sizes", {}))
-            replaced = [name for name, mark in manifest.get("makers", {}).items() if self._makers.get(name) != mark]
+            self._sizes = dict(manifest["sizes"])
+            replaced = [name for name, mark in manifest["makers"].items() if self._makers.get(name) != mark]
         if changed and self.files:
             raise ConfigError(
                 f"{self._folder} was made with other settings: {', '.join(changed)}; choose another --out"

@@ -74,6 +74,8 @@ def test_a_rare_forfeit_is_left_out_of_the_rating(cli, trained, monkeypatch):
 
     def forfeiting(*arguments):
         played.append(game := play_game(*arguments))
+        if len(played) in (2, 4):  # The forfeited pairs must not depend on how well the net plays.
+            return game._replace(result=0.5)
         return game._replace(result=0.0, forfeit=chess.WHITE) if len(played) in (1, 3) else game
 
     monkeypatch.setattr(match, "play_game", forfeiting)

@@ -65,7 +65,7 @@ def _complete(pgn: Path, offset: int, text: str) -> None:
             append(pgn, games[len(found) :])
 
 
-class Ledger:
+class MatchState:
     """Opening one that exists gives the pairings their counts. The number of games and the SPRT may change."""
 
     def __init__(
@@ -128,12 +128,12 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(
+def open_match_state(
     state: Path | None, pgn: Path | None, pairings: Sequence[Pairing], settings: MatchSettings
-) -> Iterator[Ledger]:
+) -> Iterator[MatchState]:
     """No other command may write either file meanwhile, since it would play the same games."""
     with ExitStack() as stack:
         for path in filter(None, (state, pgn)):
             stack.enter_context(claimed_file(path))
-        yield (ledger := Ledger(state, pgn, pairings, settings))
-        ledger.finish()
+        yield (match_state := MatchState(state, pgn, pairings, settings))
+        match_state.finish()

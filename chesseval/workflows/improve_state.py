@@ -23,7 +23,7 @@ class Generation:
     total_error: float | None = None
 
 
-class Lineage:
+class ImproveState:
     def __init__(self, folder: Path, origin: dict[str, Any], seed: int | None) -> None:
         """`origin` says what it all starts from. Without a `seed`, a new folder draws one."""
         self.folder, self._path, self._origin = folder, folder / "improve.json", origin
@@ -76,3 +76,10 @@ class Lineage:
             total = {key: each[key] for key in total} if each["kept"] else total
             rows.append({"generation": number, **each, **total})
         return rows
+
+
+def generation_in_words(row: dict[str, Any]) -> str:
+    text = f"generation {row['generation']}: {'kept' if row['kept'] else 'not kept'} after {row['games']:,} games"
+    if row["total_elo"] is None:
+        return text
+    return text + "; the best net so far is {total_elo:+.0f} +- {total_error:.0f} Elo over the first".format(**row)
