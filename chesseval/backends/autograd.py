@@ -4,154 +4,55 @@ With the first layer in plain PyTorch, this is the reference. With it on a backe
 all that has no faster form.
 """
 
-from collections.abc import Callable, Collection, Iterable
-from itertools import compress
+from collections.abc import Callable
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.torch_parts import ROWS, TorchParts
 from chesseval.data.batch import Batch
-from chesseval.errors import ConfigError
-from chesseval.model.custom import net_of
 from chesseval.model.first_layer import Kernels
-from chesseval.model.loss import CustomLoss, Totals, loss_totals, side_losses
-from chesseval.model.network import Net
-from chesseval.model.tensors import Layer, Weights
+from chesseval.model.tensors import Weights
 from chesseval.optim.adamw import AdamW
-from chesseval.optim.base import Optimiser
-from chesseval.optim.custom import CustomOptimiser
-from chesseval.optim.settings import check_patterns, with_settings
 from chesseval.runtime.jit import Array
 
-LOSS, ROWS = (Totals._fields.index(name) for name in ("loss", "rows"))
 
-
-class ReferenceBackend:
-    name = "reference"
-    score: Callable[[Array], Array] | None = None
+class AutogradBackend:
+    name: str
     kernels: Kernels | None = None
     adamw: type[AdamW] = AdamW
+    score: Callable[[Array], Array] | None = None
 
-    def __init__(self, setup: Setup, state: State, held_elsewhere: Collection[str] = ()) -> None:
-        """`held_elsewhere` names tensors that are not this optimiser's."""
-        self._setup, device = setup, setup.world.device
-        self.network = self._new_network(state.weights).to(device).train()
-        self.network.use_kernels(type(self).kernels)
-        tensors, self.custom_loss = self.network.tensors(), None
-        if setup.loss._target_:
-            self._seed(-1)
-            self.custom_loss = CustomLoss(setup.loss).to(device)
-            if state.loss:
-                self.custom_loss.load_state_dict(state.loss, strict=False)
-            tensors |= {f"loss.{name}": values for name, values in self.custom_loss.named_parameters()}
-        # A tensor that modules share has several names, and must take one step.
-        names = {id(values): name for name, values in reversed(tensors.items()) if values.requires_grad}
-        if not names:
-            raise ConfigError(f"{setup.architecture} has no parameters to train")
-        described = self.network.described()
-        layers = {name: described.get(name, Layer(x.shape, matrix=x.ndim == 2)) for name, x in tensors.items()}
-        check_patterns(layers, setup.optim)
-        self._layers = layers = with_settings(layers, setup.optim)
-        wanted = set(names.values()) - set(held_elsewhere)
-        self._parameters = {name: values for name, values in tensors.items() if name in wanted}
-        for name, values in self._parameters.items():
-            if layers[name].frozen:
-                values.requires_grad_(False)
-        kind = CustomOptimiser if setup.optim._target_ else self.adamw
-        self._optimiser: Optimiser = kind(self._parameters, layers, setup.optim, state.optimiser)
+    def __init__(self, setup: Setup, state: State) -> None:
+        self._world = setup.world
+        self._parts = parts = TorchParts(setup, state, type(self).kernels, self.adamw)
+        self.network, self.custom_loss = parts.network, parts.custom_loss
+        self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
         self.seconds: dict[str, float] = {}
-        self._totals, self._settled = torch.zeros(len(Totals._fields), device=device), False
-
-    def _new_network(self, weights: Weights) -> Net:
-        return net_of(self._setup.architecture, weights)
-
-    def _seed(self, number: int) -> None:
-        """A user's class may draw random numbers. They depend on the step alone, so that a resumed run has the same."""
-        rank = self._setup.world.rank if number >= 0 else 0
-        seed = int(np.random.default_rng([self._setup.seed, number + 1, rank]).integers(1 << 63))
-        if self._setup.world.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)
-        else:
-            torch.manual_seed(seed)
-
-    def _totals_of(self, predicted: Tensor, batch: Batch, outputs: Weights, result_weight: float | Tensor) -> Tensor:
-        """This rank's `Totals`, of which the summed loss has a gradient."""
-        scores = predicted.detach() if self.custom_loss else predicted
-        totals = loss_totals(scores, batch.cp, batch.result, self._setup.loss, result_weight)
-        if not self.custom_loss:
-            return totals
-        return torch.cat([(self.custom_loss(predicted, batch, outputs) * totals[ROWS])[None], totals[LOSS + 1 :]])
-
-    def _trained_loss(self, totals: Tensor, batch: Batch, outputs: Weights) -> Tensor:
-        loss = totals[LOSS] + side_losses(outputs, batch, self._setup.loss, self._setup.architecture.config)
-        return loss if loss.requires_grad else loss.requires_grad_()  # all that is not frozen may be settling
-
-    def _clear_gradients(self) -> None:
-        for values in self._parameters.values():
-            values.grad = None
-
-    def _add_up_gradients(self, parameters: Iterable[Tensor]) -> None:
-        world, trained = self._setup.world, [values for values in parameters if values.requires_grad]
-        if world.size == 1:
-            return
-        if self._setup.has_custom_class:  # which may leave a parameter unused, on some ranks or on all
-            world.add_up(used := torch.tensor([values.grad is not None for values in trained], dtype=torch.int32))
-            trained = list(compress(trained, used.tolist()))
-        for values in trained:
-            values.grad = torch.zeros_like(values) if values.grad is None else values.grad.to_dense().contiguous()
-        world.add_up(*(values.grad for values in trained if values.grad is not None))
 
     def _backward(self, batch: Batch, result_weight: float | Tensor) -> Tensor:
         """Leave the mean gradient over all ranks in the parameters, and return the totals."""
-        self._clear_gradients()
-        predicted, outputs = self.network.outputs(batch)
-        mine = self._totals_of(predicted, batch, outputs, result_weight)
+        parts, batch = self._parts, batch.to(self._world.device)
+        parts.clear_gradients()
+        predicted, outputs = parts.network.outputs(batch)
+        mine = parts.totals_of(predicted, batch, outputs, result_weight)
         totals = mine.detach().clone()
-        self._setup.world.add_up(totals)
-        (self._trained_loss(mine, batch, outputs) / totals[ROWS].clamp(min=1)).backward()
-        self._add_up_gradients(self._parameters.values())
+        self._world.add_up(totals)
+        (parts.trained_loss(mine, batch, outputs) / totals[ROWS].clamp(min=1)).backward()
+        parts.add_up_gradients(parts.parameters.values())
         return totals
 
-    def _prepare(self, step: Step) -> None:
-        if step.settling and not self._settled:
-            self.network.settle(name for name, layer in self._layers.items() if layer.settles)
-            self._settled = True
-        if self._setup.has_custom_class:
-            self._seed(step.number)
-        self._optimiser.prepare(step.lr)
-
     def step(self, batch: Batch, step: Step) -> None:
-        self._prepare(step)
-        self._totals += self._backward(batch.to(self._setup.world.device), step.result_weight)
-        self._optimiser.step()
-        self._optimiser.finish()
+        self._parts.prepare(step)
+        self._parts.totals += self._backward(batch, step.result_weight)
+        self._parts.optimiser.step()
+        self._parts.optimiser.finish()
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
-        self._seed(0)
-        self._backward(batch.to(self._setup.world.device), result_weight)
-        return self._copied_gradients()
+        self._parts.seed(0)
+        self._backward(batch, result_weight)
+        return self._parts.copied_gradients()
 
-    def _copied_gradients(self) -> Weights:
-        return {name: x.grad.to("cpu", copy=True) for name, x in self._parameters.items() if x.grad is not None}
 
-    def take_totals(self) -> Callable[[], Totals]:
-        cuda = self._totals.is_cuda
-        totals = self._totals.to("cpu", non_blocking=cuda, copy=True)
-        copied = torch.cuda.current_stream().record_event() if cuda else None
-        self._totals.zero_()
-
-        def arrived() -> Totals:
-            if copied:
-                copied.synchronize()
-            return Totals.of(totals.tolist())
-
-        return arrived
-
-    def weights(self) -> Weights:
-        return {name: x.detach().clone() for name, x in self.network.tensors().items()}
-
-    def state(self) -> State:
-        loss = self.custom_loss.state_dict() if self.custom_loss else {}
-        return State(self.weights(), self._optimiser.state(), {name: x.clone() for name, x in loss.items()})
+class ReferenceBackend(AutogradBackend):
+    name = "reference"

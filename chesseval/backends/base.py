@@ -49,7 +49,7 @@ class Setup:
     seed: int = 0
 
     @property
-    def has_custom_class(self) -> bool:
+    def runs_user_code(self) -> bool:
         return bool(self.architecture.config.custom_class or self.loss._target_ or self.optim._target_)
 
 

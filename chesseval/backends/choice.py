@@ -9,7 +9,7 @@ import torch
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Backend, Setup, State
 from chesseval.backends.cpu.backend import CpuBackend
-from chesseval.backends.cpu.mixed import AutogradBackend, MixedBackend
+from chesseval.backends.cpu.mixed import MixedBackend, NumbaAutogradBackend
 from chesseval.backends.devices import triton_problem
 from chesseval.backends.fusion import keeps_activations
 from chesseval.data.batch import Batch
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 TOLERANCE = 0.03  # of a layer's gradient, by norm
 
 
-def triton_backend(setup: Setup, state: State) -> ReferenceBackend:
+def triton_backend(setup: Setup, state: State) -> Backend:
     from chesseval.backends.cuda.backend import GraphBackend, TritonBackend
 
-    return (TritonBackend if setup.has_custom_class else GraphBackend)(setup, state)
+    return (TritonBackend if setup.runs_user_code else GraphBackend)(setup, state)
 
 
 def gradient_errors(found: Weights, wanted: Weights) -> dict[str, float]:
@@ -52,10 +52,10 @@ def choose_backend(name: str, setup: Setup, state: State, sample: Callable[[], B
     """`sample` gives some labelled rows, for checks that a faster way gives the same."""
     if name == "auto" and setup.world.device.type == "cpu":
         if setup.loss.activation_penalty and not keeps_activations(setup.architecture.head):
-            return AutogradBackend(setup, state)
-        if not setup.has_custom_class:
+            return NumbaAutogradBackend(setup, state)
+        if not setup.runs_user_code:
             return CpuBackend(setup, state)
-        general = AutogradBackend(setup, state)
+        general = NumbaAutogradBackend(setup, state)
         if not general.network.first_layers():
             return ReferenceBackend(setup, state)
         return general if setup.world.anyone(not general.can_mix(sample())) else MixedBackend(setup, state)

@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
     from chesseval.inference.quantised import Quantised
     from chesseval.inference.reordering import reordered
     from chesseval.inference.vectors import game_boards
-    from chesseval.netfile.codegen import TEMPLATES, generate_source
+    from chesseval.netfile.codegen import TEMPLATES, generate_source, require_templates
     from chesseval.netfile.evaluator import load
     from chesseval.netfile.sidecar import sidecar_path
     from chesseval.netfile.writing import FLOAT_ENDINGS, stage_export
@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
     scales = {name: value for name in ("qa", "qb") if (value := getattr(args, name)) is not None}
     source = load(args.net, args.trust_code).checkpoint
     if wanted:
-        source.architecture.require_no_python("no source can be generated")
+        require_templates(source.architecture)
     runs = {}
     if args.reorder:
         net = Quantised.of(source.architecture, source.weights)

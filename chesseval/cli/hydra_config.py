@@ -115,23 +115,12 @@ def tidy(override: str, sweeping: bool = False) -> str:
 
 @contextmanager
 def hydra_errors() -> Iterator[None]:
-    """Hydra's complaints as `ConfigError`, without its advice to add the key with `+`."""
     try:
         yield
     except RecursionError:
         raise ConfigError("the config is nested too deeply") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        lines = [
-            line
-            for text in (error, error.__cause__ or "")
-            for line in str(text).split("Config search path")[0].splitlines()
-        ]
-        kept = [
-            line.strip()
-            for line in lines
-            if line.strip() and not re.match(r"\s*(To append|object_type|reference_type)", line)
-        ]
-        raise ConfigError(hidden(" ".join(kept))) from None
+        raise ConfigError(hidden(f"{error}\n{error.__cause__ or ''}".strip())) from None
 
 
 @contextmanager

@@ -25,9 +25,7 @@ DATA_HELP = "files, folders, archives, globs or URIs"
 def add_reading(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading options", "each defaults to the format's convention, or is inferred")
     group.add_argument(
-        "--format",
-        help="table, epd, json, jsonl, lichess, plain, pgn, parquet, bullet, marlin, viri, binpack, sfbin, "
-        "grapheus or monty",
+        "--format", help="such as table, pgn, parquet, binpack or bullet; an unknown name lists them all"
     )
     group.add_argument("--score-pov", choices=POVS, help="whom the scores are for")
     group.add_argument("--result-pov", choices=POVS, help="whom the results are for")

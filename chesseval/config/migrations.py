@@ -46,6 +46,9 @@ def _from_version_2(values: dict[str, Any]) -> dict[str, Any]:
         keys = {key: value for key, value in own.items() if key in stage.get("data", {}) or value != upgraded.get(key)}
         stages.append(stage | {"data": keys} if "data" in stage else stage)
     optim = {"output_lr": 1.0, "output_decay": 1.0} | values.get("optim", {})  # Version 1 had no such keys.
+    head = values.get("model", {}).get("head", {})
+    if head.get("_target_") and head.get("lr", 1) != 1:  # That key did not reach the tensors of a user's head.
+        optim["tensors"] = {"head.*": {"lr": 1.0}} | (optim.get("tensors") or {})
     return values | {"data": upgraded, "optim": optim, "stages": stages}
 
 

@@ -1,8 +1,12 @@
 """An input block beside the piece-square one: any rule from a view's bitboards to a list of rows.
 
 A block's class has `size`, `most` and `active(pieces, out)`, as docs/extending.md describes. Kernels call `active`
-through its address, so they are compiled once for all blocks. The built-in blocks take a table as well,
-`listed(pieces, table, out)`, so that one cached function serves all their options.
+through its address, so they are compiled once for all blocks. A class may add any of these:
+
+- `listed(pieces, table, out)` with an int32 array `table`: a faster form of `active` that takes pointers, is not
+  checked, and may write `listing.SLACK` entries too many. One cached function serves all options, through the table.
+- `distinct = True`, if no row is ever listed twice for one view. That tightens the proof against overflow.
+- `between(pieces)`, which names the two squares behind each row, for `eval --explain`.
 """
 
 from collections.abc import Callable
@@ -42,7 +46,7 @@ class Block:
     def of(cls, name: str, definition: Any, config: BlockConfig, factoriser: bool | None) -> "Block":
         """What `config` and `factoriser` leave open is taken from the definition's attributes."""
         kind = type(definition).__name__
-        if not any(callable(getattr(definition, method, None)) for method in ("active", "listed")):
+        if not callable(getattr(definition, "active", None)):
             raise ConfigError(f"{kind} is no input block: it needs `size`, `most` and `active(pieces, out)`")
         size = whole(f"{kind}.size", getattr(definition, "size", None), 1, MAX_FEATURES)
         most = whole(f"{kind}.most", getattr(definition, "most", None), 1, MAX_ACTIVE)
@@ -56,17 +60,18 @@ class Block:
         return cls(name, size, most, config, factor, definition)
 
     @property
-    def built_in(self) -> bool:
-        return type(self.definition).__module__.startswith("chesseval.features.")
+    def has_fast_form(self) -> bool:
+        """A subclass may have changed `active`, so an inherited `listed` does not count."""
+        return "listed" in vars(type(self.definition))
 
     def has_rows_of(self, other: "Block") -> bool:
         """Whether the two are known to list the same rows, or are at least of one class and size."""
         alike = type(self.definition) is type(other.definition) and self.size == other.size
-        return alike and (not self.built_in or np.array_equal(self.definition.table, other.definition.table))
+        return alike and (not self.has_fast_form or np.array_equal(self.definition.table, other.definition.table))
 
     def addresses(self) -> tuple[int, int]:
         """Of the function that `call_block` calls, and of its table."""
-        if self.built_in:
+        if self.has_fast_form:
             return _compiled(self.definition.listed).address, self.definition.table.ctypes.data
         try:
             return _guarded(self.definition.active, self.most).address, 0
@@ -101,7 +106,7 @@ def _guarded(active: Callable[..., int], most: int) -> Any:
 
 @inline
 def append_bits(bits: int, base: int, out: Any, count: int) -> int:
-    """For a built-in block: append `base` plus each set bit's number. Four are written at once, to spare branches."""
+    """For `listed`: append `base` plus each set bit's number. Four are written at once, to spare branches."""
     end = count + popcount(bits)
     while True:
         for i in range(4):

@@ -8,6 +8,7 @@ import numpy as np
 
 from chesseval.board.bits import lowest, signed, without_lowest
 from chesseval.features.block import append_bits
+from chesseval.runtime.jit import Array
 
 _RANKS_2_TO_7 = 0x00FFFFFFFFFFFF00
 _NEIGHBOURS = np.array([signed((7 << file >> 1 & 0xFF) * 0x0101010101010101) for file in range(8)])
@@ -20,6 +21,18 @@ class PawnPairs:
     most = 5 * 15 + 4 * 36  # 30 pawns that fill five files
     type, lr, weight_decay = "int8", 0.5, 2.0
     table = np.zeros(1, np.int32)
+    distinct = True
+
+    @staticmethod
+    def active(pieces: Array, out: Array) -> int:
+        pawns = [n for n in range(96) if pieces[n // 48 * 6] >> np.uint64(n % 48 + 8) & np.uint64(1)]
+        count = 0
+        for high in pawns:
+            for low in pawns:
+                if low < high and abs(high % 8 - low % 8) <= 1:
+                    out[count] = high * (high - 1) // 2 + low
+                    count += 1
+        return count
 
     @staticmethod
     def between(pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:

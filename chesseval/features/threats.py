@@ -1,7 +1,7 @@
 """Threats: a piece that attacks an occupied square, whichever side's piece stands there."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from chesseval.board.positions import MAX_PIECES, PAWN
 from chesseval.config.checks import one_of
 from chesseval.errors import ConfigError
 from chesseval.features.block import append_bits
-from chesseval.runtime.jit import Array, inline
+from chesseval.runtime.jit import Array, i64, inline
 
 KINDS = "PNBRQK"
 TARGETS = {"pawn": "NR", "knight": "PNBRQ", "bishop": "PNBR", "rook": "PNBR", "queen": "PNBRQ", "king": ""}
@@ -43,6 +43,7 @@ class Threats:
     and last through the squares that the attacker reaches on an empty board.
     """
 
+    distinct = True
     most = 8 * MAX_PIECES
     type, lr, weight_decay, factoriser = "int8", 0.5, 2.0, False
 
@@ -94,6 +95,23 @@ class Threats:
     def factor(self, index: int) -> int:
         """Shared by all threats of one attacker on one target, whatever their squares."""
         return int(self._pairs[index])
+
+    @property
+    def active(self) -> Callable[[Array, Array], int]:
+        table = self.table
+
+        def active(pieces: Array, out: Array) -> int:
+            placed = [(at, piece) for piece in range(12) for at in range(64) if shr(i64(pieces[piece]), at) & 1]
+            occupied, count = i64(pieces.sum()), 0
+            for square, piece in placed:
+                reached = bishop_attacks(square, occupied) | rook_attacks(square, occupied) | KNIGHT_ATTACKS[square]
+                for attacked, target in placed:
+                    if shr(reached, attacked) & 1 and table[piece, square, attacked, target] >= 0:
+                        out[count] = table[piece, square, attacked, target]
+                        count += 1
+            return count
+
+        return active
 
     def between(self, pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
         """Each two squares of a view's `pieces`, with the row that they have if nothing stands between them."""

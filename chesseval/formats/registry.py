@@ -1,35 +1,28 @@
 """The formats, and telling them apart by content."""
 
 import codecs
+import pkgutil
 import re
 
 from chesseval.config.checks import one_of
 from chesseval.errors import DataError, option
-from chesseval.formats import (
-    binpack,
-    bullet,
-    epd,
-    grapheus,
-    lichess,
-    marlin,
-    monty,
-    parquet,
-    pgn,
-    plain,
-    sfbin,
-    table,
-    viri,
-)
+from chesseval.formats import lichess, pgn, table
 from chesseval.formats.base import Format
-from chesseval.formats.json_records import DOCUMENT, LINES
+from chesseval.formats.json_records import LINES
 from chesseval.formats.tables.sniff import BOARD, head_lines
 from chesseval.storage.streams import packing_of, read_head
 from chesseval.storage.text import looks_like_text, read_text_head
 
+
+def _formats(*names: str) -> list[Format]:
+    """Each name is a module of this folder with a `FORMAT`, or `module:NAME`."""
+    return [pkgutil.resolve_name(f"{__package__}.{name}" + ("" if ":" in name else ":FORMAT")) for name in names]
+
+
 # In the order of trying: the plainer a format's sign, the earlier.
-_SIGNED = [parquet.FORMAT, binpack.FORMAT]
-_HEADERLESS = [bullet.FORMAT, marlin.FORMAT, viri.FORMAT, grapheus.FORMAT, sfbin.FORMAT, monty.FORMAT]
-_TEXTS = [lichess.FORMAT, DOCUMENT, LINES, pgn.FORMAT, plain.FORMAT, epd.FORMAT, table.FORMAT]
+_SIGNED = _formats("parquet", "binpack")
+_HEADERLESS = _formats("bullet", "marlin", "viri", "grapheus", "sfbin", "monty")
+_TEXTS = _formats("lichess", "json_records:DOCUMENT", "json_records:LINES", "pgn", "plain", "epd", "table")
 _TELLING_BYTES = 256  # only a few records can pass for two formats
 FORMATS = {entry.name: entry for entry in _SIGNED + _TEXTS + _HEADERLESS}
 _ALIASES = {

@@ -13,10 +13,9 @@ from chesseval.board.positions import KING, MAX_PIECES
 from chesseval.errors import NetError
 from chesseval.inference.quantised import Quantised
 from chesseval.inference.vectors import measured_boards
-from chesseval.model.architecture import BIAS
 from chesseval.model.dense import Dense
 from chesseval.model.operations import EXACT_IN_DOUBLE, ExactNet, Interval, Operation, Rescale, Risk
-from chesseval.model.tensors import INT16_MAX, INT32_MAX
+from chesseval.model.tensors import BIAS, INT16_MAX, INT32_MAX
 from chesseval.runtime.jit import Array
 
 
@@ -45,7 +44,7 @@ def _accumulator_bound(net: Quantised) -> int:
         by_unit = sign * bias + _worst_piece_squares(net, sign)
         for block, table in zip(net.architecture.inputs.blocks, tables[1:], strict=True):
             gains = (sign * arrays[table.weight].T.astype(np.int32)).clip(min=0)
-            if block.built_in:  # a user's block may list a row more than once
+            if getattr(block.definition, "distinct", False):
                 by_unit += np.sort(gains, axis=1)[:, -block.most :].sum(axis=1)
             else:
                 by_unit += block.most * gains.max(axis=1)

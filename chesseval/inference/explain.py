@@ -42,7 +42,7 @@ def block_contributions(net: Quantised, board: chess.BaseBoard, turn: str) -> Bl
     found = {}
     for block, (start, end) in zip(inputs.blocks, itertools.pairwise(inputs.firsts[1:]), strict=True):
         masks = {"all": (start <= features) & (features < end)}
-        for view in range(inputs.views if block.built_in else 0):
+        for view in range(inputs.views if hasattr(block.definition, "between") else 0):
             pieces, flip = _view(board, first != bool(view), inputs.mirrored)
             for a, b, row in block.definition.between(pieces):
                 if row >= 0 and (places := features[view] == start + row).any():

@@ -8,10 +8,10 @@ import torch
 
 from chesseval.board.positions import Positions
 from chesseval.errors import NetError
-from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import as_stored, read_inputs, rows_in_use, sum_rows
 from chesseval.model.operations import ExactNet, Operation, Psqt
-from chesseval.model.tensors import Weights
+from chesseval.model.tensors import BIAS, Weights
 from chesseval.runtime.jit import Array
 
 BATCH = 2048

@@ -90,7 +90,7 @@ class Scorer:
     def score_many(self, boards: Array) -> Array:
         """In the form for large blocks, however few these are."""
         on_cpu = self.device.type == "cpu"
-        if on_cpu and not self.architecture.config.custom_class:
+        if on_cpu and self.architecture.described_head:
             return self._tiled.predict(boards)
         size = BATCH if on_cpu else KERNEL_ROWS * (4 if self._tuned else 1)
         return _in_parts(self.accelerated, torch.from_numpy(boards).to(self.device), size)

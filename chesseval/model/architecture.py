@@ -1,46 +1,31 @@
 """A net as data: its inputs, its head, and each of its tensors."""
 
-import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from chesseval.board.positions import MAX_PIECES
 from chesseval.config.checks import one_of
-from chesseval.config.model import MAX_WEIGHTS, BlockConfig, ModelConfig
+from chesseval.config.model import MAX_WEIGHTS, ModelConfig
 from chesseval.errors import ConfigError, NetError
 from chesseval.features.inputs import Inputs
 from chesseval.features.table import FeatureTable
 from chesseval.model.dense import Arithmetic, Dense
 from chesseval.model.description import build_head
 from chesseval.model.head import Head
-from chesseval.model.tensors import DTYPES, INT16_MAX, Layer, largest
+from chesseval.model.settings import with_model_settings
+from chesseval.model.tensors import BIAS, DTYPES, Layer, Table, largest
 from chesseval.runtime.jit import Array
-
-BIAS = "feature_bias"
-
-
-class Table(NamedTuple):
-    """One input block's part of the first layer, and the names of its tensors."""
-
-    weight: str
-    factor_weight: str  # of its factoriser, if it has a `factor`
-    psqt: str  # if the head has that
-    rows: slice  # among those of all blocks
-    most: int  # that one view can have active
-    factor: Array | None  # int32 [row]: its row of the factoriser
-    config: BlockConfig
-
-    @property
-    def size(self) -> int:
-        return self.rows.stop - self.rows.start
 
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
+    """A built-in architecture. The two subclasses stand for nets whose head, or whose whole, is a user's class."""
+
     config: ModelConfig
     inputs: Inputs
 
@@ -48,10 +33,16 @@ class Architecture:
         if self.weight_count > MAX_WEIGHTS:
             raise ConfigError(f"the net would have {self.weight_count:,} weights; the limit is {MAX_WEIGHTS:,}")
 
-    @classmethod
-    def of(cls, config: ModelConfig, features: FeatureTable | None = None) -> "Architecture":
+    @staticmethod
+    def of(config: ModelConfig, features: FeatureTable | None = None) -> "Architecture":
         """This imports the classes that `config` names; `model.features` only if its table is not given."""
-        return cls(config, Inputs.of(config, features))
+        return Architecture.with_inputs(config, Inputs.of(config, features))
+
+    @staticmethod
+    def with_inputs(config: ModelConfig, inputs: Inputs) -> "Architecture":
+        if config._target_:
+            return CustomModelArchitecture(config, inputs)
+        return (CustomHeadArchitecture if config.head._target_ else Architecture)(config, inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process must compile the input blocks for itself."""
@@ -64,21 +55,32 @@ class Architecture:
     def features(self) -> FeatureTable:
         return self.inputs.features
 
-    def require_description(self) -> None:
-        if custom_class := self.config.custom_class:
-            advice = "a head written as model.head.ops has one"
-            raise NetError(f"{custom_class} is PyTorch code, so this net has no integer form for an engine; {advice}")
-
-    def require_no_python(self, purpose: str) -> None:
-        self.require_description()
-        for block in self.inputs.blocks:
-            if not block.built_in:
-                raise NetError(f"the input block {block.name} is Python code, so {purpose} for this net")
+    @property
+    def ignores_mirroring(self) -> bool:
+        """Whether a position and its mirror image are sure to get the same score."""
+        return self.features.is_mirrored
 
     @cached_property
-    def head(self) -> Head:
-        self.require_description()
+    def described_head(self) -> Head | None:
+        """The head as operations. Only with one does a net have an integer form, and run wholly on the kernels."""
         return build_head(self.config)
+
+    @property
+    def head(self) -> Head:
+        if not self.described_head:
+            problem = f"{self.config.custom_class} is PyTorch code, so this net has no integer form for an engine"
+            raise NetError(f"{problem}; a head written as model.head.ops has one")
+        return self.described_head
+
+    def require_description(self) -> None:
+        _ = self.head
+
+    def require_blocks(self, known: Collection[type], otherwise: str) -> None:
+        """For an output that has code of its own for each kind of input block."""
+        self.require_description()
+        for block in self.inputs.blocks:
+            if type(block.definition) not in known:
+                raise NetError(f"the input block {block.name} is Python code, so {otherwise} for this net")
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -91,70 +93,56 @@ class Architecture:
             tables.append(Table(*names, slice(first, first + block.size), block.most, block.factor, block.config))
         return tables
 
+    def _with_settings(self, layers: dict[str, Layer]) -> dict[str, Layer]:
+        return with_model_settings(layers, self.config, self.tables)
+
     def _table_layer(self, table: Table) -> Layer:
-        given, qa = table.config, self.config.qa
-        dtype = DTYPES[given.type or "int16"]
-        # By default, the bias and 32 pieces cannot overflow an accumulator. A factoriser gets half of the range.
-        limit = min(given.limit or (INT16_MAX // (MAX_PIECES + 1) - 1) / qa, largest(dtype) / qa)
-        limit /= 1 if table.factor is None else 2
-        lr = 1.0 if given.lr is None else given.lr
-        return Layer(
-            (table.size, self.config.hidden), dtype, qa, limit, False, True, lr, given.weight_decay, first=True
-        )
+        return Layer((table.size, self.config.hidden), table.dtype, self.config.qa, sparse=True, first=True)
 
     @cached_property
     def first_layers(self) -> dict[str, Layer]:
         """The first layer's arrays, as an engine has them."""
         layers = {table.weight: self._table_layer(table) for table in self.tables}
-        bias = layers["feature_weight"]._replace(shape=(self.config.hidden,), dtype=DTYPES["int16"], sparse=False)
-        return self._limited(layers | {BIAS: bias})
-
-    def _limited(self, layers: dict[str, Layer]) -> dict[str, Layer]:
-        """`model.limits`, as far as the types allow."""
-        for name in self.config.limits.keys() & layers.keys():
-            layer = layers[name]
-            fits = min(largest(layer.dtype), 1 << 30) / layer.scale if layer.scale else math.inf
-            layers[name] = layer._replace(limit=min(self.config.limits[name], fits))
-        return layers
+        layers[BIAS] = Layer((self.config.hidden,), DTYPES["int16"], self.config.qa, first=True)
+        return self._with_settings(layers)
 
     @cached_property
     def factorisers(self) -> dict[str, Layer]:
         found = {}
         for table in self.tables:
             if table.factor is not None:
-                layer, shape = self._table_layer(table), (int(table.factor.max()) + 1, self.config.hidden)
+                shape = int(table.factor.max()) + 1, self.config.hidden
+                layer = self._table_layer(table)._replace(shape=shape, sparse=False, factoriser_of=table.weight)
+                layer = self._with_settings({table.factor_weight: layer})[table.factor_weight]
                 left = largest(layer.dtype) / layer.scale - self.first_layers[table.weight].limit
-                shared = layer._replace(shape=shape, sparse=False, factoriser_of=table.weight)
-                found[table.factor_weight] = shared._replace(limit=min(layer.limit, left))
+                found[table.factor_weight] = layer._replace(limit=min(layer.limit, left))
         return found
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
         """The engine's arrays. Those of a user's class are not known here."""
-        if self.config.custom_class:
-            return {} if self.config._target_ else self.first_layers
         layers, head = dict(self.first_layers), self.head
         for table in self.tables if head.psqt else ():
             shape, scale = (table.size, self.config.output_buckets), float(head.psqt.scale)  # type: ignore[union-attr]
-            layers[table.psqt] = Layer(shape, DTYPES["int32"], scale, lr=layers["feature_weight"].lr)
+            layers[table.psqt] = Layer(shape, DTYPES["int32"], scale)
         if taken := sorted((layers | self.factorisers).keys() & head.layers.keys()):
             raise ConfigError(f"model.head.ops: an input block has the tensor {taken[0]}; rename the dense layer")
         for name in self.config.limits:
             one_of("each of model.limits", name, layers | head.layers)
         output = {name: layer._replace(output=True) for name, layer in head.dense[-1].layers.items()}
-        return self._limited(layers | head.layers | output)
+        return self._with_settings(layers | head.layers | output)
 
     @cached_property
     def trained_layers(self) -> dict[str, Layer]:
-        return self.layers | self.factorisers | (self.outcomes.layers if self.outcomes else {}) if self.layers else {}
+        return self.layers | self.factorisers | self._with_settings(self.outcomes.layers if self.outcomes else {})
 
     @cached_property
     def outcomes(self) -> Dense | None:
         """The logits of the first view's win, draw and loss, from what the last dense layer takes."""
         if not self.config.outcomes:
             return None
-        x, shape, lr = self.head.dense[-1].inputs[0], (self.config.output_buckets, 3), self.config.head.lr
-        layers = Layer((*shape, x.width), lr=lr, matrix=True), Layer(shape, lr=lr)
+        x, shape = self.head.dense[-1].inputs[0], (self.config.output_buckets, 3)
+        layers = Layer((*shape, x.width), matrix=True), Layer(shape)
         dense = Dense(x, "outcomes", *layers, Fraction(1), Arithmetic())
         if dense.layers.keys() & self.layers.keys():
             raise ConfigError("model.outcomes needs the name outcomes; rename the dense layer or the input block")
@@ -168,15 +156,38 @@ class Architecture:
     def bucket_by_pieces(self) -> Array:
         return np.array(self.config.bucket_by_pieces)
 
-    def __str__(self) -> str:
+    def _first_layer_in_words(self) -> str:
         config = self.config
-        if config._target_:
-            return config._target_
         sizes = " + ".join([str(self.features.size), *(f"{block.size} {block.name}" for block in self.inputs.blocks)])
-        first = f"{sizes}{' mirrored' if config.mirror else ''} -> {config.hidden}"
-        first = f"({first})x2" if config.perspectives else first
-        if config.head._target_:
-            return f"{first} -> {config.head._target_}"
-        layers = " -> ".join([first, *(str(dense.width) for dense in self.head.dense)])
-        buckets = f", {config.output_buckets} output buckets" if config.output_buckets > 1 else ""
+        text = f"{sizes}{' mirrored' if config.mirror else ''} -> {config.hidden}"
+        return f"({text})x2" if config.perspectives else text
+
+    def __str__(self) -> str:
+        layers = " -> ".join([self._first_layer_in_words(), *(str(dense.width) for dense in self.head.dense)])
+        buckets = f", {self.config.output_buckets} output buckets" if self.config.output_buckets > 1 else ""
         return f"{layers}, {self.head.activation}{buckets}"
+
+
+class CustomHeadArchitecture(Architecture):
+    ignores_mirroring = False  # The class is given the boards too.
+    described_head = None
+
+    @cached_property
+    def layers(self) -> dict[str, Layer]:
+        return self.first_layers
+
+    def __str__(self) -> str:
+        return f"{self._first_layer_in_words()} -> {self.config.head._target_}"
+
+
+class CustomModelArchitecture(CustomHeadArchitecture):
+    @cached_property
+    def layers(self) -> dict[str, Layer]:
+        return {}
+
+    @cached_property
+    def trained_layers(self) -> dict[str, Layer]:
+        return {}
+
+    def __str__(self) -> str:
+        return str(self.config._target_)

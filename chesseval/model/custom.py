@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from chesseval.config.targets import Replaceable
 from chesseval.data.batch import Batch
-from chesseval.errors import ConfigError, NetError
+from chesseval.errors import ConfigError
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import x_of
 from chesseval.model.network import Net, Network, Outputs, Stacked
-from chesseval.model.tensors import Weights
+from chesseval.model.settings import with_model_settings
+from chesseval.model.tensors import Layer, Weights
 
 
 def module_of(config: Replaceable, **fixed: Any) -> nn.Module:
@@ -45,6 +46,11 @@ class CustomHead(Stacked):
         super().__init__(architecture, weights)
         self.head = module_of(self.config.head, hidden=self.config.hidden)
 
+    def specs_by_name(self) -> dict[str, Layer]:
+        specs = super().specs_by_name()
+        own = {name: layer for name, layer in specs.items() if name.startswith("head.") and not layer.first}
+        return specs | with_model_settings(own, self.config, self.architecture.tables)
+
     def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
         return _checked(self.head(accumulators, _as_batch(batch)), len(batch), self.config.head)
 
@@ -69,19 +75,7 @@ def fresh_net(architecture: Architecture, weights: Weights) -> Net:
 
 def net_of(architecture: Architecture, weights: Weights) -> Net:
     """The module for any architecture, with a copy of `weights`."""
-    if not (custom_class := architecture.config.custom_class):
-        return Network(architecture, weights)
     with torch.random.fork_rng(devices=[]):
         net = fresh_net(architecture, weights)
-    try:
-        net.load_state_dict(
-            {
-                f"layers.{name}" if name in architecture.trained_layers else name: values
-                for name, values in weights.items()
-            }
-        )
-    except RuntimeError as error:
-        raise NetError(
-            f"the stored weights do not fit {custom_class} as it is now: {' '.join(str(error).split())}"
-        ) from None
+    net.load_own_tensors(weights)
     return net

@@ -85,8 +85,8 @@ class _Steps:
         positive("limit", limit)
         positive("bias_limit", bias_limit)
         shape = (config.output_buckets, *([] if outputs is None else [whole("outputs", outputs, 1, MAX_DENSE)]))
-        weights = Layer((*shape, x.width), limit=limit or math.inf, lr=config.head.lr, matrix=True)
-        biases = Layer(shape, limit=bias_limit or math.inf, lr=config.head.lr)
+        weights = Layer((*shape, x.width), limit=limit or math.inf, matrix=True)
+        biases = Layer(shape, limit=bias_limit or math.inf)
         if kind == "float32":
             if bias != "float32" or scale or bias_scale or sum_scale:
                 raise ConfigError("float weights have a float bias, and no scales")

@@ -12,8 +12,8 @@ from chesseval.board.positions import KING
 from chesseval.data.batch import Batch
 from chesseval.data.boards import black_to_move, packed, piece_squares
 from chesseval.errors import DataError
-from chesseval.model.architecture import BIAS, Architecture, Table
-from chesseval.model.tensors import Layer, Weights, rounded
+from chesseval.model.architecture import Architecture
+from chesseval.model.tensors import BIAS, Layer, Table, Weights, rounded
 from chesseval.runtime.jit import Array
 
 PIECE_WEIGHTS = 1 << 16

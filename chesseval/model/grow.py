@@ -7,10 +7,10 @@ import torch
 
 from chesseval.config.model import PIECE_COUNTS
 from chesseval.errors import ConfigError
-from chesseval.model.architecture import Architecture, Table
+from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import folded
 from chesseval.model.initial import initial_weights
-from chesseval.model.tensors import Weights
+from chesseval.model.tensors import Table, Weights
 from chesseval.model.widths import columns_in
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _OF_THE_HEAD = ("family", "activation", "perspectives", "dense", "eval_scale", "
 
 
 def _head_difference(old: Architecture, new: Architecture) -> str | None:
-    if old.config.custom_class or new.config.custom_class:
+    if not (old.described_head and new.described_head):
         return None if old.config == new.config else "other model keys for a head of your own"
     for key in _OF_THE_HEAD:
         if getattr(old.config, key) != getattr(new.config, key):
@@ -63,7 +63,7 @@ def _bucket_sources(old: Architecture, new: Architecture) -> torch.Tensor:
 def _unit_places(old: Architecture, new: Architecture) -> torch.Tensor:
     """For another head. If that pairs unit j with unit j + N/2, each half is padded on its own."""
     used, available = old.config.hidden, new.config.hidden
-    halves = 2 if not new.config.custom_class and new.head.activation == "pairwise" and used % 2 == 0 else 1
+    halves = 2 if new.described_head and new.head.activation == "pairwise" and used % 2 == 0 else 1
     return torch.arange(available).view(halves, -1)[:, : used // halves].flatten()
 
 
@@ -73,7 +73,7 @@ def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, 
     Another head starts random, as does any if `head` is false.
     """
     difference = _head_difference(old, new)
-    if head and not difference and new.config.custom_class:
+    if head and not difference and not new.described_head:
         return old_weights
     _check_first_layer(old, new)
     if head and difference:

@@ -2,9 +2,9 @@
 
 import torch
 
-from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.architecture import Architecture
 from chesseval.model.custom import fresh_net
-from chesseval.model.tensors import Weights
+from chesseval.model.tensors import BIAS, Weights
 
 _PIECE_CP = (100, 310, 330, 500, 950, 0)
 
@@ -22,7 +22,7 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     """Random, with all output buckets alike. A PSQT starts as the pieces' usual values."""
     generator, config = torch.Generator().manual_seed(seed), architecture.config
     first = initial_first_layer(architecture, generator)
-    if config.custom_class:
+    if not architecture.described_head:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return fresh_net(architecture, first).weights()

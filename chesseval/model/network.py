@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from chesseval.data.batch import Batch
 from chesseval.data.boards import piece_counts
+from chesseval.errors import NetError
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import FirstLayer, Kernels, boards_of, first_view_is_black
 from chesseval.model.operations import Operation, Psqt, RealNet
@@ -38,12 +39,22 @@ class Net(nn.Module):
         """A copy, on the CPU."""
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self.tensors().items()}
 
+    def load_own_tensors(self, weights: Weights) -> None:
+        """Load the tensors of a user's class. The described ones were given when the net was made."""
+        described = self.architecture.trained_layers
+        try:
+            self.load_state_dict({f"layers.{name}" if name in described else name: x for name, x in weights.items()})
+        except RuntimeError as error:
+            problem = f"the stored weights do not fit {self.architecture.config.custom_class} as it is now"
+            raise NetError(f"{problem}: {' '.join(str(error).split())}") from None
+
     def first_layers(self) -> dict[str, FirstLayer]:
         return {prefix: module for prefix, module in self.named_modules() if isinstance(module, FirstLayer)}
 
-    def described(self) -> dict[str, Layer]:
-        """Those of `tensors` that belong to a described part, wherever in the net that is."""
-        return {
+    def specs_by_name(self) -> dict[str, Layer]:
+        """Say what is known of each of `tensors`. A first layer may lie anywhere in a user's class."""
+        own = {name: Layer(tuple(x.shape), matrix=x.ndim == 2) for name, x in self.tensors().items()}
+        return own | {
             f"{prefix}.layers.{name}" if prefix else name: layer
             for prefix, module in self.first_layers().items()
             for name, layer in module.specs.items()
@@ -61,7 +72,7 @@ class Net(nn.Module):
     @torch.no_grad()
     def settle(self, names: Iterable[str] | None = None) -> None:
         """Fix the head's integer weights, or these, at their rounded values, so that the rest can adapt to them."""
-        tensors, layers = self.tensors(), self.described()
+        tensors, layers = self.tensors(), self.specs_by_name()
         for name in (name for name, layer in layers.items() if layer.rounded) if names is None else names:
             tensors[name].requires_grad_(False).copy_(as_used(tensors[name], layers[name])).grad = None
 
@@ -94,6 +105,9 @@ class Network(Stacked):
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
         super().__init__(architecture, weights, architecture.trained_layers)
         self.register_buffer("bucket_by_pieces", torch.from_numpy(architecture.bucket_by_pieces), persistent=False)
+
+    def load_own_tensors(self, weights: Weights) -> None:
+        """All of this net's tensors are described."""
 
     def head_weight(self, name: str) -> Tensor:
         return as_used(self.layers[name], self.specs[name])

@@ -6,8 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
+from chesseval.config.model import BlockConfig
+from chesseval.runtime.jit import Array
+
 INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
 DTYPES = {"int8": "i1", "int16": "<i2", "int32": "<i4", "float32": "<f4"}
+
+BIAS = "feature_bias"
 
 T = TypeVar("T")
 Weights = dict[str, Tensor]
@@ -35,6 +40,26 @@ class Layer(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Table(NamedTuple):
+    """One input block's part of the first layer, and the names of its tensors."""
+
+    weight: str
+    factor_weight: str  # of its factoriser, if it has a `factor`
+    psqt: str  # if the head has that
+    rows: slice  # among those of all blocks
+    most: int  # that one view can have active
+    factor: Array | None  # int32 [row]: its row of the factoriser
+    config: BlockConfig
+
+    @property
+    def size(self) -> int:
+        return self.rows.stop - self.rows.start
+
+    @property
+    def dtype(self) -> str:
+        return DTYPES[self.config.type or "int16"]
 
 
 def largest(dtype: str) -> int:

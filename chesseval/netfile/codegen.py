@@ -14,7 +14,9 @@ import numpy as np
 from chesseval.board.attacks import EMPTY_BOARD_ATTACKS
 from chesseval.features.halfka import HalfKAv2Hm
 from chesseval.features.inputs import FEATURE_SETS
+from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.piece_square import PieceSquare
+from chesseval.features.threats import Threats
 from chesseval.inference.quantised import Quantised
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.layout import Layout
@@ -50,6 +52,10 @@ class Held(NamedTuple):
 
     def content(self, values: Array) -> bytes:
         return (values.reshape(-1, self.outputs, self.columns).swapaxes(1, 2) if self.turned else values).tobytes()
+
+
+def require_templates(architecture: Architecture) -> None:
+    architecture.require_blocks((Threats, PawnPairs), "no source can be generated")
 
 
 def _held(architecture: Architecture, stored: Iterable[Values]) -> dict[str, Held]:
@@ -114,7 +120,7 @@ def _template(language: str) -> jinja2.Template:
 
 def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embed: bool = False) -> str:
     """`net` and `sidecar` describe the file that the source loads. If it is to `embed` the net, it has no padding."""
-    net.architecture.require_no_python("no source can be generated")
+    require_templates(net.architecture)
     layout = Layout(net.architecture)
     architecture = net.architecture if embed else layout.wide
     config, held = architecture.config, _held(architecture, () if embed else layout.tensors)

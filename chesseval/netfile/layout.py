@@ -123,7 +123,7 @@ class Layout:
 
 
 def at_width(architecture: Architecture, hidden: int, **changes: Any) -> Architecture:
-    return Architecture(replace(architecture.config, hidden=hidden, **changes), architecture.inputs)
+    return Architecture.with_inputs(replace(architecture.config, hidden=hidden, **changes), architecture.inputs)
 
 
 def fitting_width(architecture: Architecture, size: int, **changes: int) -> Architecture | None:

@@ -4,7 +4,7 @@ Its inputs are `board`, int64 [N, 64], with the piece on each square from a1 (PN
 `white_to_move`, bool [N]. Its output is `cp`, float32 [N]. Weights are rounded as the float net rounds them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import chess
@@ -14,12 +14,13 @@ from chesseval import __version__
 from chesseval.board.positions import KING
 from chesseval.errors import ConfigError
 from chesseval.features.block import Block
+from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.threats import Threats
-from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.architecture import Architecture
 from chesseval.model.dense import Dense
 from chesseval.model.first_layer import folded
 from chesseval.model.operations import Arrange, Clip, Operation, Product, Rescale, Sum
-from chesseval.model.tensors import Weights, as_used
+from chesseval.model.tensors import BIAS, Weights, as_used
 from chesseval.runtime.jit import Array
 
 OPSET, IR_VERSION = 18, 8
@@ -79,15 +80,18 @@ def _threats(g: _Graph, threats: Threats, board: str) -> str:
     return g.Where(g.Less(blockers, 0.5), g.Gather(table.ravel().astype(np.int64), cell), -1)
 
 
-def _pawn_pairs(g: _Graph, board: str) -> str:
+def _pawn_pairs(g: _Graph, _pairs: PawnPairs, board: str) -> str:
     high, low = np.tril_indices(96, -1)
     row = np.flatnonzero(np.abs(high % 8 - low % 8) <= 1)
     both = (g.Equal(g.columns(board, 8 + pawn[row] % 48), pawn[row] // 48 * 6) for pawn in (high, low))
     return g.Where(g.And(*both), row, -1)
 
 
+BLOCK_GRAPHS: dict[type, Callable[..., str]] = {Threats: _threats, PawnPairs: _pawn_pairs}
+
+
 def _block_rows(g: _Graph, block: Block, board: str) -> str:
-    rows = _threats(g, block.definition, board) if isinstance(block.definition, Threats) else _pawn_pairs(g, board)
+    rows = BLOCK_GRAPHS[type(block.definition)](g, block.definition, board)
     return g.TopK(rows, [block.most], outputs=2)[0]
 
 

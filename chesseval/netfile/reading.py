@@ -104,7 +104,7 @@ def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:
         described = json.loads(file.metadata()[SAFETENSORS_KEY])
         architecture = architecture_in(path, described, trust_code)
         weights = {name: torch.zeros(layer.shape) for name, layer in architecture.trained_layers.items()}
-        names = [*architecture.layers, *(file.keys() if architecture.config.custom_class else ())]
+        names = [*architecture.layers, *file.keys()]
         weights |= {name: file.get_tensor(name).clone() for name in names}
         check_weights(architecture, weights)
         return Checkpoint(architecture, weights, dict(described["provenance"]))

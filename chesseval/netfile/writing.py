@@ -20,7 +20,7 @@ from chesseval.model.first_layer import folded
 from chesseval.netfile.checkpoint import Checkpoint
 from chesseval.netfile.declaration import FileConfig
 from chesseval.netfile.layout import Layout
-from chesseval.netfile.onnx_graph import onnx_file
+from chesseval.netfile.onnx_graph import BLOCK_GRAPHS, onnx_file
 from chesseval.netfile.reading import SAFETENSORS_KEY, open_net
 from chesseval.netfile.sidecar import checksum, describe_layout, describe_net, sidecar_path
 from chesseval.storage.writing import Staging, write_bytes, write_json
@@ -59,7 +59,7 @@ def _at_scales(architecture: Architecture, scales: dict[str, Any]) -> Architectu
     config = replace(architecture.config, **scales)
     if config != architecture.config and config.head.ops:
         raise NetError("model.head.ops hold shifts and scales of their own, so this net cannot change its scales")
-    return Architecture(config, architecture.inputs)
+    return Architecture.with_inputs(config, architecture.inputs)
 
 
 def _float_file(source: Checkpoint, architecture: Architecture) -> bytes:
@@ -67,7 +67,7 @@ def _float_file(source: Checkpoint, architecture: Architecture) -> bytes:
     others = {
         name: values.clone() for name, values in source.weights.items() if name not in architecture.trained_layers
     }
-    tensors = folded(architecture, source.weights) | (others if architecture.config.custom_class else {})
+    tensors = folded(architecture, source.weights) | others
     return safetensors.torch.save({name: x.contiguous() for name, x in tensors.items()}, {SAFETENSORS_KEY: metadata})
 
 
@@ -83,7 +83,7 @@ def _integer_facts(source: Checkpoint, net: Quantised) -> dict[str, Any]:
 
 
 def _export_onnx(source: Checkpoint, architecture: Architecture, path: Path) -> dict[str, Any]:
-    architecture.require_no_python("no ONNX can be written")
+    architecture.require_blocks(BLOCK_GRAPHS, "no ONNX can be written")
     write_bytes(path, content := onnx_file(architecture, source.weights))
     return {"format": "onnx", "summary": str(architecture), "bytes": len(content), "sha256": checksum(content)}
 
@@ -108,7 +108,7 @@ def stage_export(
     sidecar_file, path = staging.path_for(sidecar_path(target)), staging.path_for(target)
     if path.suffix.lower() == ".onnx":
         return _export_onnx(source, architecture, path)
-    net = None if floats and config.custom_class else Quantised.of(architecture, source.weights)
+    net = None if floats and not architecture.described_head else Quantised.of(architecture, source.weights)
     bounds = prove_bounds(net, allow_overflow or floats) if net else []
     if net and not floats:
         draft = Layout(architecture).draft(net, source.provenance)

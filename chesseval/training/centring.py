@@ -16,8 +16,8 @@ from chesseval.inference.scorer import Scorer
 from chesseval.model.architecture import Architecture
 from chesseval.model.dense import Dense
 from chesseval.model.operations import Operation, Rescale, Sum
+from chesseval.model.settings import with_settings
 from chesseval.model.tensors import Weights
-from chesseval.optim.settings import with_settings
 from chesseval.runtime.jit import Array
 
 LEAST_TRAVEL = 1e-3  # the learning rate times the steps; a net that has hardly been trained is given back as it came
@@ -43,7 +43,7 @@ def has_travelled(config: Config, steps: int) -> bool:
 
 def wants_centring(config: Config, architecture: Architecture) -> bool:
     """For a described net that knows the mover."""
-    if not (config.train.centre and config.model.perspectives) or config.model.custom_class:
+    if not (config.train.centre and config.model.perspectives and architecture.described_head):
         return False
     last = architecture.head.dense[-1]
     return bool(_slope(architecture, last)) and not with_settings(last.layers, config.optim)[last.bias].frozen
@@ -75,7 +75,7 @@ def mover_bonus(net: Scorer, rows: Positions, scale: float) -> float:
 
 def without_bonus(architecture: Architecture, weights: Weights, bonus: float) -> Weights:
     dense = architecture.head.dense[-1]
-    limit, shift = dense.layers[dense.bias].limit, bonus / architecture.config.cp_per_output
+    limit, shift = architecture.layers[dense.bias].limit, bonus / architecture.config.cp_per_output
     return weights | {
         dense.bias: (weights[dense.bias] - shift / (_slope(architecture, dense) or 1)).clamp(-limit, limit)
     }

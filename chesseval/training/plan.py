@@ -9,7 +9,7 @@ from chesseval.config.run import Config, Stage
 from chesseval.data.index import Index
 from chesseval.data.loader import Loader, Memory, Order
 from chesseval.errors import ConfigError
-from chesseval.optim.settings import check_patterns
+from chesseval.model.settings import check_patterns
 from chesseval.runtime.jit import Array
 from chesseval.training.opponent import open_opponent
 from chesseval.training.resume import Origin, extended, find_origin
@@ -38,7 +38,7 @@ def _plan_stage(stage: Stage, origin: Origin, world: World, library: Library, is
     config, architecture = stage.config, origin.architecture
     if config.train.batch_size < world.size:
         raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {world.size}")
-    if not (config.model.custom_class or config.loss._target_):
+    if architecture.described_head and not config.loss._target_:  # Otherwise only the backend knows all tensors.
         check_patterns(architecture.trained_layers, config.optim)
     data = StageData(config, library, origin.state.stream)
     if len(set(world.gather(data.train.fingerprint()))) > 1:
@@ -49,7 +49,7 @@ def _plan_stage(stage: Stage, origin: Origin, world: World, library: Library, is
     data.check_size(sizes, architecture)
 
     batch_size = len(range(world.rank, config.train.batch_size, world.size))
-    mirror = 0 if architecture.features.is_mirrored and not config.model.custom_class else config.data.mirror
+    mirror = 0 if architecture.ignores_mirroring else config.data.mirror
     order = Order(batch_size, config.seed, config.data.shuffle_rows, mirror, True, world.rank, world.size)
     loader = Loader(data.train, order, Memory(world.device, config.data.device_share, config.data.kept_rows), sizes)
     stream = world.from_leader(lambda: loader.fingerprint) | {"counted": counted}

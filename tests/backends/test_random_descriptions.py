@@ -6,7 +6,7 @@ import torch
 
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.cpu.backend import CpuBackend
-from chesseval.backends.cpu.mixed import AutogradBackend
+from chesseval.backends.cpu.mixed import NumbaAutogradBackend
 from chesseval.backends.cpu.network import TiledNetwork
 from chesseval.netfile.evaluator import Evaluator, load
 from chesseval.netfile.writing import export
@@ -35,7 +35,7 @@ def test_the_reference_the_cpu_backend_the_integer_pass_and_the_engine_agree(see
     np.testing.assert_allclose(tiled.predict(boards), floats, atol=0.01, rtol=1e-4)
     gradients = plain.gradients(batch, 0.3)
     assert_same_gradients(CpuBackend(*setting(net, batch, threads=3)).gradients(batch, 0.3), gradients, 0.01)
-    assert_same_gradients(AutogradBackend(*setting(net, batch)).gradients(batch, 0.3), gradients, 1e-4)
+    assert_same_gradients(NumbaAutogradBackend(*setting(net, batch)).gradients(batch, 0.3), gradients, 1e-4)
 
     integers, rows = Evaluator(net), game_rows()[:330]
     np.testing.assert_allclose(integers.score_boards(boards, quantised=True), floats, atol=2.5, rtol=0.002)

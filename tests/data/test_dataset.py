@@ -20,7 +20,7 @@ from chesseval.data.stream import Stream, StreamPosition
 from chesseval.formats import records
 from chesseval.formats.writers import as_table, encode
 from chesseval.storage.cursors import Cursors
-from tests.support import DEVICE, as_csv, positions_of, write
+from tests.support import DEVICE, ROOT, as_csv, positions_of, write
 
 
 @pytest.fixture
@@ -265,3 +265,10 @@ def test_a_bulletformat_row_that_may_have_had_a_castling_right_is_not_mirrored(t
     data = PositionVectorIterableDataset(write(tmp_path / "a.bf", encode(positions_of(chosen), ".bf")), 999, mirror=1)
     data.set_epoch(1)
     assert {fen.split()[0] for fen in next(iter(data)).fens()} == {row.board.board_fen() for row in chosen}
+
+
+def test_a_state_of_the_first_version_goes_on_with_the_same_batch():
+    stored = json.loads((ROOT / "tests/fixtures/dataset-state-v1.json").read_text())
+    data = PositionVectorIterableDataset(ROOT / "data/val", 64, seed=3, filter="quiet", shuffle_rows=5000)
+    data.load_state_dict(stored["state"])
+    assert next(iter(data)).cp[:8, 0].tolist() == stored["next_scores"]

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import chess
 import numpy as np
@@ -9,7 +10,8 @@ from hypothesis import strategies as st
 
 from chesseval import Batch, ChessevalError, FeatureTransformer
 from chesseval.board.fen import from_fens
-from tests.support import architecture_of, positions_of, shared
+from chesseval.features.inputs import BLOCKS
+from tests.support import architecture_of, positions_of, random_net, shared
 
 WITH_KINGS = {"pawn": "PNR", "knight": "PNBRQK", "bishop": "PNBRK", "rook": "PNBRK", "queen": "PNBRQK", "king": "PNBR"}
 WITHOUT_KINGS = {"pawn": "NR", "knight": "PNBRQ", "bishop": "PNBR", "rook": "PNBR", "queen": "PNBRQ", "king": ""}
@@ -212,3 +214,24 @@ def test_each_block_has_its_own_type_range_and_rates():
         4,
         1,
     )
+
+
+@pytest.mark.parametrize("kind", BLOCKS.values())
+def test_a_built_in_block_lists_the_same_rows_by_the_protocol_that_users_have(kind):
+    plain, fast = inputs_of(type("Plain", (kind,), {})), inputs_of(kind)
+    assert fast.blocks[0].has_fast_form and not plain.blocks[0].has_fast_form
+
+    @given(boards())
+    def agrees(board):
+        assert rows_by_colour(plain, board.fen()) == rows_by_colour(fast, board.fen())
+
+    agrees()
+
+
+@pytest.mark.parametrize("target", [["a.onnx"], ["a.bin", "--c", "a.h"], ["a.bin", "--rust", "a.rs"]])
+def test_a_further_built_in_block_is_not_exported_as_another(cli, monkeypatch, target):
+    monkeypatch.setattr(Bitboards, "__module__", "chesseval.features.bitboards")
+    monkeypatch.setitem(BLOCKS, "bitboards", Bitboards)
+    random_net("simple", inputs=["bitboards"]).save(Path("a.pt"))
+    assert "the input block bitboards" in cli("export", "a.pt", *target, status=2).err
+    assert not Path(target[0]).exists()

@@ -15,7 +15,8 @@ from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Step
 from chesseval.backends.choice import choose_backend
 from chesseval.backends.cpu import pieces
-from chesseval.backends.cpu.mixed import AutogradBackend, MixedBackend
+from chesseval.backends.cpu.mixed import MixedBackend, NumbaAutogradBackend
+from chesseval.backends.torch_parts import TorchParts
 from chesseval.config.optim import OptimConfig
 from tests.backends.test_backends import assert_close, mixed_batch, setting
 from tests.support import random_net, write
@@ -42,9 +43,9 @@ def head(name):
         (
             "stockfish15",
             {"_target_": "tests.classes.PenalisingLoss", "arguments": {"name": "activations"}},
-            AutogradBackend,
+            NumbaAutogradBackend,
         ),
-        *((head(name), {}, AutogradBackend) for name in ("NormalisingHead", "DroppingHead", "CountingHead")),
+        *((head(name), {}, NumbaAutogradBackend) for name in ("NormalisingHead", "DroppingHead", "CountingHead")),
     ],
 )
 def test_the_tuned_path_has_the_references_gradients(monkeypatch, model, loss, kind):
@@ -98,7 +99,7 @@ def test_a_head_may_clamp_inside_vmap_at_any_batch_size(train):
 @pytest.mark.parametrize("own", [EVERYTHING, (HEAD, LOSS, "optim.average=0.9"), ("model=threats", OPTIM), (MODEL,)])
 def test_custom_classes_train_resume_bit_for_bit_and_evaluate(train, cli, csv, monkeypatch, own):
     settings = *own, "train.steps=24", "train.val_every=5", "threads=2"
-    whole, prepare = train("whole", *settings, "train.dashboard=true"), ReferenceBackend._prepare
+    whole, prepare = train("whole", *settings, "train.dashboard=true"), TorchParts.prepare
     assert whole["backend"] == "numba" and {"train/cp_loss", "val/result_loss"} <= set(
         events("whole").Tags()["scalars"]
     )
@@ -108,7 +109,7 @@ def test_custom_classes_train_resume_bit_for_bit_and_evaluate(train, cli, csv, m
         if step.number in (9, 20):
             os.kill(os.getpid(), signal.SIGTERM)
 
-    monkeypatch.setattr(ReferenceBackend, "_prepare", signalled)
+    monkeypatch.setattr(TorchParts, "prepare", signalled)
     assert train("broken", *settings)["steps"] == 10
     refusal = cli("train", "resume=broken", status=2).err
     assert "tests.classes." in refusal and "trust_code=true" in refusal
@@ -226,3 +227,10 @@ def test_a_class_named_in_a_run_without_a_checkpoint_needs_trust_too(train, cli)
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("features: null", "features: {_target_: os.mkdir, _args_: [ran]}"))
     assert "os.mkdir" in cli("train", "resume=run", status=2).err and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_the_heads_learning_rate_reaches_a_head_of_ones_own(train, backend):
+    train("run", HEAD, "model.head.lr=0", f"train.backend={backend}")
+    trained, first = chesseval.load("run", True).checkpoint.weights, chesseval.build(HEAD, "model.hidden=16").weights()
+    assert {name for name in first if not first[name].equal(trained[name])} == {"feature_weight", "feature_bias"}

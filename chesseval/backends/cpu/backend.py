@@ -17,9 +17,9 @@ from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.backends.cpu.update import FlatHead, RowFacts, look_ahead, update_head, update_tile
 from chesseval.data.batch import Batch
 from chesseval.model.loss import CustomLoss, Totals
+from chesseval.model.settings import check_patterns, with_settings
 from chesseval.model.tensors import Weights
 from chesseval.optim import adamw
-from chesseval.optim.settings import check_patterns, with_settings
 from chesseval.optim.soap import Soap
 from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array, f32

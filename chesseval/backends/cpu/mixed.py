@@ -1,18 +1,20 @@
 """Training on the CPU with a user's head, loss or optimiser: the kernels do all that those classes leave to them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from chesseval.backends.autograd import LOSS, ROWS, ReferenceBackend
+from chesseval.backends.autograd import AutogradBackend
 from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
 from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.backends.cpu.pieces import PiecewiseNetwork, treats_rows_apart
 from chesseval.backends.cpu.sums import cpu_kernels
+from chesseval.backends.torch_parts import LOSS, ROWS, TorchParts
 from chesseval.data.batch import Batch
 from chesseval.model.custom import CustomHead
 from chesseval.model.network import Network
@@ -22,7 +24,7 @@ from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
 
 
-class AutogradBackend(ReferenceBackend):
+class NumbaAutogradBackend(AutogradBackend):
     """For all else: the whole batch goes through autograd, with each first layer on the kernels."""
 
     name = "numba"
@@ -37,14 +39,16 @@ class AutogradBackend(ReferenceBackend):
         return isinstance(self.network, Network)
 
 
-class MixedBackend(ReferenceBackend):
+class MixedBackend:
     name = "numba"
+    score: Callable[[Array], Array] | None = None
 
     def __init__(self, setup: Setup, state: State) -> None:
-        self._custom_optimiser = bool(setup.optim._target_)
-        super().__init__(
-            setup, state, held_elsewhere=() if self._custom_optimiser else setup.architecture.trained_layers
-        )
+        self._setup, self._custom_optimiser = setup, bool(setup.optim._target_)
+        in_kernels = () if self._custom_optimiser else setup.architecture.trained_layers
+        self._parts = parts = TorchParts(setup, state, held_elsewhere=in_kernels)
+        self.network, self.custom_loss, self.take_totals = parts.network, parts.custom_loss, parts.take_totals
+        self.seconds: dict[str, float] = {}
         rest = ThreadPool(setup.world.threads), setup.batch_size, setup.loss
         self._net = (
             PiecewiseNetwork(self.network, *rest)
@@ -56,7 +60,7 @@ class MixedBackend(ReferenceBackend):
     def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:
         """A user's loss sees the whole batch at once, so it needs a pass of its own. Returns labels and `Totals`."""
         predicted = torch.from_numpy(self._net.predict(boards))[:, None].requires_grad_()
-        totals = self._totals_of(predicted.clone(), batch, {}, result_weight)
+        totals = self._parts.totals_of(predicted.clone(), batch, {}, result_weight)
         totals[LOSS].backward()
         slopes = torch.zeros_like(predicted) if predicted.grad is None else predicted.grad * self._setup.loss.scale
         return labels_of(replace(batch, cp=slopes), 0), totals.detach().double().numpy()
@@ -64,7 +68,7 @@ class MixedBackend(ReferenceBackend):
     def _learn(self, batch: Batch, result_weight: float | Tensor) -> Array:
         """Phases 1 and 2. The parameters of a user's classes get the gradient of this rank's summed loss."""
         net, boards = self._net, np.ascontiguousarray(batch.x.numpy())
-        self._clear_gradients()
+        self._parts.clear_gradients()
         if isinstance(net, PiecewiseNetwork):
             net.batch = batch
         if self.custom_loss:
@@ -78,40 +82,40 @@ class MixedBackend(ReferenceBackend):
 
     def _finish_gradients(self, totals: Array, described: Weights) -> None:
         """`totals` are those of all ranks, and `described` the kernels' gradients, which are complete."""
-        others = [values for name, values in self._parameters.items() if name not in described]
-        self._add_up_gradients(others)
+        others = [values for name, values in self._parts.parameters.items() if name not in described]
+        self._parts.add_up_gradients(others)
         for values in others:
             values.grad = None if values.grad is None else values.grad / max(totals[ROWS], 1)
-        for name in described.keys() & self._parameters.keys():
-            self._parameters[name].grad = described[name] if self._parameters[name].requires_grad else None
+        for name in described.keys() & self._parts.parameters.keys():
+            self._parts.parameters[name].grad = described[name] if self._parts.parameters[name].requires_grad else None
 
     @torch_on_one_thread()
     def step(self, batch: Batch, step: Step) -> None:
-        self._prepare(step)
+        self._parts.prepare(step)
         totals = self._learn(batch, step.result_weight)
         if self._custom_optimiser:
             self._finish_gradients(totals, self._fused.mean_gradients(totals))
-            self._optimiser.step()
+            self._parts.optimiser.step()
             self._net.load({name: values.detach() for name, values in self.network.tensors().items()})
         else:
             self._fused.update(totals, step)
             self._finish_gradients(totals, {})
-            self._optimiser.step()
-            self._optimiser.finish()
-        self._totals += torch.from_numpy(totals)
+            self._parts.optimiser.step()
+            self._parts.optimiser.finish()
+        self._parts.totals += torch.from_numpy(totals)
 
     @torch_on_one_thread()
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
-        self._seed(0)
+        self._parts.seed(0)
         totals = self._learn(batch, result_weight)
         self._finish_gradients(totals, described := self._fused.mean_gradients(totals))
-        return self._copied_gradients() | described
+        return self._parts.copied_gradients() | described
 
     def weights(self) -> Weights:
-        return super().weights() | ({} if self._custom_optimiser else self._fused.weights())
+        return self._parts.weights() | ({} if self._custom_optimiser else self._fused.weights())
 
     def state(self) -> State:
-        state = super().state()
+        state = self._parts.state()._replace(weights=self.weights())
         if self._custom_optimiser:
             return state
         ours, theirs = state.optimiser or {}, self._fused.state().optimiser or {}

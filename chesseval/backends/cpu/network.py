@@ -47,7 +47,7 @@ class TiledNetwork:
         self.architecture, self.pool, self.capacity = architecture, pool, capacity
         config, inputs, self.placement = architecture.config, architecture.inputs, Placement(architecture)
         side_losses = loss and (loss.activation_penalty or config.outcomes)
-        self.lone_output = None if config.custom_class or side_losses else lone_output(architecture.head)
+        self.lone_output = lone_output(architecture.head) if architecture.described_head and not side_losses else None
         tiles, program = self.placement.tiles, Program(self.placement, loss)
         self.net = Net(
             shape=self._shape(program),

@@ -7,10 +7,10 @@ import torch
 
 from chesseval.backends.cpu.layout import HEAD_LANES, LANES, TILE
 from chesseval.backends.fusion import PAIRWISE, UNCLIPPED, Activation, first_activation
-from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.architecture import Architecture
 from chesseval.model.dense import Dense
 from chesseval.model.operations import Accumulators
-from chesseval.model.tensors import INT16_MAX, Weights
+from chesseval.model.tensors import BIAS, INT16_MAX, Weights
 from chesseval.runtime.arrays import round_up
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
@@ -27,7 +27,7 @@ class Placement:
     """Any width works: units are padded with ones that count for nothing. A user's head has no place here."""
 
     def __init__(self, architecture: Architecture) -> None:
-        config, head = architecture.config, None if architecture.config.custom_class else architecture.head
+        config, head = architecture.config, architecture.described_head
         untouched = Activation(UNCLIPPED, INT16_MAX, Accumulators(config.views, config.hidden, config.qa))
         self.architecture, self.activation = architecture, first_activation(head) if head else untouched
         lanes = LANES if self.activation.kind == PAIRWISE else TILE  # a tile's activations

@@ -37,8 +37,8 @@ class Program:
         self._steps: list[dict[str, float]] = []
         self.size = 0  # of the values
         self.head_size = placement.head_size  # with each dense layer's transposed copy
-        if not placement.architecture.config.custom_class:
-            self._lower_head(placement.architecture.head)
+        if head := placement.architecture.described_head:
+            self._lower_head(head)
         self.instructions = np.zeros(len(self._steps), INSTRUCTION)
         for instruction, step in zip(self.instructions, self._steps, strict=True):
             for name, value in step.items():

@@ -6,23 +6,25 @@ from collections.abc import Callable
 
 import torch
 
-from chesseval.backends.autograd import ROWS, ReferenceBackend
+from chesseval.backends.autograd import AutogradBackend
 from chesseval.backends.base import Setup, State, Step
 from chesseval.backends.cuda.adamw import TritonAdamW
 from chesseval.backends.cuda.fused import Fused
 from chesseval.backends.cuda.listing import lists_on_device
 from chesseval.backends.cuda.modules import triton_kernels
+from chesseval.backends.torch_parts import ROWS, TorchParts
 from chesseval.data.batch import Batch
 from chesseval.model.loss import Totals
 from chesseval.model.network import Network
 from chesseval.model.tensors import Weights
+from chesseval.runtime.jit import Array
 
 log = logging.getLogger(__name__)
 
 WARM_STEPS = 2  # ordinary steps before the capture, so that all is compiled
 
 
-class TritonBackend(ReferenceBackend):
+class TritonBackend(AutogradBackend):
     """For a run with a user's class: autograd, with each first layer and AdamW on the kernels."""
 
     name = "triton"
@@ -30,21 +32,26 @@ class TritonBackend(ReferenceBackend):
     adamw = TritonAdamW
 
 
-class GraphBackend(TritonBackend):
+class GraphBackend:
     """For all others. The step is recorded as a CUDA graph, so that it costs the host one call.
 
     Several ranks have two graphs, and add up their gradients between them. Those are sums until AdamW divides them.
     """
 
-    _optimiser: TritonAdamW
+    name = "triton"
+    score: Callable[[Array], Array] | None = None
 
     def __init__(self, setup: Setup, state: State) -> None:
-        super().__init__(setup, state)
-        assert isinstance(self.network, Network)
+        self._setup = setup
+        self._parts = parts = TorchParts(setup, state, triton_kernels, TritonAdamW)
+        self.network, self.custom_loss = parts.network, parts.custom_loss
+        self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
+        self.seconds: dict[str, float] = {}
+        assert isinstance(self.network, Network) and isinstance(parts.optimiser, TritonAdamW)
         self._fused, device = Fused.of(self.network, setup.loss), setup.world.device
         self._result_weight, self._weight_given = torch.zeros(0, device=device), math.nan
         self._step_totals = torch.zeros(len(Totals._fields), device=device)
-        self._optimiser.divisor = self._step_totals[ROWS]
+        parts.optimiser.divisor = self._step_totals[ROWS]
         self._capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
         self._stream = torch.cuda.Stream(device) if self._capturable else None
         self._start_anew()
@@ -71,25 +78,25 @@ class GraphBackend(TritonBackend):
 
     def _sum_gradients(self) -> None:
         assert self._batch is not None
-        self._clear_gradients()
+        self._parts.clear_gradients()
         if self._fused:
             totals, grads = self._fused.gradients(self._batch, self._result_weight)
-            for name, values in self._parameters.items():
+            for name, values in self._parts.parameters.items():
                 values.grad = grads[name] if values.requires_grad else None
         else:
             predicted, outputs = self.network.outputs(self._batch)
-            totals = self._totals_of(predicted, self._batch, outputs, self._result_weight)
-            self._trained_loss(totals, self._batch, outputs).backward()
+            totals = self._parts.totals_of(predicted, self._batch, outputs, self._result_weight)
+            self._parts.trained_loss(totals, self._batch, outputs).backward()
         self._step_totals.copy_(totals.detach())
 
     def _add_up(self) -> None:
         if self._setup.world.size > 1:
             self._setup.world.add_up(self._step_totals)
-            self._add_up_gradients(self._parameters.values())
+            self._parts.add_up_gradients(self._parts.parameters.values())
 
     def _apply(self) -> None:
-        self._totals += self._step_totals
-        self._optimiser.step()
+        self._parts.totals += self._step_totals
+        self._parts.optimiser.step()
 
     def _whole_step(self) -> None:
         self._sum_gradients()
@@ -103,12 +110,12 @@ class GraphBackend(TritonBackend):
         return graph
 
     def step(self, batch: Batch, step: Step) -> None:
-        if step.settling and not self._settled:  # fewer tensors are trained from here on
+        if step.settling and not self._parts.settled:  # fewer tensors are trained from here on
             self._start_anew()
-        self._prepare(step)
+        self._parts.prepare(step)
         self._take_in(batch, step.result_weight)
         self._launch()
-        self._optimiser.finish()
+        self._parts.optimiser.finish()
 
     def _launch(self) -> None:
         self._taken += 1
@@ -120,7 +127,7 @@ class GraphBackend(TritonBackend):
                 self._whole_step()
             return torch.cuda.current_stream().wait_stream(self._stream)
         if not self._graphs:
-            self._clear_gradients()
+            self._parts.clear_gradients()
             parts = [self._sum_gradients, self._apply] if self._setup.world.size > 1 else [self._whole_step]
             try:
                 self._graphs = [self._captured(part) for part in parts]
@@ -141,4 +148,4 @@ class GraphBackend(TritonBackend):
         self._sum_gradients()
         self._add_up()
         rows = max(float(self._step_totals[ROWS]), 1)
-        return {name: grad / rows for name, grad in self._copied_gradients().items()}
+        return {name: grad / rows for name, grad in self._parts.copied_gradients().items()}

@@ -11,10 +11,9 @@ from chesseval.backends.cuda.sums import accumulate, table_gradients
 from chesseval.backends.cuda.wide import Wide, WidePass
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
-from chesseval.model.architecture import BIAS
 from chesseval.model.network import Network
 from chesseval.model.operations import Psqt
-from chesseval.model.tensors import Weights
+from chesseval.model.tensors import BIAS, Weights
 
 
 class Fused:

@@ -8,8 +8,9 @@ from torch import Tensor
 from chesseval.backends.cuda.invert import tally
 from chesseval.backends.cuda.listing import Lists, list_rows
 from chesseval.backends.cuda.sums import Deltas, accumulate, table_gradients
-from chesseval.model.architecture import BIAS, Architecture
+from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import FirstLayer
+from chesseval.model.tensors import BIAS
 
 
 def _names(architecture: Architecture) -> list[str]:

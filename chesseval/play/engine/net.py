@@ -13,7 +13,6 @@ from chesseval.errors import NetError
 from chesseval.features.listing import SCRATCH_SIZE, SLACK
 from chesseval.inference.bounds import Bounds, bounds_of
 from chesseval.inference.quantised import Quantised
-from chesseval.model.architecture import BIAS
 from chesseval.model.dense import SUMMATIONS, Dense
 from chesseval.model.operations import (
     EXACT_IN_DOUBLE,
@@ -26,7 +25,7 @@ from chesseval.model.operations import (
     Rescale,
     Sum,
 )
-from chesseval.model.tensors import INT16_MAX, INT32_MAX
+from chesseval.model.tensors import BIAS, INT16_MAX, INT32_MAX
 from chesseval.runtime.arrays import aligned, round_up
 from chesseval.runtime.jit import Array
 

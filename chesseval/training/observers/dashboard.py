@@ -4,8 +4,8 @@ import numpy as np
 
 from chesseval.backends.base import Backend
 from chesseval.inference.scorer import Scorer
+from chesseval.model.settings import with_settings
 from chesseval.model.tensors import Weights, on_host
-from chesseval.optim.settings import with_settings
 from chesseval.training.dashboard.monitor import Scored, is_point
 from chesseval.training.dashboard.panels import norms
 from chesseval.training.observers.base import Moment, Observer, Snapshot

@@ -11,7 +11,8 @@ from chesseval.backends.base import Backend, Step
 from chesseval.optim.schedule import Record
 from chesseval.training.background import Background
 from chesseval.training.clock import Clock
-from chesseval.training.observers.base import ADDED, Moment, Observer, Snapshot
+from chesseval.training.observers import base
+from chesseval.training.observers.base import Moment, Observer, Snapshot
 from chesseval.training.observers.checkpoints import Checkpoints
 from chesseval.training.observers.dashboard import Dashboard
 from chesseval.training.observers.elo import Elo
@@ -27,7 +28,7 @@ def observer_kinds() -> list[type[Observer]]:
     """List the observers in the order in which they run. Logging goes before them all, whenever any of them is due."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         import_module(f"{__package__}.{module.name}")
-    return [Validation, Dashboard, Checkpoints, Elo, *ADDED]
+    return [Validation, Dashboard, Checkpoints, Elo, *base.ADDED]
 
 
 class Observers:
@@ -98,8 +99,8 @@ class Observers:
         if due or not self._background.busy:
             self._background.wait()  # This raises the error of the job before, if it had one.
 
-        config = moment.stage.config
-        shares_modules = config.model.custom_class or config.loss._target_  # which cannot run on two threads at once
+        # A user's modules share their state and torch's random numbers with the steps.
+        shares_modules = backend.custom_loss is not None or not moment.stage.architecture.described_head
         if moment.ending or shares_modules or not moment.taken or any(each.holds_up(moment) for each in due):
             self._run_now(snapshot, backend)
         elif due:
