@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.torch_parts import ROWS, TorchParts
 from chesseval.data.batch import Batch
 from chesseval.model.first_layer import Kernels
@@ -23,7 +23,7 @@ class AutogradBackend:
     adamw: type[AdamW] = AdamW
     score: Callable[[Array], Array] | None = None
 
-    def __init__(self, setup: Setup, state: State) -> None:
+    def __init__(self, setup: Setup, state: BackendState) -> None:
         self._world = setup.world
         self._parts = parts = TorchParts(setup, state, type(self).kernels, self.adamw)
         self.network, self.custom_loss = parts.network, parts.custom_loss

@@ -62,7 +62,7 @@ class Step(NamedTuple):
     number: int = 0
 
 
-class State(NamedTuple):
+class BackendState(NamedTuple):
     weights: Weights
     optimiser: OptimiserState | None = None  # None before the first step
     loss: Weights | None = None  # the tensors of a user's loss
@@ -86,5 +86,5 @@ class Backend(Protocol):
     def weights(self) -> Weights:
         """A copy, on the backend's device."""
 
-    def state(self) -> State:
+    def state(self) -> BackendState:
         """Likewise."""

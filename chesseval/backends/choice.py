@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from chesseval.backends.autograd import ReferenceBackend
-from chesseval.backends.base import Backend, Setup, State
+from chesseval.backends.base import Backend, BackendState, Setup
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.mixed import MixedBackend, NumbaAutogradBackend
 from chesseval.backends.devices import triton_problem
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 TOLERANCE = 0.03  # of a layer's gradient, by norm
 
 
-def triton_backend(setup: Setup, state: State) -> Backend:
+def triton_backend(setup: Setup, state: BackendState) -> Backend:
     from chesseval.backends.cuda.backend import GraphBackend, TritonBackend
 
     return (TritonBackend if setup.runs_user_code else GraphBackend)(setup, state)
@@ -32,7 +32,9 @@ def gradient_errors(found: Weights, wanted: Weights) -> dict[str, float]:
     return {name: float(error.nan_to_num(torch.inf)) for name, error in errors.items()}
 
 
-def disagreement(kind: Callable[[Setup, State], Backend], setup: Setup, state: State, sample: Batch) -> str | None:
+def disagreement(
+    kind: Callable[[Setup, BackendState], Backend], setup: Setup, state: BackendState, sample: Batch
+) -> str | None:
     """Why a backend is not to be trusted: it fails on the sample, or its gradients are not the reference's."""
     alone = replace(setup, world=setup.world.alone(), batch_size=len(sample))
     wanted = ReferenceBackend(alone, state).gradients(sample, 0.5)
@@ -48,7 +50,7 @@ def disagreement(kind: Callable[[Setup, State], Backend], setup: Setup, state: S
     return None
 
 
-def choose_backend(name: str, setup: Setup, state: State, sample: Callable[[], Batch]) -> Backend:
+def choose_backend(name: str, setup: Setup, state: BackendState, sample: Callable[[], Batch]) -> Backend:
     """`sample` gives some labelled rows, for checks that a faster way gives the same."""
     if name == "auto" and setup.world.device.type == "cpu":
         if setup.loss.activation_penalty and not keeps_activations(setup.architecture.head):

@@ -36,7 +36,7 @@ def first_activation(head: Head) -> Activation:
     clip = _sole_user(head, head.accumulators)
     if not isinstance(clip, Clip) or clip.low or clip.offset or not _is_whole(clip.high * clip.scale):
         return Activation(UNCLIPPED, INT16_MAX, head.accumulators)
-    top, users = int(min(clip.exact_high, INT16_MAX)), head.users(clip)
+    top, users = int(min(clip.quantised_high, INT16_MAX)), head.users(clip)
     if isinstance(product := _sole_user(head, clip), Product) and product.inputs == (clip, clip):
         return Activation(SQUARE, top, product)
     half, odd = divmod(clip.width // clip.views, 2)
@@ -59,7 +59,7 @@ def keeps_activations(head: Head) -> bool:
     return head.named["activations"] in head.walk({first_activation(head).result: None}, lambda *_: None)
 
 
-def lone_output(head: Head) -> Dense | None:
+def single_output(head: Head) -> Dense | None:
     """The output layer of a head that has nothing else but a clipping activation, and rescalings that only round."""
     activation = first_activation(head)
     if activation.kind == UNCLIPPED or len(head.dense) > 1 or head.dense[0].width > 1:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.data.batch import Batch
 from chesseval.errors import ConfigError
 from chesseval.model.custom import net_of
@@ -26,7 +26,7 @@ class TorchParts:
     def __init__(
         self,
         setup: Setup,
-        state: State,
+        state: BackendState,
         kernels: Kernels | None = None,
         adamw: type[AdamW] = AdamW,
         held_elsewhere: Collection[str] = (),
@@ -122,6 +122,6 @@ class TorchParts:
     def weights(self) -> Weights:
         return {name: x.detach().clone() for name, x in self.network.tensors().items()}
 
-    def state(self) -> State:
+    def state(self) -> BackendState:
         loss = self.custom_loss.state_dict() if self.custom_loss else {}
-        return State(self.weights(), self.optimiser.state(), {name: x.clone() for name, x in loss.items()})
+        return BackendState(self.weights(), self.optimiser.state(), {name: x.clone() for name, x in loss.items()})

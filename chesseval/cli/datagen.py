@@ -30,13 +30,13 @@ def run(args: Namespace) -> None:
     from chesseval.play.contest import Contestant
     from chesseval.play.datagen import generate
     from chesseval.play.relabel import relabel
-    from chesseval.play.shards import Recipe, seed_of
+    from chesseval.play.shards import DatagenSettings, seed_of
 
     seed = args.seed
     if seed is None:
         seed = 0 if args.relabel else seed_of(args.out)
     player = Contestant(args.engine, limit_of(args), engine_options(args.option))
-    recipe = Recipe.of(player, game_settings_of(args), seed, args.to, args.filter)
+    recipe = DatagenSettings.of(player, game_settings_of(args), seed, args.to, args.filter)
     if args.relabel:
         if args.syzygy:
             raise ConfigError("--relabel plays no games; `convert --syzygy` relabels endings")

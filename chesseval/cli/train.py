@@ -31,7 +31,7 @@ from chesseval.cli.hydra_config import (
 from chesseval.cli.own_config import own_config
 from chesseval.config.run import Config
 from chesseval.errors import ChessevalError, ConfigError
-from chesseval.training.dashboard.painters import started_early
+from chesseval.training.dashboard.plot_workers import started_early
 
 if TYPE_CHECKING:
     from chesseval.training.world import World

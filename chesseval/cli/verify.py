@@ -53,7 +53,7 @@ def run(args: Namespace) -> int:
     from chesseval.netfile.reading import is_engine_file, open_net
     from chesseval.netfile.writing import default_name, export
     from chesseval.play.program import find_program
-    from chesseval.play.verify import Recipe, verify
+    from chesseval.play.verify import VerifyRecipe, verify
 
     within("--positions", args.positions, 1, MAX_FENS)
     within("--tolerance", args.tolerance, 0)
@@ -71,7 +71,7 @@ def run(args: Namespace) -> int:
     given |= {"prints": args.prints, "tolerance": args.tolerance}
     if (reason := preset.pop("impossible", None)) and not args.pattern:
         raise ConfigError(f"{reason}; for a build that prints this one's, give --pattern")
-    recipe = build(Recipe, preset | {key: value for key, value in given.items() if value is not None})
+    recipe = build(VerifyRecipe, preset | {key: value for key, value in given.items() if value is not None})
 
     with TemporaryDirectory() as folder:
 

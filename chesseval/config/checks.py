@@ -76,7 +76,7 @@ def unknown_key(key: str, known: Collection[str]) -> ConfigError:
     return ConfigError(f"unknown option {key}" + (f"; did you mean {close[0]}?" if close else ""))
 
 
-def whole(key: str, value: Any, low: int, high: int) -> int:
+def integer(key: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise ConfigError(f"{key} must be a whole number, not {value!r}")
     within(key, value := int(value), low, high)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from chesseval.config.checks import build, check_type, fill_in, one_of, positive, whole, within
+from chesseval.config.checks import build, check_type, fill_in, integer, one_of, positive, within
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
 
@@ -140,7 +140,7 @@ class DataConfig(Reading):
         within("data.kept_rows", self.kept_rows, 0)
         within("data.device_share", self.device_share, 0, 0.9)
         within("data.teacher_weight", self.teacher_weight, 0, 1)
-        whole("data.teacher_plies", self.teacher_plies, 0, 100)
+        integer("data.teacher_plies", self.teacher_plies, 0, 100)
         within("data.val_rows", self.val_rows, 1)
         within("data.shuffle_rows", self.shuffle_rows, 1, 2**31 - 1)
         for spec in (self.train, self.val, self.test, self.predict):

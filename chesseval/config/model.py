@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from chesseval.config.checks import fill_in, one_of, positive, whole, within
+from chesseval.config.checks import fill_in, integer, one_of, positive, within
 from chesseval.config.presets import families, preset
 from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
@@ -73,7 +73,7 @@ class HeadConfig(Replaceable):
         if not isinstance(self.within, Mapping | None):
             raise ConfigError(f"model.head.within maps the names of values to limits, unlike {self.within!r}")
         for name, limit in (self.within or {}).items():
-            whole(f"model.head.within.{name}", limit, 1, 2**62)
+            integer(f"model.head.within.{name}", limit, 1, 2**62)
 
 
 @dataclass(frozen=True)
@@ -107,19 +107,19 @@ class ModelConfig(Replaceable):
     engine: Any = field(default=None, compare=False)  # facts about it that do not shape the net; never stored
 
     def __post_init__(self) -> None:
-        whole("model.hidden", self.hidden, 1, MAX_HIDDEN)
-        whole("model.output_buckets", self.output_buckets, 1, 32)
-        whole("model.qa", self.qa, 16, 8192)
-        whole("model.qb", self.qb, 8, 1024)
+        integer("model.hidden", self.hidden, 1, MAX_HIDDEN)
+        integer("model.output_buckets", self.output_buckets, 1, 32)
+        integer("model.qa", self.qa, 16, 8192)
+        integer("model.qb", self.qb, 8, 1024)
         within("model.eval_scale", self.eval_scale, 1, 100_000)
-        whole("model.square_xor", self.square_xor, 0, 63)
+        integer("model.square_xor", self.square_xor, 0, 63)
         for name, limit in self.limits.items():
             positive(f"model.limits.{name}", limit)
         if not isinstance(self.engine, Mapping | None):
             raise ConfigError(f"model.engine must be a mapping, not {self.engine!r}")
         within("model.units_per_pawn", self.units_per_pawn, 1, 100_000)
         for width in self.dense:
-            whole("each of model.dense", width, 1, MAX_DENSE)
+            integer("each of model.dense", width, 1, MAX_DENSE)
         if self._target_ and self.head._target_:
             raise ConfigError("model._target_ replaces the whole net, so it leaves no room for model.head._target_")
         if self.outcomes and self.custom_class:
@@ -137,7 +137,7 @@ class ModelConfig(Replaceable):
             if len(self.bucket_table) != len(PIECE_COUNTS):
                 raise ConfigError("model.bucket_table must have 31 entries, for 2 to 32 pieces")
             for bucket in self.bucket_table:
-                whole("each of model.bucket_table", bucket, 0, self.output_buckets - 1)
+                integer("each of model.bucket_table", bucket, 0, self.output_buckets - 1)
 
     def _conform(self, preset: dict[str, Any]) -> None:
         """An engine fixes the net, but for its width and how it is trained. Keys that are None take its values."""

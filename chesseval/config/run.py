@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from chesseval.config.checks import build, fill_in, one_of, positive, whole, within
+from chesseval.config.checks import build, fill_in, integer, one_of, positive, within
 from chesseval.config.data import FILTERS, DataConfig, Filter, as_filter
 from chesseval.config.model import ModelConfig
 from chesseval.config.optim import OptimConfig, ScheduleConfig
@@ -71,7 +71,7 @@ class TrainConfig:
     def __post_init__(self) -> None:
         for key in ("steps", "batch_size"):
             if getattr(self, key) is not None:
-                whole(f"train.{key}", getattr(self, key), 0, 10**15)
+                integer(f"train.{key}", getattr(self, key), 0, 10**15)
         within("train.batch_size", self.batch_size, 1, 2**22)
         within("train.keep_checkpoints", self.keep_checkpoints, 0)
         one_of("train.backend", self.backend, ("auto", "reference"))

@@ -24,7 +24,7 @@ from chesseval.data.selection import Selection
 from chesseval.data.vigil import Vigil
 from chesseval.errors import DataError
 from chesseval.formats.conventions import likeness
-from chesseval.formats.reader import Part, decode_blocks, describe
+from chesseval.formats.reader import FetchedBlock, decode_blocks, describe
 from chesseval.formats.registry import FORMATS
 from chesseval.runtime.forks import with_polars
 from chesseval.runtime.jit import Array
@@ -170,9 +170,9 @@ class Corpus:
         """Rows dropped for each reason, in the blocks read so far, each block counted once."""
         return Counter({reason: int(counts.sum()) for reason, counts in list(self._drops.items()) if counts.any()})
 
-    def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, Part]]:
+    def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, FetchedBlock]]:
         """The blocks by number, with their bytes, in groups that can be decoded together."""
-        group: dict[int, Part] = {}
+        group: dict[int, FetchedBlock] = {}
         rows, kind = 0, None
         for number in map(int, numbers):
             file, block = self.files[self.block_file[number]], self.blocks[number]
@@ -195,7 +195,7 @@ class Corpus:
         if group:
             yield group
 
-    def _decode(self, group: dict[int, Part], epoch: int, games: bool) -> list[Positions]:
+    def _decode(self, group: dict[int, FetchedBlock], epoch: int, games: bool) -> list[Positions]:
         numbers, parts = list(group), list(group.values())
         entry = FORMATS[parts[0][0].format]
         try:

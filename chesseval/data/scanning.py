@@ -10,9 +10,9 @@ from chesseval.config.data import Reading
 from chesseval.formats.base import DataFile
 from chesseval.formats.reader import scan_file
 from chesseval.runtime.forks import with_polars
-from chesseval.runtime.helper import Helper
 from chesseval.runtime.secrets import is_uri
 from chesseval.runtime.threads import ordered_map
+from chesseval.runtime.worker_process import WorkerProcess
 from chesseval.storage.streams import HEAD_BYTES, stamp_of
 
 FILES_PER_PROCESS = 2000  # fewer small files are scanned before another process has started
@@ -25,7 +25,7 @@ def _scan_each(named: Named) -> list[DataFile]:
     return [with_polars(scan_file, *item) for item in named]
 
 
-def _in_processes(named: Named, helpers: int) -> Generator[DataFile]:
+def _in_processes(named: Named, workers: int) -> Generator[DataFile]:
     idle = SimpleQueue[Callable[[Named], list[DataFile]]]()
 
     def scan(first: int) -> list[DataFile]:
@@ -37,17 +37,17 @@ def _in_processes(named: Named, helpers: int) -> Generator[DataFile]:
 
     with ExitStack() as stack:
         idle.put(_scan_each)
-        for _ in range(helpers):
-            idle.put(partial(stack.enter_context(closing(Helper(__name__))).call, _scan_each))
+        for _ in range(workers):
+            idle.put(partial(stack.enter_context(closing(WorkerProcess(__name__))).call, _scan_each))
         firsts = range(0, len(named), FILES_PER_CALL)
         yield from chain.from_iterable(
-            stack.enter_context(closing(ordered_map(scan, firsts, 1 + helpers, len(firsts))))
+            stack.enter_context(closing(ordered_map(scan, firsts, 1 + workers, len(firsts))))
         )
 
 
 def scan_files(named: Named, threads: int) -> Generator[DataFile]:
     """In order. Scanning a small local file is mostly Python, for which threads would only fight over its lock."""
     large = any(is_uri(path) or stamp_of(path).size > HEAD_BYTES for path, _ in named[:: len(named) // 100 + 1])
-    if not large and (helpers := min(threads - 1, len(named) // FILES_PER_PROCESS)) > 0:
-        return _in_processes(named, helpers)
+    if not large and (workers := min(threads - 1, len(named) // FILES_PER_PROCESS)) > 0:
+        return _in_processes(named, workers)
     return ordered_map(lambda item: with_polars(scan_file, *item), named, threads * large)

@@ -22,7 +22,7 @@ from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
 from chesseval.board.bits import lowest, popcount, without_lowest
-from chesseval.config.checks import whole
+from chesseval.config.checks import integer
 from chesseval.config.model import BlockConfig
 from chesseval.errors import ConfigError
 from chesseval.features.table import MAX_FEATURES, check_factor, factor_table
@@ -34,7 +34,7 @@ _SIGNATURE = types.int64(types.CPointer(types.int64), types.CPointer(types.int32
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class InputBlock:
     name: str
     size: int
     most: int  # rows that one view can have active, in any position with up to 32 pieces
@@ -43,13 +43,13 @@ class Block:
     definition: Any  # the instance of the block's class
 
     @classmethod
-    def of(cls, name: str, definition: Any, config: BlockConfig, factoriser: bool | None) -> "Block":
+    def of(cls, name: str, definition: Any, config: BlockConfig, factoriser: bool | None) -> "InputBlock":
         """What `config` and `factoriser` leave open is taken from the definition's attributes."""
         kind = type(definition).__name__
         if not callable(getattr(definition, "active", None)):
             raise ConfigError(f"{kind} is no input block: it needs `size`, `most` and `active(pieces, out)`")
-        size = whole(f"{kind}.size", getattr(definition, "size", None), 1, MAX_FEATURES)
-        most = whole(f"{kind}.most", getattr(definition, "most", None), 1, MAX_ACTIVE)
+        size = integer(f"{kind}.size", getattr(definition, "size", None), 1, MAX_FEATURES)
+        most = integer(f"{kind}.most", getattr(definition, "most", None), 1, MAX_ACTIVE)
         left_open = (field.name for field in fields(config) if getattr(config, field.name) is None)
         config = replace(config, **{key: getattr(definition, key, None) for key in left_open})
         factorised = getattr(definition, "factoriser", True) if factoriser is None else factoriser
@@ -64,7 +64,7 @@ class Block:
         """A subclass may have changed `active`, so an inherited `listed` does not count."""
         return "listed" in vars(type(self.definition))
 
-    def has_rows_of(self, other: "Block") -> bool:
+    def has_rows_of(self, other: "InputBlock") -> bool:
         """Whether the two are known to list the same rows, or are at least of one class and size."""
         alike = type(self.definition) is type(other.definition) and self.size == other.size
         return alike and (not self.has_fast_form or np.array_equal(self.definition.table, other.definition.table))

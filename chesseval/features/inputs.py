@@ -14,7 +14,7 @@ from chesseval.config.checks import call, one_of, plain_name
 from chesseval.config.model import BlockConfig, ModelConfig
 from chesseval.config.targets import instantiate
 from chesseval.errors import ConfigError
-from chesseval.features.block import Block
+from chesseval.features.block import InputBlock
 from chesseval.features.halfka import HalfKAv2Hm
 from chesseval.features.listing import (
     BAD_COUNT,
@@ -60,11 +60,11 @@ def _name_of(class_name: str) -> str:
     return "_".join(words).lower()[:40] or "block"
 
 
-def _block(item: Any) -> Block:
+def _block(item: Any) -> InputBlock:
     """From a built-in block's name, or a mapping with such a `name` or a `_target_`; in Python, also from itself."""
     if hasattr(item, "active"):
         definition = item() if isinstance(item, type) else item
-        return Block.of(_name_of(type(definition).__name__), definition, BlockConfig(), None)
+        return InputBlock.of(_name_of(type(definition).__name__), definition, BlockConfig(), None)
     options = dict(item) if isinstance(item, Mapping) else {"name": item}
     config = BlockConfig(**{field.name: options.pop(field.name, None) for field in fields(BlockConfig)})
     name, factoriser = options.pop("name", None), options.pop("factoriser", None)
@@ -73,13 +73,13 @@ def _block(item: Any) -> Block:
     else:
         one_of("each of model.inputs, unless it has a _target_,", str(name), BLOCKS)
         definition = call(BLOCKS[name], **options)
-    return Block.of(plain_name("an input block's name", name), definition, config, factoriser)
+    return InputBlock.of(plain_name("an input block's name", name), definition, config, factoriser)
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
     features: FeatureTable
-    blocks: tuple[Block, ...]
+    blocks: tuple[InputBlock, ...]
     views: int
 
     @classmethod
@@ -87,7 +87,7 @@ class Inputs:
         """This imports the classes that `config` names; `model.features` only if its table is not given."""
         if len(config.inputs) > MAX_BLOCKS:
             raise ConfigError(f"model.inputs may have up to {MAX_BLOCKS} blocks")
-        blocks: list[Block] = []
+        blocks: list[InputBlock] = []
         for block in map(_block, config.inputs):
             name, taken = block.name, ["feature", "factor", *(other.name for other in blocks)]
             while name in taken:  # tensors are named after their block

@@ -22,7 +22,7 @@ from chesseval.runtime.secrets import is_uri
 from chesseval.storage.cursors import Cursors
 from chesseval.storage.streams import Block, stamp_of
 
-Part = tuple[DataFile, Block, bytes]
+FetchedBlock = tuple[DataFile, Block, bytes]
 
 
 class Yield(NamedTuple):
@@ -104,7 +104,7 @@ def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tup
     return decoded.positions[decoded.faults == 0], Yield(len(decoded.positions) - bad, bad, fault, doubts)
 
 
-def _decode_joined(parts: Sequence[Part], games: bool) -> Positions | None:
+def _decode_joined(parts: Sequence[FetchedBlock], games: bool) -> Positions | None:
     """None unless each block gives just its `rows`, all sound: only then is it known whose each row is."""
     files, blocks, contents = zip(*parts, strict=True)
     entry, whole = FORMATS[files[0].format], blocks[0]._replace(rows=sum(block.rows for block in blocks))
@@ -118,7 +118,7 @@ def _decode_joined(parts: Sequence[Part], games: bool) -> Positions | None:
     return decoded.positions if sound else None
 
 
-def decode_blocks(parts: Sequence[Part], games: bool = True) -> tuple[Positions, list[Yield]]:
+def decode_blocks(parts: Sequence[FetchedBlock], games: bool = True) -> tuple[Positions, list[Yield]]:
     """The blocks' rows, end to end. Without `games`, that column is left at 0.
 
     Several blocks must be `joinable` and read alike. Decoding them in one call spares small files its fixed cost.

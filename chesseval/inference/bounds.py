@@ -14,7 +14,7 @@ from chesseval.errors import NetError
 from chesseval.inference.quantised import Quantised
 from chesseval.inference.vectors import measured_boards
 from chesseval.model.dense import Dense
-from chesseval.model.operations import EXACT_IN_DOUBLE, ExactNet, Interval, Operation, Rescale, Risk
+from chesseval.model.operations import EXACT_IN_DOUBLE, Interval, Operation, QuantisedArrays, Rescale, Risk
 from chesseval.model.tensors import BIAS, INT16_MAX, INT32_MAX
 from chesseval.runtime.jit import Array
 
@@ -69,7 +69,7 @@ class _Measurer:
         return int(np.abs(self._first_layer[0] if unwrapped else self._values[value]).max())
 
     def inside(self, dense: Dense) -> dict[str, int]:
-        return dense.measured(ExactNet(self._net.arrays, self._first_layer[2]), self._values[dense.inputs[0]])
+        return dense.measured(QuantisedArrays(self._net.arrays, self._first_layer[2]), self._values[dense.inputs[0]])
 
 
 def _fails(risk: Risk) -> bool:
@@ -105,7 +105,7 @@ def bounds_of(net: Quantised) -> Bounds:
         widest = max(
             interval.reach, inputs[0].reach * abs(operation.ratio.times) if isinstance(operation, Rescale) else 0
         )
-        if operation.whole and operation.inputs[0].whole and widest > EXACT_IN_DOUBLE:
+        if operation.is_integer and operation.inputs[0].is_integer and widest > EXACT_IN_DOUBLE:
             risks.append(Risk(layer, f"following {operation.kind}", int(widest), EXACT_IN_DOUBLE))
         name, limit = within.get(operation, ("", 1e38))
         if name:

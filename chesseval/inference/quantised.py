@@ -10,7 +10,7 @@ from chesseval.board.positions import Positions
 from chesseval.errors import NetError
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import as_stored, read_inputs, rows_in_use, sum_rows
-from chesseval.model.operations import ExactNet, Operation, Psqt
+from chesseval.model.operations import Operation, Psqt, QuantisedArrays
 from chesseval.model.tensors import BIAS, Weights
 from chesseval.runtime.jit import Array
 
@@ -90,6 +90,6 @@ class Quantised:
         given: dict[Operation, Array] = {head.accumulators: sums.astype(np.int16).reshape(len(sums), -1).astype("i8")}
         if head.psqt:
             cells = self.psqt[features, bucket[:, None, None]] * (features >= 0)
-            given[head.psqt] = Psqt.exact_from(cells.sum(axis=2, dtype=np.int64))
-        net = ExactNet(self.arrays, bucket)
-        return head.walk(given, lambda operation, *inputs: operation.exact(net, *inputs))
+            given[head.psqt] = Psqt.quantised_from(cells.sum(axis=2, dtype=np.int64))
+        net = QuantisedArrays(self.arrays, bucket)
+        return head.walk(given, lambda operation, *inputs: operation.as_quantised(net, *inputs))

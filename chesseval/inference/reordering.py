@@ -47,7 +47,7 @@ def reordered(net: Quantised, weights: Weights, boards: Array) -> tuple[Weights,
     architecture, head = net.architecture, net.architecture.head
     activation = first_activation(head)
     x = [activation.result, *rescalings(head, activation.result)][-1]
-    denses = [user for user in head.users(x) if isinstance(user, Dense) and user.whole_weights]
+    denses = [user for user in head.users(x) if isinstance(user, Dense) and user.integer_weights]
     if len(denses) < len(head.users(x)) or activation.outputs < RUN:
         raise NetError("reordering needs a first activation that goes straight into integer dense layers")
     zeros = (net.values(*net.first_layer(boards))[x] == 0).reshape(-1, activation.outputs)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from chesseval.model.operations import EXACT_IN_DOUBLE, ExactNet, Interval, Operation, Ratio, RealNet, Risk
+from chesseval.model.operations import EXACT_IN_DOUBLE, FloatTensors, Interval, Operation, QuantisedArrays, Ratio, Risk
 from chesseval.model.tensors import INT16_MAX, Layer
 from chesseval.runtime.jit import Array
 
@@ -40,39 +40,39 @@ class Dense(Operation):
         super().__init__(x)
         self.name, self.weight, self.bias, self.how = name, f"{name}_weight", f"{name}_bias", how
         self.layers = {self.weight: weight, self.bias: bias}
-        self.width, self.views, self.whole = bias.size // bias.shape[0], 1, bool(bias.scale)
-        self.scale = scale if self.whole else Fraction(1)
+        self.width, self.views, self.is_integer = bias.size // bias.shape[0], 1, bool(bias.scale)
+        self.scale = scale if self.is_integer else Fraction(1)
         self.unit = float(np.float32(1 / scale))  # the real value of 1 in an integer sum
 
     @property
-    def whole_weights(self) -> bool:
-        return self.inputs[0].whole
+    def integer_weights(self) -> bool:
+        return self.inputs[0].is_integer
 
     def engine_arrays(self, arrays: Mapping[str, Array]) -> tuple[Array, Array]:
         """The weights [bucket][output][input], and the biases [bucket][output] as they are added."""
         bias = arrays[self.bias].reshape(-1, self.width)
         weight = arrays[self.weight].reshape(len(bias), self.width, -1)
-        return weight, self.how.bias_ratio.apply(bias.astype(np.int64)) if self.whole else bias
+        return weight, self.how.bias_ratio.apply(bias.astype(np.int64)) if self.is_integer else bias
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         """Every bucket's outputs, and then each row's own."""
         x, weight, bias = inputs[0], net.tensors[self.weight], net.tensors[self.bias]
         every = functional.linear(x, weight.reshape(-1, x.shape[1]), bias.flatten()).unflatten(1, (len(bias), -1))
         return every.gather(1, net.bucket[:, None, None].expand(-1, 1, self.width))[:, 0]
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
         x, (weight, bias) = inputs[0], self.engine_arrays(net.arrays)
-        out = np.empty((len(x), self.width), np.int64 if self.whole else np.float32)
+        out = np.empty((len(x), self.width), np.int64 if self.is_integer else np.float32)
         for bucket in np.unique(net.bucket):
             rows = net.bucket == bucket
-            form = self._from_integers if self.whole_weights else self._from_floats
+            form = self._from_integers if self.integer_weights else self._from_floats
             out[rows] = form(x[rows].astype("f8"), weight[bucket].astype("f8"), bias[bucket])
         return out
 
     def _from_integers(self, x: Array, weight: Array, bias: Array) -> Array:
         sums = (torch.from_numpy(x) @ torch.from_numpy(weight).T).numpy()  # exact, within the layer's `risks`
         sums = self.how.sum_ratio.apply(sums.astype(np.int64))
-        return sums + bias if self.whole else sums.astype("f4").astype("f8") * self.unit + bias
+        return sums + bias if self.is_integer else sums.astype("f4").astype("f8") * self.unit + bias
 
     def _from_floats(self, x: Array, weight: Array, bias: Array) -> Array:
         """A product of two float32 is exact in float64, so rounding only the sum is a fused multiply-add."""
@@ -95,13 +95,13 @@ class Dense(Operation):
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
         sums, bias = self._sums(arrays, inputs[0]), self.engine_arrays(arrays)[1]
-        if self.whole_weights:
+        if self.integer_weights:
             sums = self.how.sum_ratio.bounds(sums)
-        unit = self.unit if self.whole_weights and not self.whole else 1
+        unit = self.unit if self.integer_weights and not self.is_integer else 1
         return Interval(sums.low * unit + bias.min().item(), sums.high * unit + bias.max().item())
 
     def risks(self, arrays: Mapping[str, Array], *inputs: Interval) -> Iterator[Risk]:
-        if not self.whole_weights:
+        if not self.integer_weights:
             return
         x, weight, how = inputs[0], self.engine_arrays(arrays)[0], self.how
         if how.in_16_bits == "product":  # one factor of the activation times the weight
@@ -112,7 +112,7 @@ class Dense(Operation):
         limit = min(2 ** (how.bits - 1) - 1, EXACT_IN_DOUBLE // how.sum_ratio.times)
         yield Risk(self.weight, "sum", int(self._sums(arrays, x).reach), limit)
 
-    def measured(self, net: ExactNet, x: Array) -> dict[str, int]:
+    def measured(self, net: QuantisedArrays, x: Array) -> dict[str, int]:
         """The most that these inputs reach, for some of the `risks`."""
         found = {_FOURS: 0, "sum": 0}
         for bucket in np.unique(net.bucket):

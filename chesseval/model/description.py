@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
-from chesseval.config.checks import call, one_of, plain_name, positive, whole
+from chesseval.config.checks import call, integer, one_of, plain_name, positive
 from chesseval.config.model import MAX_DENSE, ModelConfig
 from chesseval.errors import ConfigError
 from chesseval.model import operations
@@ -77,22 +77,22 @@ class _Steps:
         rounding: str = "floor",
         **arithmetic: Any,
     ) -> Operation:
-        config, kind = self._config, type or ("int8" if x.whole else "float32")
+        config, kind = self._config, type or ("int8" if x.is_integer else "float32")
         bias = bias or ("float32" if kind == "float32" else "int32")
         how = _checked(call(Arithmetic, sum_ratio=Ratio(), bias_ratio=Ratio(), **arithmetic))
         for key, value, choices in (("type", kind, DTYPES), ("bias", bias, DTYPES), ("rounding", rounding, ROUNDINGS)):
             one_of(key, value, choices)
         positive("limit", limit)
         positive("bias_limit", bias_limit)
-        shape = (config.output_buckets, *([] if outputs is None else [whole("outputs", outputs, 1, MAX_DENSE)]))
+        shape = (config.output_buckets, *([] if outputs is None else [integer("outputs", outputs, 1, MAX_DENSE)]))
         weights = Layer((*shape, x.width), limit=limit or math.inf, matrix=True)
         biases = Layer(shape, limit=bias_limit or math.inf)
         if kind == "float32":
             if bias != "float32" or scale or bias_scale or sum_scale:
                 raise ConfigError("float weights have a float bias, and no scales")
-            x = x if not x.whole and x.scale == 1 else self.rescale(x, rounding="float")
+            x = x if not x.is_integer and x.scale == 1 else self.rescale(x, rounding="float")
             return Dense(x, name, weights, biases, Fraction(1), how)
-        if not x.whole:
+        if not x.is_integer:
             raise ConfigError("integer weights need an integer input; first use {op: rescale, rounding: trunc}")
 
         scale = scale or Fraction(config.qb)
@@ -107,10 +107,10 @@ class _Steps:
     def rescale(
         self, x: Operation, *, scale: Fraction | None = None, shift: int | None = None, rounding: str | None = None
     ) -> Operation:
-        rounding = rounding or ("floor" if x.whole else "float")
+        rounding = rounding or ("floor" if x.is_integer else "float")
         one_of("rounding", rounding, (*ROUNDINGS, "float"))
         if shift is not None:
-            fraction = Fraction(2) ** -whole("shift", shift, -40, 40)
+            fraction = Fraction(2) ** -integer("shift", shift, -40, 40)
             return Rescale(x, fraction, scale or x.scale * fraction, rounding)
         if scale is None and rounding != "float":
             raise ConfigError("it needs a scale or a shift")
@@ -132,7 +132,7 @@ class _Steps:
         return operations.concat(first, second, *others)
 
     def split(self, x: Operation, *, widths: list[int]) -> list[Operation]:
-        return operations.split(x, [whole("each of widths", width, 1, x.width) for width in widths])
+        return operations.split(x, [integer("each of widths", width, 1, x.width) for width in widths])
 
     def psqt(self, _before: Operation, *, scale: Fraction) -> Operation:
         return Psqt(scale)
@@ -141,8 +141,8 @@ class _Steps:
 def _checked(how: Arithmetic) -> Arithmetic:
     one_of("in_16_bits", how.in_16_bits, SHORTCUTS)
     one_of("summation", str(how.summation), SUMMATIONS)
-    whole("bits", how.bits, 16, 64)
-    if whole("lanes", how.lanes, 1, 64).bit_count() != 1:
+    integer("bits", how.bits, 16, 64)
+    if integer("lanes", how.lanes, 1, 64).bit_count() != 1:
         raise ConfigError(f"lanes must be a power of two, not {how.lanes}")
     return how
 
@@ -162,7 +162,7 @@ def _take_step(
     one_of("op", kind, makers)
     given = options.get("name") if kind == "dense" else options.pop("name", None)
     sources, names = ([] if item is None else item if isinstance(item, list) else [item] for item in (sources, given))
-    whole("the length of `of`", len(sources), 0, 16)
+    integer("the length of `of`", len(sources), 0, 16)
     for source in sources:
         one_of("each of `of`", str(source), named)
     options |= {key: _number(key, options[key]) for key in _FRACTIONS if options.get(key) is not None}
@@ -200,7 +200,9 @@ def build_head(config: ModelConfig) -> Head:
     _check_uses(head, results)
     for name in config.head.within or ():
         one_of(
-            "each of model.head.within", name, [name for name, x in named.items() if x.whole and x in head.operations]
+            "each of model.head.within",
+            name,
+            [name for name, x in named.items() if x.is_integer and x in head.operations],
         )
     return head
 

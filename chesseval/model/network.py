@@ -14,7 +14,7 @@ from chesseval.data.boards import piece_counts
 from chesseval.errors import NetError
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import FirstLayer, Kernels, boards_of, first_view_is_black
-from chesseval.model.operations import Operation, Psqt, RealNet
+from chesseval.model.operations import FloatTensors, Operation, Psqt
 from chesseval.model.tensors import Layer, Weights, as_used
 
 Outputs = tuple[Tensor, dict[str, Tensor]]
@@ -119,14 +119,14 @@ class Network(Stacked):
         table = torch.cat([self.layers[table.psqt] for table in self.architecture.tables])
         cells = features.clamp(min=0).long() * table.shape[1] + bucket[:, None, None]
         sums = (table.flatten().index_select(0, cells.flatten()).view_as(cells) * (features >= 0)).sum(dim=2)
-        return Psqt.real_from(sums)
+        return Psqt.float_from(sums)
 
     def _walk(self, given: dict[Operation, Tensor], bucket: Tensor, features: Tensor | None) -> dict[Operation, Tensor]:
         head = self.architecture.head
-        net = RealNet({name: self.head_weight(name) for name in head.layers}, bucket)
+        net = FloatTensors({name: self.head_weight(name) for name in head.layers}, bucket)
         if head.psqt and features is not None:
             given[head.psqt] = self.psqt(features, bucket)
-        return head.walk(given, lambda operation, *inputs: operation.real(net, *inputs))
+        return head.walk(given, lambda operation, *inputs: operation.as_float(net, *inputs))
 
     def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
         head, x = self.architecture.head, boards_of(batch)
@@ -134,6 +134,6 @@ class Network(Stacked):
         values = self._walk({head.accumulators: accumulators.flatten(1)}, self.buckets(x), features)
         others = {name: values[value] for name, value in head.named.items() if value in values}
         if outcomes := self.architecture.outcomes:
-            tensors = RealNet({name: self.layers[name] for name in outcomes.layers}, self.buckets(x))
-            others["outcomes"] = outcomes.real(tensors, values[outcomes.inputs[0]])
+            tensors = FloatTensors({name: self.layers[name] for name in outcomes.layers}, self.buckets(x))
+            others["outcomes"] = outcomes.as_float(tensors, values[outcomes.inputs[0]])
         return values[head.output], others

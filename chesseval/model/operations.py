@@ -3,7 +3,7 @@
 Each stands for a value, [position][unit], and keeps three forms side by side:
 
     real     in PyTorch, on the numbers that training sees
-    exact    in NumPy, on the numbers that an engine holds: int64 if the value is `whole`, else float32
+    exact    in NumPy, on the numbers that an engine holds: int64 if the value `is_integer`, else float32
     bounds   the least and the most that the engine's numbers can be
 
 The engine's number is the real one times `scale`, but for rounding. A value that has not passed a dense layer yet
@@ -49,12 +49,12 @@ class Risk(NamedTuple):
     proven: bool = True  # or else `at_most` is only the most that some positions gave
 
 
-class RealNet(NamedTuple):
+class FloatTensors(NamedTuple):
     tensors: Mapping[str, Tensor]  # as the float net uses them
     bucket: Tensor  # [position]
 
 
-class ExactNet(NamedTuple):
+class QuantisedArrays(NamedTuple):
     arrays: Mapping[str, Array]
     bucket: Array  # [position]
 
@@ -88,26 +88,26 @@ class Operation:
     width: int
     views: int
     scale: Fraction
-    whole: bool
+    is_integer: bool
 
     def __init__(self, *inputs: "Operation") -> None:
         self.inputs = inputs
         self.layers: dict[str, Layer] = {}  # the tensors that it brings
         if inputs:
-            self.width, self.views, self.scale, self.whole = (
-                getattr(inputs[0], name) for name in ("width", "views", "scale", "whole")
+            self.width, self.views, self.scale, self.is_integer = (
+                getattr(inputs[0], name) for name in ("width", "views", "scale", "is_integer")
             )
-        if len({x.whole for x in inputs}) > 1:
+        if len({x.is_integer for x in inputs}) > 1:
             raise ConfigError("integers and floats do not mix; first use {op: rescale, rounding: float}")
 
     @property
     def kind(self) -> str:
         return type(self).__name__.lower()
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
         raise NotImplementedError
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
@@ -123,7 +123,7 @@ class Accumulators(Operation):
 
     def __init__(self, views: int, hidden: int, scale: int) -> None:
         super().__init__()
-        self.width, self.views, self.scale, self.whole = views * hidden, views, Fraction(scale), True
+        self.width, self.views, self.scale, self.is_integer = views * hidden, views, Fraction(scale), True
 
 
 class Psqt(Operation):
@@ -134,14 +134,14 @@ class Psqt(Operation):
 
     def __init__(self, scale: Fraction) -> None:
         super().__init__()
-        self.width, self.views, self.scale, self.whole = 1, 1, scale, True
+        self.width, self.views, self.scale, self.is_integer = 1, 1, scale, True
 
     @staticmethod
-    def real_from(sums: Tensor) -> Tensor:
+    def float_from(sums: Tensor) -> Tensor:
         return (sums[:, :1] - sums[:, 1:]) / 2 if sums.shape[1] == 2 else sums
 
     @staticmethod
-    def exact_from(sums: Array) -> Array:
+    def quantised_from(sums: Array) -> Array:
         return Ratio(1, 2, "trunc").apply(sums[:, :1] - sums[:, 1:]) if sums.shape[1] == 2 else sums
 
 
@@ -153,24 +153,26 @@ class Clip(Operation):
         if not low < high or not math.isfinite(offset):
             raise ConfigError(f"low must be below high, not {low} and {high}, and the offset must be finite")
         self.low, self.high, self.offset = float(low), float(high), float(offset)
-        self.exact_low, self.exact_high, self.exact_offset = map(self._held, (low, high, offset))
+        self.quantised_low, self.quantised_high, self.quantised_offset = map(self._held, (low, high, offset))
 
     def _held(self, number: float) -> float:
         """As the engine holds it; for no limit, a number that no value reaches."""
-        if not self.whole:
+        if not self.is_integer:
             return float(np.float32(min(max(number * self.scale, -3e38), 3e38)))
         return round(min(max(number * self.scale, -(1 << 62)), 1 << 62))
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         """Unlike `clamp`, this has no gradient at the limits themselves, which whole-number sums often hit."""
         return functional.hardtanh(inputs[0] + self.offset if self.offset else inputs[0], self.low, self.high)
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
-        x = inputs[0] + self.exact_offset if self.offset else inputs[0]
-        return x.clip(self.exact_low, self.exact_high)
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
+        x = inputs[0] + self.quantised_offset if self.offset else inputs[0]
+        return x.clip(self.quantised_low, self.quantised_high)
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
-        return Interval(*(min(max(end + self.exact_offset, self.exact_low), self.exact_high) for end in inputs[0]))
+        return Interval(
+            *(min(max(end + self.quantised_offset, self.quantised_low), self.quantised_high) for end in inputs[0])
+        )
 
 
 class Product(Operation):
@@ -181,10 +183,10 @@ class Product(Operation):
         if not 1 / Fraction(1 << 62) < self.scale < 1 << 62:
             raise ConfigError("the product's scale does not fit 64 bits; rescale its factors first")
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         return inputs[0] * inputs[1]
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
         return inputs[0] * inputs[1]
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
@@ -197,10 +199,10 @@ class Sum(Operation):
         super().__init__(a, b)
         _require_alike(self.inputs, "width", "scale")
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         return inputs[0] + inputs[1]
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
         return inputs[0] + inputs[1]
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
@@ -216,24 +218,24 @@ class Rescale(Operation):
 
     def __init__(self, x: Operation, fraction: Fraction, scale: Fraction, rounding: str) -> None:
         super().__init__(x)
-        self.ratio, self.scale, self.whole = Ratio.of(fraction, rounding), scale, rounding != "float"
+        self.ratio, self.scale, self.is_integer = Ratio.of(fraction, rounding), scale, rounding != "float"
         self.factor = float(x.scale * fraction / scale)
-        self.multiplier = float(fraction) if self.whole else float(np.float32(fraction))
-        if not x.whole and rounding not in ("float", "trunc"):
+        self.multiplier = float(fraction) if self.is_integer else float(np.float32(fraction))
+        if not x.is_integer and rounding not in ("float", "trunc"):
             raise ConfigError("a float becomes an integer only with `rounding: trunc`")
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         return inputs[0] if self.factor == 1 else inputs[0] * self.factor
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
-        if not self.whole:
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
+        if not self.is_integer:
             return inputs[0].astype("f4") * np.float32(self.multiplier)
-        if self.inputs[0].whole:
+        if self.inputs[0].is_integer:
             return self.ratio.apply(inputs[0])
         return (inputs[0].astype("f8") * self.multiplier).astype(np.int64)
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
-        if self.whole and self.inputs[0].whole:
+        if self.is_integer and self.inputs[0].is_integer:
             return self.ratio.bounds(inputs[0])
         return Interval(*sorted(end * self.multiplier for end in inputs[0]))
 
@@ -258,10 +260,10 @@ class Arrange(Operation):
         if self.width > MAX_WIDTH:
             raise ConfigError(f"a value may have up to {MAX_WIDTH:,} units, not {self.width:,}")
 
-    def real(self, net: RealNet, *inputs: Tensor) -> Tensor:
+    def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
         return torch.cat([inputs[run.input].narrow(1, run.start, run.length) for run in self.runs], dim=1)
 
-    def exact(self, net: ExactNet, *inputs: Array) -> Array:
+    def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
         return np.hstack([inputs[run.input][:, run.start : run.start + run.length] for run in self.runs])
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
@@ -279,8 +281,8 @@ def _aligned(values: Sequence[Operation]) -> list[Operation]:
     """At the finest of their scales, where that needs no rounding."""
     finest = max(x.scale for x in values)
     return [
-        Rescale(x, finest / x.scale, finest, "floor" if x.whole else "float")
-        if x.scale != finest and (finest % x.scale == 0 or not x.whole)
+        Rescale(x, finest / x.scale, finest, "floor" if x.is_integer else "float")
+        if x.scale != finest and (finest % x.scale == 0 or not x.is_integer)
         else x
         for x in values
     ]
@@ -295,7 +297,7 @@ def add(*values: Operation) -> Operation:
 
 def times(x: Operation, factor: Fraction) -> Operation:
     """A constant multiple. An integer is never divided for it: its scale grows instead."""
-    if x.whole:
+    if x.is_integer:
         return Rescale(x, Fraction(factor.numerator), x.scale * factor.denominator, "floor")
     return Rescale(x, factor, x.scale, "float")
 

@@ -66,7 +66,7 @@ def _held(architecture: Architecture, stored: Iterable[Values]) -> dict[str, Hel
         dense, part = denses.get(name), parts.get(name, layer)
         columns = part.shape[-1] if dense else layer.shape[-1]
         shape = math.prod(layer.shape[:-1]) * columns, dense.width if dense else 1, columns
-        found[name] = Held(np.dtype(part.dtype).name, *shape, bool(dense and not dense.whole_weights))
+        found[name] = Held(np.dtype(part.dtype).name, *shape, bool(dense and not dense.integer_weights))
     return found
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.config.checks import build, call, one_of, plain_name, whole
+from chesseval.config.checks import build, call, integer, one_of, plain_name
 from chesseval.errors import ConfigError
 from chesseval.model.architecture import Architecture
 from chesseval.model.tensors import DTYPES
-from chesseval.netfile.parts import Constant, Leb128, Part, Text, Values, Zstd
+from chesseval.netfile.parts import Constant, FilePart, Leb128, Text, Values, Zstd
 
 MAX_PARTS = 1000
 AXES = ("bucket", "output", "input")
@@ -38,8 +38,8 @@ def _constant(kind: str, value: Any, checked: bool = True, also: Any = ()) -> Co
     def packed(value: Any) -> bytes:
         if kind in _INTEGERS:
             size = _INTEGERS[kind]
-            return whole(f"a {kind} of model.file", value, 0, 256**size - 1).to_bytes(size, "little")
-        return _ascii(value) if kind == "ascii" else bytes(whole("the zeros of model.file", value, 1, 1 << 20))
+            return integer(f"a {kind} of model.file", value, 0, 256**size - 1).to_bytes(size, "little")
+        return _ascii(value) if kind == "ascii" else bytes(integer("the zeros of model.file", value, 1, 1 << 20))
 
     others = also if isinstance(also, list | tuple) else [also]
     return Constant(packed(value), bool(checked) and kind != "zeros", tuple(map(packed, others)))
@@ -55,7 +55,7 @@ class FileConfig:
     parts: list[Any] | None = None  # None: the tensors in their order
 
     def __post_init__(self) -> None:
-        whole("model.file.align", self.align, 1, 1 << 20)
+        integer("model.file.align", self.align, 1, 1 << 20)
         if not re.fullmatch(r"\.[a-z0-9]{1,10}", str(self.ending)) or self.ending in (
             ".pt",
             ".json",
@@ -106,8 +106,8 @@ def _values(
 
     denses = {dense.weight: dense for dense in architecture.head.dense}
     one_of("a tensor with columns, an order or a group", name, denses)
-    inputs = shape[-1] if columns is None else whole(f"the columns of {name}", columns, shape[-1], 1 << 20)
-    order, group = AXES if order is None else order, whole(f"the group of {name}", group, 1, inputs)
+    inputs = shape[-1] if columns is None else integer(f"the columns of {name}", columns, shape[-1], 1 << 20)
+    order, group = AXES if order is None else order, integer(f"the group of {name}", group, 1, inputs)
     if not isinstance(order, list | tuple) or sorted(map(str, order)) != sorted(AXES) or inputs % group:
         raise ConfigError(f"the order of {name} must list {', '.join(AXES)}, and its group must divide {inputs}")
     split = layer.shape[0] if bucket is None else 1, denses[name].width, inputs // group, group
@@ -122,7 +122,7 @@ def _compressed(architecture: Architecture, bucket: int | None, items: Any, tag:
     return Leb128(tensors, _ascii(tag))
 
 
-def parts_of(architecture: Architecture, items: Any, bucket: int | None = None) -> Iterator[Part]:
+def parts_of(architecture: Architecture, items: Any, bucket: int | None = None) -> Iterator[FilePart]:
     """`architecture` is at the file's width."""
     if not isinstance(items, list) or len(items) > MAX_PARTS:
         raise ConfigError(f"model.file.parts, leb128 and each_bucket are lists of up to {MAX_PARTS:,} parts")

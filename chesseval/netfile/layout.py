@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.config.checks import whole
+from chesseval.config.checks import integer
 from chesseval.config.model import MAX_HIDDEN, MAX_WEIGHTS
 from chesseval.errors import ConfigError, NetError
 from chesseval.inference.quantised import Quantised
@@ -28,7 +28,7 @@ class Layout:
         architecture.require_description()
         self.architecture, self.config = architecture, FileConfig.of(architecture.config.file)
         hidden = architecture.config.hidden
-        width = whole("model.file.width", self.config.width or hidden, hidden, MAX_HIDDEN)
+        width = integer("model.file.width", self.config.width or hidden, hidden, MAX_HIDDEN)
         self.wide = architecture if width == hidden else at_width(architecture, width)
         self.parts = list(parts_of(self.wide, self.config.parts or list(architecture.layers)))
         nested = (part.tensors if isinstance(part, Leb128) else [part] for part in self.parts)

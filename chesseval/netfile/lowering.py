@@ -53,7 +53,7 @@ def _bounds(head: Head) -> dict[Operation, Interval]:
     anything = Interval(-EXACT_IN_DOUBLE, EXACT_IN_DOUBLE)
 
     def bound(x: Operation, *inputs: Interval) -> Interval:
-        if isinstance(x, Dense) or not x.whole or not inputs:
+        if isinstance(x, Dense) or not x.is_integer or not inputs:
             return anything
         return Interval(*np.clip(np.array(x.bounds({}, *inputs), "f8"), *anything).tolist())
 
@@ -66,7 +66,7 @@ class _Lowering:
         self._names = {operation: f"v{number}" for number, operation in enumerate(head.operations)}
 
     def _fits(self, x: Operation, limits: Interval = _SIGNED) -> bool:
-        return x.whole and _inside(self._bounds[x], limits)
+        return x.is_integer and _inside(self._bounds[x], limits)
 
     def _applied(self, form: str, x: Operation, at: int, depth: int) -> Stretch | None:
         found = [stretch for each in x.inputs if (stretch := self._stretch(each, at, depth - 1))]
@@ -137,7 +137,7 @@ class _Lowering:
             needed.update(*(part.reads for factor in dot.factors for part in factor.values()) if dot else [x.inputs])
             integer = "int16" if self._fits(x) else "int32" if self._bounds[x].reach <= INT32_MAX else "int64"
             inputs = [self._names[each] for each in x.inputs]
-            found.append(Value(x, self._names[x], inputs, integer if x.whole else "float32", dot))
+            found.append(Value(x, self._names[x], inputs, integer if x.is_integer else "float32", dot))
         return found[::-1]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from chesseval import __version__
 from chesseval.board.positions import KING
 from chesseval.errors import ConfigError
-from chesseval.features.block import Block
+from chesseval.features.block import InputBlock
 from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.threats import Threats
 from chesseval.model.architecture import Architecture
@@ -90,7 +90,7 @@ def _pawn_pairs(g: _Graph, _pairs: PawnPairs, board: str) -> str:
 BLOCK_GRAPHS: dict[type, Callable[..., str]] = {Threats: _threats, PawnPairs: _pawn_pairs}
 
 
-def _block_rows(g: _Graph, block: Block, board: str) -> str:
+def _block_rows(g: _Graph, block: InputBlock, board: str) -> str:
     rows = BLOCK_GRAPHS[type(block.definition)](g, block.definition, board)
     return g.TopK(rows, [block.most], outputs=2)[0]
 

@@ -64,7 +64,7 @@ class Cursor:
         return int.from_bytes(self.take(4, what), "little")
 
 
-class Part(Protocol):
+class FilePart(Protocol):
     @property
     def size(self) -> int | None:
         """None if that depends on the net."""

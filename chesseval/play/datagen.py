@@ -16,7 +16,7 @@ from chesseval.errors import EngineError
 from chesseval.play.game import Game, Side, play_game
 from chesseval.play.openings import Openings
 from chesseval.play.pool import PlayerPool, ending_quietly
-from chesseval.play.shards import Recipe, open_shards
+from chesseval.play.shards import DatagenSettings, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.runtime.threads import ordered_map
@@ -27,7 +27,7 @@ MAX_FRUITLESS_GAMES = 20
 CHECKED_OPENINGS = 1000  # a fault further on in the book ends the work only when it is reached
 
 
-def _usable(game: Game, name: str, recipe: Recipe) -> tuple[Positions, str]:
+def _usable(game: Game, name: str, recipe: DatagenSettings) -> tuple[Positions, str]:
     """The game's positions, or none; and how it ended."""
     unscored = np.isnan(game.positions.cp)
     if game.forfeit is not None:
@@ -38,7 +38,7 @@ def _usable(game: Game, name: str, recipe: Recipe) -> tuple[Positions, str]:
     return game.positions, game.ending
 
 
-def generate(recipe: Recipe, folder: Path, count: int, shard_size: int, workers: int) -> int:
+def generate(recipe: DatagenSettings, folder: Path, count: int, shard_size: int, workers: int) -> int:
     """Fill `folder` up to `count` positions, or until Ctrl-C. Returns how many it holds.
 
     Games are written in the order of their numbers, so the number of workers does not change the output.

@@ -35,7 +35,7 @@ def find_program(name: str) -> str | None:
     return found and str(Path(found).absolute())
 
 
-class Program:
+class EngineProcess:
     def __init__(self, command: str, with_info: bool = False) -> None:
         """`with_info` leaves `info` lines among the answers, but for remarks."""
         self._name, self._with_info = command, with_info

@@ -16,7 +16,7 @@ from chesseval.errors import ConfigError, EngineError
 from chesseval.play.book import board_of
 from chesseval.play.player import Player
 from chesseval.play.pool import PlayerPool, ending_quietly
-from chesseval.play.shards import Recipe, open_shards
+from chesseval.play.shards import DatagenSettings, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.runtime.threads import ordered_map
@@ -36,7 +36,9 @@ def _tasks(corpus: Corpus, skip: int, count: int | None) -> Iterator[Positions]:
             return
 
 
-def relabel(corpus: Corpus, recipe: Recipe, folder: Path, count: int | None, shard_size: int, workers: int) -> int:
+def relabel(
+    corpus: Corpus, recipe: DatagenSettings, folder: Path, count: int | None, shard_size: int, workers: int
+) -> int:
     """Write the first `count` rows (default: all), or as many as there is time for before Ctrl-C. Returns how many."""
     if recipe.output == "viri" or recipe.limit.clock:
         raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")

@@ -35,7 +35,7 @@ FORMAT = StateFormat("the manifest of a datagen folder", "--out", (_from_version
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DatagenSettings:
     """All that decides which positions come out."""
 
     engine: str
@@ -57,7 +57,9 @@ class Recipe:
             raise ConfigError("viriformat stores whole games; filter them when training")
 
     @classmethod
-    def of(cls, player: Contestant, games: GameSettings, seed: int, output: str, filter: str | None = None) -> "Recipe":
+    def of(
+        cls, player: Contestant, games: GameSettings, seed: int, output: str, filter: str | None = None
+    ) -> "DatagenSettings":
         openings = games.book, games.random_plies, seed
         return cls(*player, games.adjudication, *openings, output, filter, None, games.trust_code, games.start)
 
@@ -86,7 +88,7 @@ def seed_of(folder: Path) -> int:
 
 
 class Shards:
-    def __init__(self, folder: Path, recipe: Recipe, shard_size: int, makers: dict[str, str]) -> None:
+    def __init__(self, folder: Path, recipe: DatagenSettings, shard_size: int, makers: dict[str, str]) -> None:
         """`makers` tells the engine and the book from others of the same names."""
         self._folder, self._recipe, self._shard_size, self._makers = folder, recipe, shard_size, makers
         self._sizes: dict[str, int] = {}  # of the files, by name
@@ -154,7 +156,7 @@ class Shards:
 
 
 @contextmanager
-def open_shards(folder: Path, recipe: Recipe, shard_size: int, **makers: str) -> Iterator[Shards]:
+def open_shards(folder: Path, recipe: DatagenSettings, shard_size: int, **makers: str) -> Iterator[Shards]:
     """However the work ends, what is waiting is written."""
     within("--shard-size", shard_size, 1)
     with claimed(folder):

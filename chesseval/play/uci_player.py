@@ -11,7 +11,7 @@ import numpy as np
 from chesseval.board.positions import mate_cp
 from chesseval.errors import EngineError
 from chesseval.play.player import Choice, Limit
-from chesseval.play.program import Program
+from chesseval.play.program import EngineProcess
 
 _OPTION = re.compile(r"option\s+name\s+(.+?)\s+type\s+(.*)")
 _RANGE = re.compile(r"spin\b.*\bmin\s+(-?\d+)\s+max\s+(-?\d+)")
@@ -64,7 +64,7 @@ class UciPlayer:
             if not text.isprintable():
                 raise EngineError(f"an engine option cannot hold line breaks or control characters: {text!r}")
         self._command, self._options, self._timeout = command, dict(options), timeout
-        self._program: Program | None = None
+        self._program: EngineProcess | None = None
         self._board: chess.Board | None = None  # the one that `_position` describes
         self._position: list[str] = []
         self.name = Path(command).name
@@ -78,9 +78,9 @@ class UciPlayer:
             self.close()
             raise
 
-    def _running(self) -> Program:
+    def _running(self) -> EngineProcess:
         if not self._program:
-            self._program, self._chess960 = Program(self._command), False
+            self._program, self._chess960 = EngineProcess(self._command), False
             lines = self._program.ask(["uci"], "uciok", self._timeout)
             self.name = next((line[8:] for line in lines if line.startswith("id name ")), self.name)
             self._offered = {

@@ -17,7 +17,7 @@ from chesseval.board.fen import from_fens
 from chesseval.errors import ConfigError, EngineError
 from chesseval.inference.quantised import Quantised
 from chesseval.netfile.mistakes import mistakes
-from chesseval.play.program import Program
+from chesseval.play.program import EngineProcess
 from chesseval.runtime.jit import Array
 
 USUAL_OPTION = "EvalFile"
@@ -31,7 +31,7 @@ _FUNCTIONS = {
 
 
 @dataclass(frozen=True)
-class Recipe:
+class VerifyRecipe:
     """How to ask an engine. docs/engines.md explains the fields."""
 
     option: str | None = None
@@ -71,10 +71,15 @@ class Recipe:
 
 
 def _ask(
-    command: str, recipe: Recipe, file: Callable[[], Path], options: Mapping[str, str], fens: list[str], seconds: float
+    command: str,
+    recipe: VerifyRecipe,
+    file: Callable[[], Path],
+    options: Mapping[str, str],
+    fens: list[str],
+    seconds: float,
 ) -> list[str]:
     printed = []
-    with closing(Program(command, with_info=True)) as engine:
+    with closing(EngineProcess(command, with_info=True)) as engine:
         offered = "\n".join(engine.ask(["uci"], "uciok", seconds)).lower()
         is_usual = f"option name {USUAL_OPTION.lower()} type" in offered
         is_usual &= USUAL_OPTION.lower() not in map(str.lower, options)
@@ -111,7 +116,7 @@ def verify(
     net: Quantised,
     file: Callable[[], Path],
     command: str,
-    recipe: Recipe,
+    recipe: VerifyRecipe,
     fens: list[str],
     options: Mapping[str, str],
     seconds: float,

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from chesseval.errors import DataError
-from chesseval.runtime.helper import Helper, HelperError
+from chesseval.runtime.worker_process import WorkerError, WorkerProcess
 
 T = TypeVar("T")
 
 _IMPORTED_IN = os.getpid()
-_helpers: dict[tuple[int, int], Helper] = {}  # by process and thread
+_workers: dict[tuple[int, int], WorkerProcess] = {}  # by process and thread
 
 
 def with_polars(function: Callable[..., T], *arguments: Any) -> T:
@@ -23,9 +23,9 @@ def with_polars(function: Callable[..., T], *arguments: Any) -> T:
     if os.getpid() == _IMPORTED_IN:
         return function(*arguments)
     owner = os.getpid(), threading.get_ident()
-    if owner not in _helpers:
-        _helpers[owner] = Helper(POLARS_MAX_THREADS="1")
+    if owner not in _workers:
+        _workers[owner] = WorkerProcess(POLARS_MAX_THREADS="1")
     try:
-        return _helpers[owner].call(function, *arguments)
-    except HelperError as error:
+        return _workers[owner].call(function, *arguments)
+    except WorkerError as error:
         raise DataError(f"the process that reads for this worker {error}") from None

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from chesseval.backends.autograd import ReferenceBackend
-from chesseval.backends.base import Backend, Setup, State, Step
+from chesseval.backends.base import Backend, BackendState, Setup, Step
 from chesseval.backends.choice import TOLERANCE, choose_backend, gradient_errors
 from chesseval.config.run import Config
 from chesseval.data.batch import Batch
@@ -54,7 +54,9 @@ def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backen
     """The one that a run would get, after its first steps."""
     architecture, world = Architecture.of(config.model), World.join(config)
     setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
-    backend = choose_backend(config.train.backend, setup, State(initial_weights(architecture, 0)), lambda: batches[0])
+    backend = choose_backend(
+        config.train.backend, setup, BackendState(initial_weights(architecture, 0)), lambda: batches[0]
+    )
     for number in range(FIRST_STEPS):
         backend.step(batches[number % len(batches)], Step(config.optim.lr / 10, number=number))
     return setup, backend

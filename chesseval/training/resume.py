@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from chesseval.backends.base import State
+from chesseval.backends.base import BackendState
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.features.inputs import has_custom_features
@@ -61,7 +61,7 @@ def _stored_state(config: Config, path: Path) -> tuple[Architecture, TrainState]
         facts = checkpoint.provenance
         starts = [int(step) for step in facts.get("stage_starts", [0])]
         state = TrainState(int(facts["steps"]), int(facts["positions"]), stage_starts=starts)
-    return checkpoint.architecture, replace(state, tensors=State(checkpoint.weights))
+    return checkpoint.architecture, replace(state, tensors=BackendState(checkpoint.weights))
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def find_origin(config: Config) -> Origin:
         if source:
             source.check_restartable()
         architecture, weights = first_weights(config)
-        state = TrainState(tensors=State(weights))
+        state = TrainState(tensors=BackendState(weights))
     if forks:
         state.record = Record(drops=state.record.drops)  # best.pt stays behind
     return Origin(architecture, state, source, forks)

@@ -40,7 +40,7 @@ def settle_from_best(stage: StagePlan, state: TrainState, backend: Backend, obse
     def keep_the_better() -> None:
         state.settled, state.mover_bonus = on_host(settling.weights()), None
         net = Snapshot.of(Moment(stage, state), backend).net
-        if stage.validator.pooled(stage.validator.whole(net, backend.custom_loss)).means()["loss"] > state.record.best:
+        if stage.validator.pooled(stage.validator.full(net, backend.custom_loss)).means()["loss"] > state.record.best:
             state.settled, state.mover_bonus = best, None
 
     world.from_leader(keep_the_better)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from chesseval.backends.base import Backend, Setup, State, Step
+from chesseval.backends.base import Backend, BackendState, Setup, Step
 from chesseval.backends.choice import choose_backend
 from chesseval.config.run import Config
 from chesseval.data.batch import Batch
@@ -78,7 +78,7 @@ class StagePlan:
         """The step at which the run ends, unless a stage stops early."""
         return state.stage_starts[-1] + self.steps + sum(self.later_steps)
 
-    def new_backend(self, tensors: State) -> Backend:
+    def new_backend(self, tensors: BackendState) -> Backend:
         config = self.config
         if tensors.optimiser and tensors.optimiser["kind"] != (config.optim._target_ or adamw.KIND):
             log.warning("the optimiser was %s, so the new one starts without a state", tensors.optimiser["kind"])

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from chesseval.backends.base import State
-from chesseval.config.checks import LARGEST, build, whole
+from chesseval.backends.base import BackendState
+from chesseval.config.checks import LARGEST, build, integer
 from chesseval.data.stream import StreamPosition
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
@@ -33,7 +33,7 @@ class TrainState:
     validation: dict[str, Any] = field(default_factory=dict)  # what `record` depends on
     conditions: dict[str, Any] = field(default_factory=dict)  # what else decides the result, down to the last bit
     # The weights and the optimiser's state, while no backend holds them.
-    tensors: State | None = None
+    tensors: BackendState | None = None
 
     @property
     def stage(self) -> int:
@@ -43,13 +43,13 @@ class TrainState:
     def stage_step(self) -> int:
         return self.step - self.stage_starts[-1]
 
-    def take_tensors(self) -> State:
+    def take_tensors(self) -> BackendState:
         """Hand the tensors over to a backend, so that their memory is not held twice."""
         tensors, self.tensors = self.tensors, None
         assert tensors
         return tensors
 
-    def end_stage(self, planned_steps: int, tensors: State) -> None:
+    def end_stage(self, planned_steps: int, tensors: BackendState) -> None:
         if self.forgone_steps is not None:
             self.forgone_steps += max(planned_steps - self.stage_step, 0)
         self.stage_starts = [*self.stage_starts, self.step]
@@ -58,7 +58,7 @@ class TrainState:
         self.record = Record(self.record.best)
         self.tensors = tensors
 
-    def packed(self, tensors: State) -> dict[str, Any]:
+    def packed(self, tensors: BackendState) -> dict[str, Any]:
         """Return the plain values of `Checkpoint.training`."""
         values = {key: value for key, value in vars(self).items() if key != "tensors"}
         values |= {"stream_positions": list(map(list, self.stream_positions)), "record": asdict(self.record)}
@@ -69,10 +69,10 @@ class TrainState:
         with damage_in(path, "checkpoint to resume from"):
             saved = checkpoint.training or {}
             state = build(cls, saved["progress"])
-            state.tensors = State(**saved["state"])
+            state.tensors = BackendState(**saved["state"])
             state.stream_positions = [StreamPosition(*position) for position in state.stream_positions]
             for count in (state.step, state.positions, *state.stage_starts, *itertools.chain(*state.stream_positions)):
-                whole("a count", count, 0, LARGEST)
+                integer("a count", count, 0, LARGEST)
             optimiser = state.tensors.optimiser or {"kind": None}
             moments = [optimiser["mean"], optimiser["square"]] if optimiser["kind"] == adamw.KIND else []
             for weights in (state.tensors.weights, *moments):

@@ -63,7 +63,7 @@ class Validator:
             card.set_loss(net.mean_loss(own, rows, self._config.train.batch_size))
         return card
 
-    def whole(self, net: Scorer, custom_loss: CustomLoss | None) -> Cards:
+    def full(self, net: Scorer, custom_loss: CustomLoss | None) -> Cards:
         sets = self.sets.items()
         return {name: self._card(name, rows, net.score_boards(rows.boards), net, custom_loss) for name, rows in sets}
 

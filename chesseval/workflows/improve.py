@@ -19,7 +19,7 @@ from chesseval.play.match import MatchSettings
 from chesseval.play.player import Limit
 from chesseval.play.pool import program_of
 from chesseval.play.reports import in_words
-from chesseval.play.shards import Recipe
+from chesseval.play.shards import DatagenSettings
 from chesseval.play.uci_player import UciPlayer
 from chesseval.storage.writing import claimed
 from chesseval.training.inherit import inherited
@@ -103,7 +103,7 @@ class _Improvement:
         settings = self._settings
         adjudication = replace(settings.games.adjudication, draw_cp=settings.self_play_draw_cp)
         games = replace(settings.games, adjudication=adjudication)
-        recipe = Recipe.of(self._player(self._state.best), games, self._seed(number), "viri")
+        recipe = DatagenSettings.of(self._player(self._state.best), games, self._seed(number), "viri")
         folder = self._state.home(number) / "games"
         if generate(recipe, folder, settings.positions, SHARD_SIZE, games.workers) < settings.positions:
             raise _Stopped

@@ -9,7 +9,7 @@ import torch
 import chesseval
 from chesseval.backends import choice
 from chesseval.backends.autograd import ReferenceBackend
-from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.choice import disagreement
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.layout import LEVELS
@@ -38,7 +38,7 @@ def setting(net, batch, threads=1, device="cpu", **loss):
         OptimConfig(),
         len(batch),
         World(device=torch.device(device), threads=threads),
-    ), State(net.weights)
+    ), BackendState(net.weights)
 
 
 def assert_close(found, wanted, tolerance):

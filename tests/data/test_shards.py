@@ -63,10 +63,10 @@ def test_shards_that_other_processes_scan_are_read_alike(tmp_path, rows, monkeyp
     for game in range(12):
         write_shard(tmp_path / "data" / f"{game:02}", kinds[game % len(kinds)], [x for x in rows if x.game == game])
     sources = as_sources([f"data/{game:02}" for game in range(12)])
-    alone, call, calls = Corpus(sources, threads=0), scanning.Helper.call, []
+    alone, call, calls = Corpus(sources, threads=0), scanning.WorkerProcess.call, []
     monkeypatch.setattr(scanning, "FILES_PER_PROCESS", 4)
     monkeypatch.setattr(scanning, "FILES_PER_CALL", 2)
-    monkeypatch.setattr(scanning.Helper, "call", lambda *arguments: calls.append(1) or call(*arguments))
+    monkeypatch.setattr(scanning.WorkerProcess, "call", lambda *arguments: calls.append(1) or call(*arguments))
     assert Corpus(sources, threads=3).files == alone.files and calls
 
     for game in (2, 3, 4, 11):

@@ -8,7 +8,7 @@ import yaml
 from chesseval import ChessevalError
 from chesseval.inference.bounds import bounds_of
 from chesseval.inference.quantised import Quantised
-from chesseval.model.operations import ExactNet
+from chesseval.model.operations import QuantisedArrays
 from chesseval.netfile.evaluator import Evaluator
 from tests.descriptions import random_described_net
 from tests.support import architecture_of, positions_of, random_net
@@ -158,15 +158,15 @@ def test_no_value_leaves_its_bounds(seed):
     net, head = Quantised.of(source.architecture, source.weights), source.architecture.head
     bounds, exact = (
         bounds_of(net).values,
-        ExactNet(net.arrays, rng.integers(source.architecture.config.output_buckets, size=500)),
+        QuantisedArrays(net.arrays, rng.integers(source.architecture.config.output_buckets, size=500)),
     )
     sources = [value for value in head.operations if not value.inputs]
     given = {
         value: rng.choice([int(bounds[value].low), 0, 100, int(bounds[value].high)], (500, value.width))
         for value in sources
     }
-    for value, found in head.walk(given, lambda operation, *inputs: operation.exact(exact, *inputs)).items():
-        slack = 0 if value.whole and value is not head.output else 1 + 1e-4 * bounds[value].reach
+    for value, found in head.walk(given, lambda operation, *inputs: operation.as_quantised(exact, *inputs)).items():
+        slack = 0 if value.is_integer and value is not head.output else 1 + 1e-4 * bounds[value].reach
         assert bounds[value].low - slack <= found.min() <= found.max() <= bounds[value].high + slack
 
 

@@ -3,7 +3,7 @@
 import threading
 from contextlib import ExitStack, contextmanager
 
-from chesseval.backends.base import State
+from chesseval.backends.base import BackendState
 from chesseval.cli.hydra_config import compose_values
 from chesseval.model.loss import Totals
 from chesseval.training.inherit import inherited
@@ -40,7 +40,7 @@ class FakeBackend:
         return self._weights | {"out_bias": self._weights["out_bias"] + self._bonus(len(self.steps))}
 
     def state(self):
-        return State(self.weights(), {"kind": "fake"})
+        return BackendState(self.weights(), {"kind": "fake"})
 
 
 @contextmanager

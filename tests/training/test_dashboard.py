@@ -8,8 +8,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from chesseval import load
-from chesseval.backends.base import State
-from chesseval.training.dashboard import figures, monitor, painters, panels
+from chesseval.backends.base import BackendState
+from chesseval.training.dashboard import figures, monitor, panels, plot_workers
 from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.dashboard.history import MAX_POINTS, History
 from tests.support import material, positions_of, write
@@ -69,7 +69,9 @@ def test_a_point_is_the_loss_that_a_validation_would_find(train, monkeypatch):
 
 def test_a_resumed_run_draws_its_whole_history_with_the_stages(train, cli, monkeypatch):
     drawn = []
-    monkeypatch.setattr(monitor.Helper, "call", lambda _, function, *arguments: drawn.append((function, arguments)))
+    monkeypatch.setattr(
+        monitor.WorkerProcess, "call", lambda _, function, *arguments: drawn.append((function, arguments))
+    )
     train("run", "train.dashboard=true", "stages=[{train.steps:6},{train.steps:6}]")
     cli("train", "resume=run", "stages=[{train.steps:6},{train.steps:6},{train.steps:3}]")
     charts, borders = [arguments for function, arguments in drawn if function.endswith("charts")][-1]
@@ -78,7 +80,7 @@ def test_a_resumed_run_draws_its_whole_history_with_the_stages(train, cli, monke
 
 
 def test_a_run_outlives_its_painter(train, monkeypatch, capsys):
-    monkeypatch.setattr(painters, "FIGURES", "no_such_module")
+    monkeypatch.setattr(plot_workers, "FIGURES", "no_such_module")
     assert train("run", "train.dashboard=true", "train.steps=2")["net"] == "net.bin"
     assert not events("run").Tags()["images"]
 
@@ -103,7 +105,7 @@ def test_norms_are_those_of_torchs_adam():
     for _ in range(3):
         weight.grad, before = gradient, weight.detach().clone()
         adam.step()
-    state = State(
+    state = BackendState(
         {"w": weight.detach()}, {"kind": "adamw", "steps": 3, "square": {"w": adam.state[weight]["exp_avg_sq"]}}
     )
     assert panels.norms({"w": before}, state, 0.999) == pytest.approx(

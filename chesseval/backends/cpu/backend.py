@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.gather import gather
 from chesseval.backends.cpu.layout import ADAM, HEAD_LANES, TILE
@@ -43,7 +43,7 @@ class CpuBackend:
     name = "numba"
     custom_loss: CustomLoss | None = None
 
-    def __init__(self, setup: Setup, state: State, net: LearningNetwork | None = None) -> None:
+    def __init__(self, setup: Setup, state: BackendState, net: LearningNetwork | None = None) -> None:
         threads = setup.world.threads
         self._net = net or LearningNetwork(setup.architecture, ThreadPool(threads), setup.batch_size, setup.loss)
         self._setup, self._pool = setup, self._net.pool
@@ -115,7 +115,7 @@ class CpuBackend:
     def _gather_all(self, grads: Array, totals: Array) -> Array:
         """The whole gradient and the totals, summed over the ranks in place. Returns the head's, [1][size]."""
         net, parts, world = self._net, self._tile_parts, self._setup.world
-        if not net.lone_output:  # all round alike, so that it does not matter which rank has a position
+        if not net.single_output:  # all round alike, so that it does not matter which rank has a position
             steps = np.zeros((world.size, *net.steps.shape), np.float32)
             steps[world.rank] = net.steps
             world.add_up(torch.from_numpy(steps))
@@ -208,9 +208,9 @@ class CpuBackend:
     def weights(self) -> Weights:
         return self._placement.take(self._tiles[:, :, 0], self._head.state[0], self._pool)
 
-    def state(self) -> State:
+    def state(self) -> BackendState:
         weights, mean, square = (
             self._placement.take(self._tiles[:, :, i], self._head.state[i], self._pool) for i in range(3)
         )
         slow = self._slow and self._placement.take(*self._slow, self._pool)
-        return State(weights, adamw.packed(mean, square, self._steps, slow=slow, soap=self._soap.state()))
+        return BackendState(weights, adamw.packed(mean, square, self._steps, slow=slow, soap=self._soap.state()))

@@ -15,8 +15,8 @@ from chesseval.backends.cpu.layout import (
     LANES,
     LISTED_AHEAD,
     TILE,
-    Net,
-    Part,
+    BatchShare,
+    KernelNet,
     Rows,
     Scratch,
 )
@@ -31,7 +31,7 @@ AHEAD = 8  # positions, which are not taken in the order in which they lie
 
 
 @inline
-def prefetch_position(rows: Rows, part: Part, n: int) -> None:
+def prefetch_position(rows: Rows, part: BatchShare, n: int) -> None:
     coming = item(part.positions, min(n, len(part.positions) - 1))
     for end in range(2):  # a row may lie across two cache lines
         prefetch(rows.boards, 4 * coming + 3 * end)
@@ -39,7 +39,7 @@ def prefetch_position(rows: Rows, part: Part, n: int) -> None:
 
 
 @routine
-def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, entry: int) -> int:
+def sum_chunk(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch, first: int, entry: int) -> int:
     """List and sum the rows of the chunk that starts at the part's position `first`. Returns the next free entry."""
     lookup, lists, spans, sums = net.lookup, rows.lists, rows.spans, scratch.sums
     tiles, bias, count = len(net.packed), net.packed.shape[1] - 1, min(CHUNK, len(part.positions) - first)
@@ -72,7 +72,7 @@ def sum_chunk(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, en
 
 
 @inline
-def record_score(net: Net, rows: Rows, position: int, out: float, totals: Array) -> float:
+def record_score(net: KernelNet, rows: Rows, position: int, out: float, totals: Array) -> float:
     """From the head's output, record a position's score, or else its loss. Returns the loss's slope by that output."""
     sign = 1 - 2 * colour_of(rows.boards[position], 0, net.lookup.views)
     if len(rows.labels) == 0:
@@ -83,7 +83,7 @@ def record_score(net: Net, rows: Rows, position: int, out: float, totals: Array)
 
 
 @routine
-def _psqt(net: Net, rows: Rows, slots: Array, group: Group, row: int, grads: Array, backward: bool) -> None:
+def _psqt(net: KernelNet, rows: Rows, slots: Array, group: Group, row: int, grads: Array, backward: bool) -> None:
     """For one row of the group: set the value of the program's PSQT, or pass its gradient on."""
     for step in net.program:
         if step.kind != PSQT:
@@ -104,7 +104,7 @@ def _psqt(net: Net, rows: Rows, slots: Array, group: Group, row: int, grads: Arr
 
 
 @routine
-def _side_losses(net: Net, rows: Rows, positions: Array, scratch: Scratch, group: Group) -> None:
+def _side_losses(net: KernelNet, rows: Rows, positions: Array, scratch: Scratch, group: Group) -> None:
     """Start the gradients that `model.loss.side_losses` stands for."""
     values, half = group.values, len(group.values) // 2
     for step in net.program:
@@ -121,7 +121,7 @@ def _side_losses(net: Net, rows: Rows, positions: Array, scratch: Scratch, group
 
 
 @routine
-def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, group: Group) -> None:
+def _run_group(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch, first: int, group: Group) -> None:
     shape, views, values, half = net.shape, net.lookup.views, group.values, len(group.values) // 2
     inputs, output = net.program[0], net.program[-1]
     for row in range(group.rows):
@@ -152,7 +152,7 @@ def _run_group(net: Net, rows: Rows, part: Part, scratch: Scratch, first: int, g
 
 
 @kernel
-def forward_program(net: Net, rows: Rows, part: Part, scratch: Scratch) -> None:
+def forward_program(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch) -> None:
     entry = part.first_entry
     for first in range(0, len(part.positions), CHUNK):
         entry = sum_chunk(net, rows, part, scratch, first, entry)

@@ -9,7 +9,7 @@ from chesseval.runtime.simd import as_whole, from_bfloat16, from_whole, item, lo
 AHEAD = 24  # rows
 
 
-class Deltas(NamedTuple):
+class TileDeltas(NamedTuple):
     """One tile's."""
 
     halves: Array  # [slot][64]
@@ -39,7 +39,7 @@ def _sum(block: Array, users: Array, at: int, count: int) -> Any:
 
 
 @kernel
-def gather(deltas: Deltas, uses: Uses, owner: Array, part: int, grad: Array) -> None:
+def gather(deltas: TileDeltas, uses: Uses, owner: Array, part: int, grad: Array) -> None:
     """Add one tile's deltas to those rows of `grad` [row][64] that the part owns."""
     large, slots, steps = len(grad) > CACHED_ROWS, len(deltas.halves), load(deltas.steps, 0, TILE)
     for span in range((slots + SPAN - 1) // SPAN):
@@ -48,7 +48,7 @@ def gather(deltas: Deltas, uses: Uses, owner: Array, part: int, grad: Array) -> 
         if len(deltas.room):
             _make_whole(block, min(SPAN, len(block)) * TILE, deltas.steps, deltas.room)
             block = deltas.room
-        # Deltas are read in scattered order, which the hardware cannot foresee: the next span's come meanwhile.
+        # TileDeltas are read in scattered order, which the hardware cannot foresee: the next span's come meanwhile.
         pace, start = (coming.size << 16) // count, 0
         for run in range(count):
             row, length = item(runs, 2 * run), item(runs, 2 * run + 1)

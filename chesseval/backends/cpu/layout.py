@@ -14,7 +14,7 @@ in the order of `simd.as_whole`. A slot is one view of one position. A step has 
 3. `gather` and `update_tile`, shared out by tile, add up each row's deltas in registers and take the optimiser's
    step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
 
-Deltas are added up as whole numbers of a step for each unit, up to `LEVELS`: `RUN` of them fit 16 bits, which is
+TileDeltas are added up as whole numbers of a step for each unit, up to `LEVELS`: `RUN` of them fit 16 bits, which is
 cheaper than floats. A head that is only an output layer has a kernel to itself, and stores them so, since each has a
 known bound: that of the loss's slope, times the unit's largest output weight and activation. Any other head becomes a
 `program`, or runs in PyTorch if it is a user's (`pieces`). It stores bfloat16, which `gather` turns into whole
@@ -68,7 +68,7 @@ ADAM = np.dtype(
 )
 
 
-class Net(NamedTuple):
+class KernelNet(NamedTuple):
     """What the forward pass reads."""
 
     shape: Any  # a record of SHAPE
@@ -91,13 +91,13 @@ class Rows(NamedTuple):
     deltas: Array
 
 
-class Part(NamedTuple):
+class BatchShare(NamedTuple):
     """A share of the batch."""
 
     positions: Array  # in the order in which to take them
     slots: Array  # [its position][view]
     first_entry: int  # of its room in `Rows.lists`
-    grads: Array  # like `Net.head`
+    grads: Array  # like `KernelNet.head`
     totals: Array  # see `model.loss.Totals`
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from chesseval.backends.autograd import AutogradBackend
-from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
 from chesseval.backends.cpu.network import LearningNetwork
@@ -43,7 +43,7 @@ class MixedBackend:
     name = "numba"
     score: Callable[[Array], Array] | None = None
 
-    def __init__(self, setup: Setup, state: State) -> None:
+    def __init__(self, setup: Setup, state: BackendState) -> None:
         self._setup, self._custom_optimiser = setup, bool(setup.optim._target_)
         in_kernels = () if self._custom_optimiser else setup.architecture.trained_layers
         self._parts = parts = TorchParts(setup, state, held_elsewhere=in_kernels)
@@ -55,7 +55,7 @@ class MixedBackend:
             if isinstance(self.network, CustomHead)
             else LearningNetwork(setup.architecture, *rest)
         )
-        self._fused = CpuBackend(setup, State(state.weights) if self._custom_optimiser else state, self._net)
+        self._fused = CpuBackend(setup, BackendState(state.weights) if self._custom_optimiser else state, self._net)
 
     def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:
         """A user's loss sees the whole batch at once, so it needs a pass of its own. Returns labels and `Totals`."""
@@ -114,7 +114,7 @@ class MixedBackend:
     def weights(self) -> Weights:
         return self._parts.weights() | ({} if self._custom_optimiser else self._fused.weights())
 
-    def state(self) -> State:
+    def state(self) -> BackendState:
         state = self._parts.state()._replace(weights=self.weights())
         if self._custom_optimiser:
             return state

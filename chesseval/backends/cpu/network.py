@@ -8,15 +8,28 @@ import torch
 from chesseval.backends.cpu import layout
 from chesseval.backends.cpu.arrangement import Arrangement
 from chesseval.backends.cpu.forward import forward_program
-from chesseval.backends.cpu.gather import Deltas
+from chesseval.backends.cpu.gather import TileDeltas
 from chesseval.backends.cpu.interpreter import transpose_weights
 from chesseval.backends.cpu.invert import invert, room_to_sort
-from chesseval.backends.cpu.layout import CHUNK, GROUP, LEVELS, RUN, SHAPE, SPAN, TILE, Net, Part, Rows, Scratch, Uses
-from chesseval.backends.cpu.lone import forward_lone_output
+from chesseval.backends.cpu.layout import (
+    CHUNK,
+    GROUP,
+    LEVELS,
+    RUN,
+    SHAPE,
+    SPAN,
+    TILE,
+    BatchShare,
+    KernelNet,
+    Rows,
+    Scratch,
+    Uses,
+)
 from chesseval.backends.cpu.placement import Placement
-from chesseval.backends.cpu.program import Program
+from chesseval.backends.cpu.program import HeadProgram
+from chesseval.backends.cpu.single_output import forward_single_output
 from chesseval.backends.cpu.update import make_halves
-from chesseval.backends.fusion import PAIRWISE, SQUARE, lone_output
+from chesseval.backends.fusion import PAIRWISE, SQUARE, single_output
 from chesseval.config.run import LossConfig
 from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
 from chesseval.model.architecture import Architecture
@@ -47,9 +60,11 @@ class TiledNetwork:
         self.architecture, self.pool, self.capacity = architecture, pool, capacity
         config, inputs, self.placement = architecture.config, architecture.inputs, Placement(architecture)
         side_losses = loss and (loss.activation_penalty or config.outcomes)
-        self.lone_output = lone_output(architecture.head) if architecture.described_head and not side_losses else None
-        tiles, program = self.placement.tiles, Program(self.placement, loss)
-        self.net = Net(
+        self.single_output = (
+            single_output(architecture.head) if architecture.described_head and not side_losses else None
+        )
+        tiles, program = self.placement.tiles, HeadProgram(self.placement, loss)
+        self.net = KernelNet(
             shape=self._shape(program),
             lookup=inputs.lookup,
             packed=aligned((tiles, inputs.size + 1, TILE), np.int16),
@@ -76,7 +91,7 @@ class TiledNetwork:
         self.parts = len(self._shares) - 1
         self.deltas, self.head_grads = aligned((tiles, 1, TILE), np.int16), aligned((self.parts, 0), np.float32)
 
-    def _shape(self, program: Program) -> np.void:
+    def _shape(self, program: HeadProgram) -> np.void:
         config, activation, shape = self.architecture.config, self.placement.activation, np.zeros(1, SHAPE)[0]
         shape["activation"], shape["top"] = activation.kind, activation.top
         shape["outputs"], shape["padded"] = activation.outputs, self.placement.padded
@@ -105,14 +120,14 @@ class TiledNetwork:
         """Where each part of so many items begins, and the last ends."""
         return [count * share // self._shares[-1] for share in self._shares]
 
-    def _forward(self, rows: Rows, part: Part, _number: int, thread: int) -> None:
-        (forward_lone_output if self.lone_output else forward_program)(self.net, rows, part, self._scratch[thread])
+    def _forward(self, rows: Rows, part: BatchShare, _number: int, thread: int) -> None:
+        (forward_single_output if self.single_output else forward_program)(self.net, rows, part, self._scratch[thread])
 
     def _run(self, boards: Array, labels: Array) -> tuple[Array, Array]:
         """The scores and the `Totals`."""
         if len(boards) > self.capacity:
             raise ValueError(f"{len(boards)} positions do not fit a capacity of {self.capacity}")
-        if len(self.net.program) and not self.lone_output:
+        if len(self.net.program) and not self.single_output:
             transpose_weights(self.net.program, self.net.head, self.architecture.config.output_buckets)
         kings, order, slots = self._arrangement.of(boards)
         rows = Rows(boards, kings, labels, np.empty(len(boards), np.float32), self._lists, self._spans, self.deltas)
@@ -122,7 +137,9 @@ class TiledNetwork:
         def task(number: int, thread: int) -> None:
             # Later positions have more pieces, so the parts are taken from the back: the quick ones come last.
             start, end = len(boards) - bounds[number + 1], len(boards) - bounds[number]
-            part = Part(order[start:end], slots[start:end], start * self._room, self.head_grads[number], totals[number])
+            part = BatchShare(
+                order[start:end], slots[start:end], start * self._room, self.head_grads[number], totals[number]
+            )
             self._forward(rows, part, number, thread)
 
         self.pool.run(task, self.parts)
@@ -151,7 +168,7 @@ class LearningNetwork(TiledNetwork):
         self._slots = 0  # in the last batch
         self.deltas = aligned((placement.tiles, slots | 1, TILE), np.int16)
         self.steps = aligned((placement.tiles, TILE), np.float32)  # what a whole delta of 1 stands for, by unit
-        self._rooms = aligned((pool.size, 0 if self.lone_output else SPAN, TILE), np.int16)
+        self._rooms = aligned((pool.size, 0 if self.single_output else SPAN, TILE), np.int16)
         self.head_grads = aligned((self.parts, placement.head_size), np.float32)
         self.uses = Uses(
             users=aligned((spans, entries + RUN), np.uint16),
@@ -181,21 +198,21 @@ class LearningNetwork(TiledNetwork):
         sizes = (halves << 16).view(np.float32).reshape(-1, 16, 2).swapaxes(1, 2)  # see `simd.as_bfloat16`
         self.steps[:] = np.maximum(sizes.reshape(-1, TILE), 1e-30) / LEVELS
 
-    def deltas_of(self, tile: int, thread: int) -> Deltas:
-        return Deltas(self.deltas[tile, : self._slots], self.steps[tile], self._rooms[thread])
+    def deltas_of(self, tile: int, thread: int) -> TileDeltas:
+        return TileDeltas(self.deltas[tile, : self._slots], self.steps[tile], self._rooms[thread])
 
     def learn(self, boards: Array, labels: Array) -> Array:
         """Leave what `gather` needs, add to `head_grads`, and return the `Totals`.
 
         `labels` are from `labels_of`. For a user's loss they hold that loss's slope by the logit instead of cp.
         """
-        if self.lone_output:
+        if self.single_output:
             steepest = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else steepest_slope(self._loss)
-            self._choose_steps(self.lone_output.weight, steepest)
+            self._choose_steps(self.single_output.weight, steepest)
         for scratch in self._scratch:
             scratch.largest[:] = 0
         totals = self._run(boards, labels)[1]
-        if not self.lone_output:
+        if not self.single_output:
             self._fit_steps()
         self._slots = len(boards) * self.architecture.config.views
         self.uses.touched[: self.architecture.inputs.size] = 0

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from chesseval.backends.cpu.activation import activate, write_deltas
 from chesseval.backends.cpu.forward import record_score, sum_chunk
-from chesseval.backends.cpu.layout import CHUNK, Net, Part, Rows, Scratch
+from chesseval.backends.cpu.layout import CHUNK, BatchShare, KernelNet, Rows, Scratch
 from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
@@ -30,7 +30,7 @@ PROBE_ROWS = 64
 
 
 @kernel
-def _sum_piece(net: Net, rows: Rows, piece: Part, scratch: Scratch, out: Array) -> int:
+def _sum_piece(net: KernelNet, rows: Rows, piece: BatchShare, scratch: Scratch, out: Array) -> int:
     """The accumulators, [position][view][padded]. Returns the next free entry of the lists."""
     entry, views = piece.first_entry, net.lookup.views
     for first in range(0, len(piece.positions), CHUNK):
@@ -41,13 +41,13 @@ def _sum_piece(net: Net, rows: Rows, piece: Part, scratch: Scratch, out: Array) 
 
 
 @kernel
-def _score_piece(net: Net, rows: Rows, piece: Part, outputs: Array, slopes: Array) -> None:
+def _score_piece(net: KernelNet, rows: Rows, piece: BatchShare, outputs: Array, slopes: Array) -> None:
     for n in range(len(piece.positions)):
         slopes[n] = record_score(net, rows, piece.positions[n], outputs[n], piece.totals)
 
 
 @kernel
-def _store_deltas(net: Net, rows: Rows, piece: Part, scratch: Scratch, slopes: Array) -> None:
+def _store_deltas(net: KernelNet, rows: Rows, piece: BatchShare, scratch: Scratch, slopes: Array) -> None:
     for n in range(len(piece.positions)):
         for view in range(net.lookup.views):
             above = slopes[(n * net.lookup.views + view) * net.shape.padded :]
@@ -98,7 +98,7 @@ class PiecewiseNetwork(LearningNetwork):
         self._grads: list[list[Tensor | None]] = [[] for _ in range(self.parts)]
         self._piece = max(PIECE_FLOATS // (network.config.views * self.placement.padded), 64)
 
-    def _forward(self, rows: Rows, part: Part, number: int, thread: int) -> None:
+    def _forward(self, rows: Rows, part: BatchShare, number: int, thread: int) -> None:
         network, scratch, entry = self._networks[thread], self._scratch[thread], part.first_entry
         hidden, padded, learning = network.config.hidden, self.placement.padded, len(rows.labels) > 0
         batch, self._grads[number] = self.batch[torch.from_numpy(part.positions)], [None] * len(self._trained)

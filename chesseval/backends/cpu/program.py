@@ -28,7 +28,7 @@ INSTRUCTION = np.dtype(
 )
 
 
-class Program:
+class HeadProgram:
     """It opens with INPUT, the activations, and closes with OUTPUT, the score. For a user's head it is empty."""
 
     def __init__(self, placement: Placement, loss: LossConfig | None = None) -> None:

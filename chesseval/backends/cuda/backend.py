@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from chesseval.backends.autograd import AutogradBackend
-from chesseval.backends.base import Setup, State, Step
+from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cuda.adamw import TritonAdamW
 from chesseval.backends.cuda.fused import Fused
 from chesseval.backends.cuda.listing import lists_on_device
@@ -41,7 +41,7 @@ class GraphBackend:
     name = "triton"
     score: Callable[[Array], Array] | None = None
 
-    def __init__(self, setup: Setup, state: State) -> None:
+    def __init__(self, setup: Setup, state: BackendState) -> None:
         self._setup = setup
         self._parts = parts = TorchParts(setup, state, triton_kernels, TritonAdamW)
         self.network, self.custom_loss = parts.network, parts.custom_loss

@@ -37,7 +37,7 @@ class Fused:
         tallied = tally(lists, architecture.inputs.size)
         sums = accumulate(net, lists, tallied.uses, torch.int16)
         wide = WidePass(self._wide, sums, net.head_weight(dense.weight), buckets)
-        psqt = Psqt.real_from(psqt_sums(net, lists, buckets)) if architecture.head.psqt else None
+        psqt = Psqt.float_from(psqt_sums(net, lists, buckets)) if architecture.head.psqt else None
 
         slopes = self._tail.slopes(dict(net.layers), batch, buckets, wide.outputs, psqt, result_weight)
         deltas, bias_grad, weight_grad = wide.backward(slopes.first, slopes.steepest)

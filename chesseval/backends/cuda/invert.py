@@ -17,7 +17,7 @@ _SLOTS = 4  # that one program takes
 _SPREAD = 8  # counters lie this far apart, so that their additions seldom wait for each other
 
 
-class Tally(NamedTuple):
+class RowUses(NamedTuple):
     uses: Tensor  # int32 [row], with a stride: how often the batch has it
     ranks: Tensor  # like `Lists.features`: which of its row's uses an entry is
 
@@ -71,13 +71,13 @@ def _place(
         done += 32
 
 
-def tally(lists: Lists, size: int) -> Tally:
-    found = Tally(lists.counts.new_zeros(size, _SPREAD)[:, 0], torch.empty_like(lists.features))
+def tally(lists: Lists, size: int) -> RowUses:
+    found = RowUses(lists.counts.new_zeros(size, _SPREAD)[:, 0], torch.empty_like(lists.features))
     _tally[(triton.cdiv(lists.slots, _SLOTS),)](*lists, lists.room, lists.slots, *found, _SLOTS, _SPREAD)
     return found
 
 
-def invert(lists: Lists, tallied: Tally) -> Inverse:
+def invert(lists: Lists, tallied: RowUses) -> Inverse:
     slots = torch.empty_like(lists.features).flatten()
     unmixed = slots.new_empty(len(slots) // CHUNK + 1, dtype=torch.int8)
     inverse = Inverse(slots, tallied.uses.cumsum(0), unmixed, slots.new_empty(len(tallied.uses)), slots.new_zeros(1))

@@ -147,7 +147,7 @@ def _sum_rows(
         number += tl.num_programs(0)
 
 
-def _whole_weights(layer: FirstLayer, uses: Tensor) -> Tensor:
+def _integer_weights(layer: FirstLayer, uses: Tensor) -> Tensor:
     """int16 [row][unit], with the factorisers added in. Only the rows in use are filled."""
     architecture, width = layer.architecture, layer.config.hidden
     whole = uses.new_empty(architecture.inputs.size, width, dtype=torch.int16)
@@ -175,12 +175,12 @@ def accumulate(layer: FirstLayer, lists: Lists, uses: Tensor, dtype: torch.dtype
     """[position][view][unit], times `qa`. In int16 they saturate."""
     width, bias = layer.config.hidden, layer.feature_bias().detach().round().short()
     sums, (block, blocks) = bias.new_empty((*lists.counts.shape, width), dtype=dtype), _ACCUMULATE.blocks(width)
-    arrays = *lists, lists.room, _whole_weights(layer, uses), bias, sums
+    arrays = *lists, lists.room, _integer_weights(layer, uses), bias, sums
     _accumulate[lists.slots, blocks](*arrays, width, block, _ACCUMULATE.rows, num_warps=_ACCUMULATE.warps)
     return sums
 
 
-def _row_gradients(lists: Lists, tallied: invert.Tally, deltas: Deltas) -> Tensor:
+def _row_gradients(lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Tensor:
     inverse, size, width = invert.invert(lists, tallied), len(tallied.uses), deltas.values.shape[2]
     capacity = lists.slots * min(lists.room, _CHUNKED_ENTRIES) // invert.CHUNK + 1
     chunks, grad = inverse.slots.new_empty(capacity, width), deltas.scale.new_zeros(size, width)
@@ -208,7 +208,7 @@ def _sharers(architecture: Architecture, number: int, device: torch.device) -> t
     )
 
 
-def table_gradients(architecture: Architecture, lists: Lists, tallied: invert.Tally, deltas: Deltas) -> Weights:
+def table_gradients(architecture: Architecture, lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Weights:
     """Of each block's weights and factoriser."""
     grad, found = _row_gradients(lists, tallied, deltas), {}
     for number, table in enumerate(architecture.tables):

@@ -68,7 +68,7 @@ def _activate(
 
 
 @triton.jit
-def _lone_output(
+def _single_output(
     sums: tl.tensor, weight: tl.tensor, buckets: tl.tensor, out: tl.tensor, rows: int, top: int, unit_value: float,
     VIEWS: tl.constexpr, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr, KIND: tl.constexpr,
     ROWS: tl.constexpr, BLOCK: tl.constexpr,
@@ -154,7 +154,7 @@ class WidePass:
             tile, _, warps = _OUTPUT
             self.outputs, block = weight.new_empty(rows, 1), _OUTPUT.blocks(activation.outputs)[0]
             arrays = sums, self._weight, buckets, self.outputs, rows, activation.top, self._unit_value
-            _lone_output[(triton.cdiv(rows, tile),)](*arrays, *self._shape, tile, block, num_warps=warps)
+            _single_output[(triton.cdiv(rows, tile),)](*arrays, *self._shape, tile, block, num_warps=warps)
             return
         (tile, _, warps), (block, blocks) = _ACTIVATE, _ACTIVATE.blocks(activation.outputs)
         self._activations = sums.new_empty(rows, activation.result.width, dtype=torch.float16)

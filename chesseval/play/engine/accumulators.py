@@ -10,13 +10,13 @@ from chesseval.board.bits import lowest, shr, swap_bytes, without_lowest
 from chesseval.board.positions import KING
 from chesseval.board.state import COLOUR, kind_at, king_square, occupancy
 from chesseval.features.listing import list_blocks
-from chesseval.play.engine.net import LANES, Net
+from chesseval.play.engine.net import LANES, EngineNet
 from chesseval.runtime.jit import Array, inline, routine
 from chesseval.runtime.simd import item, load, store
 
 
 @inline
-def piece_row(net: Net, state: Array, view: int, square: int) -> int:
+def piece_row(net: EngineNet, state: Array, view: int, square: int) -> int:
     """Of the piece on a square; -1 if there is none, or if it has no row."""
     if not shr(occupancy(state), square) & 1:
         return -1
@@ -25,7 +25,7 @@ def piece_row(net: Net, state: Array, view: int, square: int) -> int:
 
 
 @inline
-def list_at(net: Net, ply: int, view: int) -> int:
+def list_at(net: EngineNet, ply: int, view: int) -> int:
     """Where in `net.lists` the count of a view's block rows is, with the rows after it."""
     return (ply * net.settings.views + view) * net.settings.room
 
@@ -55,7 +55,7 @@ def _unmatched(lists: Array, marks: int, at: int, sign: int, out: int) -> int:
 
 
 @routine
-def _follow_blocks(net: Net, state: Array, view: int, old: int, new: int, sums: Array) -> None:
+def _follow_blocks(net: EngineNet, state: Array, view: int, old: int, new: int, sums: Array) -> None:
     """`old` and `new` are places in `net.lists`; `old` is -1 if `sums` holds no block rows yet."""
     lists, marks, bitboards, rows = net.lists, net.settings.marks, net.settings.listing, net.rows
     for piece in range(12):
@@ -78,7 +78,7 @@ def _follow_blocks(net: Net, state: Array, view: int, old: int, new: int, sums: 
 
 
 @routine
-def follow(net: Net, before: Array, after: Array, sums: Array, ply: int) -> None:
+def follow(net: EngineNet, before: Array, after: Array, sums: Array, ply: int) -> None:
     """Make the accumulators of `after`, at `ply`: from those of `before` a ply earlier, or at ply 0 from nothing."""
     changed = before[COLOUR] ^ after[COLOUR] | before[COLOUR + 1] ^ after[COLOUR + 1] | before[KING] ^ after[KING]
     frames = net.settings.frames
@@ -98,7 +98,7 @@ def follow(net: Net, before: Array, after: Array, sums: Array, ply: int) -> None
 
 
 @inline
-def make_root(net: Net, sums: Array) -> None:
+def make_root(net: EngineNet, sums: Array) -> None:
     """Let ply 1 be ply 0."""
     for view in range(sums.shape[1]):
         for i in range(sums.shape[2]):

@@ -23,7 +23,7 @@ from chesseval.play.engine.net import (
     RESCALE,
     SUM,
     TO_FLOAT,
-    Net,
+    EngineNet,
 )
 from chesseval.runtime.jit import Array, inline, routine
 from chesseval.runtime.simd import as_int64, at_least, at_most, element, item, load, pair_products, store, total
@@ -50,7 +50,7 @@ def _lone_sum(settings: Any, sums: Array, weights: Array, start: int) -> int:
 
 
 @routine
-def _narrow_sums(net: Net, sums: Array, mover: int, bucket: int) -> None:
+def _narrow_sums(net: EngineNet, sums: Array, mover: int, bucket: int) -> None:
     settings, weights = net.settings, net.first
     padded, top, half, shift = settings.padded, np.int32(settings.top), np.int32(settings.half), settings.shift & 31
     inputs, partner = settings.views * padded, padded * (settings.activation == PAIRWISE)
@@ -71,7 +71,7 @@ def _narrow_sums(net: Net, sums: Array, mover: int, bucket: int) -> None:
 
 
 @routine
-def _plain_sums(net: Net, sums: Array, mover: int) -> None:
+def _plain_sums(net: EngineNet, sums: Array, mover: int) -> None:
     """The accumulators themselves, without the padding that may lie between their halves."""
     settings = net.settings
     hidden = settings.outputs
@@ -82,7 +82,7 @@ def _plain_sums(net: Net, sums: Array, mover: int) -> None:
 
 
 @routine
-def _psqt(net: Net, state: Array, ply: int, mover: int, bucket: int) -> float:
+def _psqt(net: EngineNet, state: Array, ply: int, mover: int, bucket: int) -> float:
     settings, result = net.settings, 0.0
     table = settings.psqt_table + bucket
     for view in range(settings.views):
@@ -142,7 +142,7 @@ def _run(step: Any, numbers: Array, bucket: int) -> None:
     if kind == FINISH:
         for i in range(width):
             value = _rescaled(step, element(a, i))
-            out[i] = (value if step.whole else _single(value) * step.unit) + element(b, bucket * width + i)
+            out[i] = (value if step.is_integer else _single(value) * step.unit) + element(b, bucket * width + i)
     elif kind == RESCALE:
         for i in range(width):
             out[i] = _rescaled(step, element(a, i))
@@ -157,13 +157,13 @@ def _run(step: Any, numbers: Array, bucket: int) -> None:
             out[i] = element(a, i) if kind == COPY else _single(element(a, i)) * step.times
     else:
         _weigh(step, numbers, bucket)
-    if not step.whole and kind != COPY:
+    if not step.is_integer and kind != COPY:
         for i in range(width):
             out[i] = _single(element(out, i))
 
 
 @routine
-def score(net: Net, state: Array, sums: Array, ply: int) -> int:
+def score(net: EngineNet, state: Array, sums: Array, ply: int) -> int:
     """For the side to move, in the net's own units."""
     settings, numbers, views = net.settings, net.numbers, net.settings.views
     mover, bucket = state[TURN] & views - 1, settings.bucket_by_pieces[popcount(occupancy(state))]

@@ -48,14 +48,14 @@ SETTINGS = np.dtype(
 INSTRUCTION = np.dtype(
     [
         (name, np.int64)
-        for name in ("kind", "whole", "out", "width", "a", "b", "inputs", "rounding", "summation", "lanes")
+        for name in ("kind", "is_integer", "out", "width", "a", "b", "inputs", "rounding", "summation", "lanes")
     ]
     + [(name, np.float64) for name in ("times", "over", "offset", "low", "high", "unit")],
     align=True,
 )
 
 
-class Net(NamedTuple):
+class EngineNet(NamedTuple):
     """With its scratch space, so one for each searching thread."""
 
     settings: Any
@@ -81,7 +81,9 @@ class _Program:
 
     def _emit(self, kind: int, operation: Operation, **fields: Any) -> int:
         out = self.allot(operation.width)
-        self.steps.append({"kind": kind, "whole": operation.whole, "out": out, "width": operation.width} | fields)
+        self.steps.append(
+            {"kind": kind, "is_integer": operation.is_integer, "out": out, "width": operation.width} | fields
+        )
         return out
 
     def finish(self, dense: Dense, sums: int) -> int:
@@ -97,28 +99,33 @@ class _Program:
         matrix = np.zeros((len(weight), weight.shape[2] + 1, round_up(dense.width, DOUBLES)))
         matrix[:, :-1, : dense.width] = weight.swapaxes(1, 2)
         how = {"summation": 0, "lanes": 1}
-        if not dense.whole_weights:
+        if not dense.integer_weights:
             matrix[:, -1, : dense.width] = bias
             how = {"summation": SUMMATIONS.index(dense.how.summation), "lanes": dense.how.lanes}
-        place = {"a": x, "b": self.allot(matrix.size, matrix), "inputs": weight.shape[2], "whole": dense.whole_weights}
+        place = {
+            "a": x,
+            "b": self.allot(matrix.size, matrix),
+            "inputs": weight.shape[2],
+            "is_integer": dense.integer_weights,
+        }
         sums = self._emit(WEIGH, dense, **place, **how)
         self.allot(how["lanes"])  # scratch, after the sums
-        return self.finish(dense, sums) if dense.whole_weights else sums
+        return self.finish(dense, sums) if dense.integer_weights else sums
 
     def lower(self, operation: Operation, *inputs: int) -> int:
         """Returns where the operation's value is."""
         match operation:
-            case Clip(exact_offset=offset, exact_low=low, exact_high=high):
+            case Clip(quantised_offset=offset, quantised_low=low, quantised_high=high):
                 return self._emit(CLIP, operation, a=inputs[0], offset=offset, low=low, high=high)
             case Product() | Sum():
                 return self._emit(
                     PRODUCT if isinstance(operation, Product) else SUM, operation, a=inputs[0], b=inputs[1]
                 )
-            case Rescale(whole=False):
+            case Rescale(is_integer=False):
                 return self._emit(TO_FLOAT, operation, a=inputs[0], times=operation.multiplier)
             case Rescale(ratio=ratio):
                 fields = _ratio(ratio) | (
-                    {} if operation.inputs[0].whole else {"times": operation.multiplier, "over": 1}
+                    {} if operation.inputs[0].is_integer else {"times": operation.multiplier, "over": 1}
                 )
                 return self._emit(RESCALE, operation, a=inputs[0], **fields)
             case Arrange(runs=runs):
@@ -150,7 +157,7 @@ def _first_form(net: Quantised, activation: Activation, bounds: Bounds) -> tuple
     head, dense = net.architecture.head, net.architecture.head.dense[0]
     chain = rescalings(head, activation.result)
     x, ratio = (chain[-1], chain[-1].ratio) if chain else (activation.result, Ratio())
-    shifts = len(chain) < 2 and x.whole and ratio.times == 1 and ratio.over.bit_count() == 1 and ratio.over < 2**30
+    shifts = len(chain) < 2 and x.is_integer and ratio.times == 1 and ratio.over.bit_count() == 1 and ratio.over < 2**30
     if activation.kind == UNCLIPPED or not shifts or head.users(x) != [dense] or x.width != dense.inputs[0].width:
         return PLAIN, ratio
     weight, top = int(np.abs(net.arrays[dense.weight].astype(np.int64)).max()), activation.top
@@ -187,7 +194,7 @@ def _lower_head(net: Quantised, activation: Activation, settings: Any) -> tuple[
     return *program.arrays(), first
 
 
-def prepare(net: Quantised, plies: int) -> Net:
+def prepare(net: Quantised, plies: int) -> EngineNet:
     architecture, settings = net.architecture, np.zeros(1, SETTINGS)[0]
     config, inputs, activation = architecture.config, architecture.inputs, first_activation(architecture.head)
     settings["padded"] = padded = round_up(activation.outputs, LANES)
@@ -206,4 +213,4 @@ def prepare(net: Quantised, plies: int) -> Net:
     for table in architecture.tables:
         rows[table.rows, columns] = net.arrays[table.weight]
     lists = aligned(int(settings["marks"]) + inputs.size, np.int32)
-    return Net(settings, program, numbers, rows, first, inputs.lookup.blocks, lists)
+    return EngineNet(settings, program, numbers, rows, first, inputs.lookup.blocks, lists)

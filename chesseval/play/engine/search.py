@@ -25,7 +25,7 @@ from chesseval.board.state import (
 )
 from chesseval.play.engine.accumulators import follow, make_root
 from chesseval.play.engine.head import score
-from chesseval.play.engine.net import Net
+from chesseval.play.engine.net import EngineNet
 from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 
 MAX_DEPTH, MAX_PLY = 64, 96
@@ -56,7 +56,7 @@ class Engine(NamedTuple):
     """All that one searching thread works on."""
 
     tree: Any
-    net: Net
+    net: EngineNet
     sums: Array  # int16 [ply][view][width]
     table: Array  # int64 [entry][2]
     cp_per_unit: float
@@ -67,7 +67,7 @@ def search_limits(nodes: int | None, depth: int | None) -> tuple[int, int]:
 
 
 @routine
-def _enter(tree: Any, net: Net, sums: Array, ply: int, move: int) -> bool:
+def _enter(tree: Any, net: EngineNet, sums: Array, ply: int, move: int) -> bool:
     """Play a move into the next ply, unless it leaves the king in check."""
     before, after = tree.states[ply], tree.states[ply + 1]
     copy_state(before, after)
@@ -85,7 +85,7 @@ def _halted(tree: Any) -> bool:
 
 
 @inline
-def _static(net: Net, state: Array, sums: Array, ply: int) -> int:
+def _static(net: EngineNet, state: Array, sums: Array, ply: int) -> int:
     return min(max(score(net, state, sums, ply), 1 - MATE_THRESHOLD), MATE_THRESHOLD - 1)
 
 
@@ -139,7 +139,7 @@ def _loses_material(state: Array, move: int) -> bool:
 
 
 @routine
-def _quiesce(tree: Any, net: Net, sums: Array, ply: int, depth: int, square: int, alpha: int, beta: int) -> int:
+def _quiesce(tree: Any, net: EngineNet, sums: Array, ply: int, depth: int, square: int, alpha: int, beta: int) -> int:
     """Once `depth` is used up, only recaptures on `square`: a poor net would try all captures in every order."""
     state = tree.states[ply]
     if lacks_material(state) or _halted(tree):
@@ -176,7 +176,7 @@ def _extend_line(tree: Any, ply: int, move: int) -> None:
 
 
 @routine
-def _search(tree: Any, net: Net, sums: Array, table: Array, ply: int, depth: int, alpha: int, beta: int) -> int:
+def _search(tree: Any, net: EngineNet, sums: Array, table: Array, ply: int, depth: int, alpha: int, beta: int) -> int:
     state = tree.states[ply]
     key = tree.keys[PAST + ply] = repetition_key(state)
     tree.lines[ply, 0] = 0

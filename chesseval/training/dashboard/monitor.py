@@ -18,13 +18,13 @@ from chesseval.board.positions import Positions
 from chesseval.config.run import Config, LossConfig
 from chesseval.inference.scorer import Scorer
 from chesseval.model.tensors import Layer
-from chesseval.runtime.helper import Helper, HelperError
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
+from chesseval.runtime.worker_process import WorkerError, WorkerProcess
 from chesseval.training.dashboard import panels
 from chesseval.training.dashboard.events import Events
 from chesseval.training.dashboard.history import History
-from chesseval.training.dashboard.painters import FIGURES, painters
+from chesseval.training.dashboard.plot_workers import FIGURES, plot_workers
 from chesseval.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -90,8 +90,8 @@ class Monitor:
         self._statistics, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
         self._drawer, self._drawing = ThreadPoolExecutor(1), Future[None]()
         self._drawing.set_result(None)
-        self._painters = painters() if config.train.dashboard else []
-        self._painting = bool(self._painters)
+        self._plot_workers = plot_workers() if config.train.dashboard else []
+        self._is_drawing = bool(self._plot_workers)
 
     @property
     def seconds(self) -> float:
@@ -133,15 +133,15 @@ class Monitor:
             if scored:
                 lines = (f"{fen}   {label}, {score}" for fen, label, score in pictures["fit/worst_positions"][1])
                 self.events.text(step, "worst_positions", "\n".join(lines))
-            waiting, helpers = [("curves", ("charts", self._charts(), borders)), *pictures.items()], self._painters
-            ThreadPool(len(helpers)).run(lambda n, at: self._paint(helpers[at], step, *waiting[n]), len(waiting))
+            waiting, workers = [("curves", ("charts", self._charts(), borders)), *pictures.items()], self._plot_workers
+            ThreadPool(len(workers)).run(lambda n, at: self._draw_picture(workers[at], step, *waiting[n]), len(waiting))
 
-    def _paint(self, painter: Helper, step: int, tag: str, call: tuple[Any, ...]) -> None:
+    def _draw_picture(self, worker: WorkerProcess, step: int, tag: str, call: tuple[Any, ...]) -> None:
         try:
-            png = painter.call(f"{FIGURES}:{call[0]}", *call[1:]) if self._painting else None
-        except HelperError as error:
-            if self._painting:
-                self._painting = False
+            png = worker.call(f"{FIGURES}:{call[0]}", *call[1:]) if self._is_drawing else None
+        except WorkerError as error:
+            if self._is_drawing:
+                self._is_drawing = False
                 log.warning("the process that draws the dashboard's pictures %s; the run goes on", error)
         except Exception as error:
             log.warning("the picture %s could not be drawn: %s", tag, error)
@@ -165,8 +165,8 @@ class Monitor:
         self.events.finish(step)
 
     def close(self) -> None:
-        self._painting = False
+        self._is_drawing = False
         self._drawer.shutdown(cancel_futures=True)
-        for painter in self._painters:
-            painter.close()
+        for worker in self._plot_workers:
+            worker.close()
         self.events.close()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from chesseval.backends.base import State
+from chesseval.backends.base import BackendState
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
@@ -97,7 +97,7 @@ def from_weights(
     return found
 
 
-def norms(before: Weights, after: State, beta2: float) -> dict[str, float]:
+def norms(before: Weights, after: BackendState, beta2: float) -> dict[str, float]:
     """Of one step's change; and of the recent gradients, as the optimiser's second moments remember them."""
     changed = (name for name, values in after.weights.items() if values.is_floating_point() and name in before)
     found = {f"update_norm/{name}": float(torch.dist(after.weights[name], before[name])) for name in changed}

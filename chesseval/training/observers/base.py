@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from chesseval import __version__
-from chesseval.backends.base import Backend, State, Step
+from chesseval.backends.base import Backend, BackendState, Step
 from chesseval.errors import TrainingError
 from chesseval.inference.scorer import Scorer
 from chesseval.model.loss import CustomLoss
@@ -56,7 +56,7 @@ class Snapshot(Moment):
     backend_name: str = ""
     custom_loss: CustomLoss | None = None
     first_step: int = 0  # the step that this process started from
-    tensors: State | None = None
+    tensors: BackendState | None = None
     # These two are set by a validation, for the observers that follow it.
     validation: dict[str, Any] = field(default_factory=dict)
     is_best: bool = False
@@ -66,7 +66,7 @@ class Snapshot(Moment):
         return cls(**vars(moment), backend_name=backend.name, custom_loss=backend.custom_loss, first_step=first_step)
 
     def copy_weights(self, backend: Backend) -> None:
-        self.tensors = self.tensors or State(backend.weights())
+        self.tensors = self.tensors or BackendState(backend.weights())
 
     def copy_weights_and_optimiser(self, backend: Backend) -> None:
         if not self.tensors:
@@ -74,7 +74,7 @@ class Snapshot(Moment):
         elif not self.tensors.optimiser:  # With two copies of the weights, a checkpoint would store both.
             self.tensors = backend.state()._replace(weights=self.tensors.weights)
 
-    def host_tensors(self) -> State:
+    def host_tensors(self) -> BackendState:
         self.tensors = on_host(self.tensors)
         assert self.tensors, "the observer's `capture` must copy the weights"
         return self.tensors

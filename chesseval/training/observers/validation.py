@@ -17,7 +17,7 @@ class Validation(Observer):
         state, validator = snapshot.state, snapshot.stage.validator
         if not validator.sets:
             return
-        cards = validator.whole(snapshot.net, snapshot.custom_loss)
+        cards = validator.full(snapshot.net, snapshot.custom_loss)
         pooled, outcomes = validator.pooled(cards), validator.outcomes(snapshot.net)
         self.output.monitor.scalars(state.step + state.settling_steps, curves_of(pooled, cards) | outcomes, "val/")
         reports = {name: card.report() for name, card in cards.items()}

@@ -4,7 +4,7 @@ from typing import Any
 
 from chesseval.backends.cpu.activation import clipped, pairs, place
 from chesseval.backends.cpu.forward import AHEAD, prefetch_position, record_score, sum_chunk
-from chesseval.backends.cpu.layout import CHUNK, LANES, TILE, Net, Part, Rows, Scratch
+from chesseval.backends.cpu.layout import CHUNK, LANES, TILE, BatchShare, KernelNet, Rows, Scratch
 from chesseval.backends.fusion import PAIRWISE, SQUARE
 from chesseval.board.bits import mix, popcount
 from chesseval.runtime.jit import Array, f32, inline, kernel
@@ -62,7 +62,7 @@ def _learn(shape: Any, sums: Array, slope: float, dither: float, levels: Array, 
 
 
 @kernel
-def forward_lone_output(net: Net, rows: Rows, part: Part, scratch: Scratch) -> None:
+def forward_single_output(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch) -> None:
     shape, head, layer, views, entry = net.shape, net.head, net.program[1], net.lookup.views, part.first_entry
     for first in range(0, len(part.positions), CHUNK):
         entry = sum_chunk(net, rows, part, scratch, first, entry)

@@ -18,11 +18,11 @@ from chesseval.runtime.signals import OWN_GROUP
 T = TypeVar("T")
 
 
-class HelperError(OSError):
+class WorkerError(OSError):
     """The process has ended."""
 
 
-class Helper:
+class WorkerProcess:
     """For one thread at a time."""
 
     def __init__(self, *modules: str, **settings: str) -> None:
@@ -40,7 +40,7 @@ class Helper:
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise HelperError(f"ended with status {process.wait()}") from None
+            raise WorkerError(f"ended with status {process.wait()}") from None
         if isinstance(answer, Exception):
             raise answer
         return answer
