@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 ARGS ?=
 
-.PHONY: train test lint wheel install
+.PHONY: train test quick lint wheel install
 
 train: .venv/product
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/tools
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+quick: .venv/tools
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not slow" $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .

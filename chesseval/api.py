@@ -38,7 +38,7 @@ def train(*overrides: str) -> dict[str, Any]:
 
 
 def build(*overrides: str) -> Net:
-    """The net that a run with these overrides starts from, on the tuned first layer.
+    """Return the net that a run with these overrides starts from, on the tuned first layer.
 
     `net(batch)` is centipawns for White, [B, 1]. `net.clip()` holds the weights within the engine's limits.
     """
@@ -51,7 +51,7 @@ def build(*overrides: str) -> Net:
 
 
 def loss(predicted_cp: Tensor, batch: Batch, **options: Any) -> Tensor:
-    """The mean loss over the rows that have a label. `options` are `loss` keys, such as `result_weight`."""
+    """Return the mean loss over the rows that have a label. `options` are `loss` keys, such as `result_weight`."""
     config = checks.build(LossConfig, options, "loss.")
     if predicted_cp.shape != batch.cp.shape:
         raise DataError(f"the scores must be {list(batch.cp.shape)}, like the labels, not {list(predicted_cp.shape)}")

@@ -38,5 +38,5 @@ class TrainingError(ChessevalError):
 
 
 def option(name: str) -> str:
-    """A reading option as a message names it: for training, and for the other commands."""
+    """Spell a reading option for a message, as both a key of training and a flag of the other commands."""
     return f"data.{name} (--{name.replace('_', '-')})"

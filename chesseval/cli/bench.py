@@ -48,19 +48,18 @@ def _train(args: Namespace, data: Path, folder: str) -> list[dict[str, Any]]:
 
     _show(args, f"\ntraining from CSV, batch {BATCH_SIZE:,}: positions a second, and where the time goes")
     results = []
-    for name, overrides, compared in (
-        [(" ".join(args.overrides), args.overrides, True)] if args.overrides else ARCHITECTURES
-    ):
-        tuned, *reference = (
-            training_speed(
-                compose_config([*overrides, f"train.backend={backend}"]), data, Path(mkdtemp(dir=folder)), args.seconds
-            )
-            for backend in ("auto", "reference")[: 1 + compared]
-        )
+    nets = [(" ".join(args.overrides), args.overrides, True)] if args.overrides else ARCHITECTURES
+
+    def measure(overrides: list[str], backend: str) -> dict[str, Any]:
+        config = compose_config([*overrides, f"train.backend={backend}"])
+        return training_speed(config, data, Path(mkdtemp(dir=folder)), args.seconds)
+
+    for name, overrides, compared in nets:
+        tuned = measure(overrides, "auto")
         line = f"  {name:<14}{tuned['positions_per_second']:>12,.0f}  {tuned['backend']}: "
         line += ", ".join(f"{phase} {share:.0%}" for phase, share in tuned["time_shares"].items())
-        for other in reference:
-            speed = tuned["reference_positions_per_second"] = other["positions_per_second"]
+        if compared:
+            speed = tuned["reference_positions_per_second"] = measure(overrides, "reference")["positions_per_second"]
             tuned["times_reference"] = tuned["positions_per_second"] / speed
             line += f"; {tuned['times_reference']:.1f} times the reference's {speed:,.0f}"
         _show(args, line)
@@ -90,10 +89,8 @@ def run(args: Namespace) -> int:
         if "training" in parts:
             report["training"] = _train(args, paths["csv"], folder)
         if "engine" in parts:
-            report["engine_nodes_per_second"] = engine_speed(Path(folder))
-            _show(
-                args, f"\nbuilt-in engine, width 256, one core: {report['engine_nodes_per_second']:,.0f} nodes a second"
-            )
+            speed = report["engine_nodes_per_second"] = engine_speed(Path(folder))
+            _show(args, f"\nbuilt-in engine, width 256, one core: {speed:,.0f} nodes a second")
     if args.json:
         print(json.dumps(report))
     return 0 if report.get("passed", True) else 1

@@ -27,13 +27,12 @@ NETS = {
 
 def _software() -> dict[str, str]:
     found = {"chesseval": __version__, "Python": platform.python_version(), "torch": str(torch.__version__)}
-    return found | {
-        each.name: each.version for name in ("numba", "triton") for each in metadata.distributions(name=name)
-    }
+    installed = [*metadata.distributions(name="numba"), *metadata.distributions(name="triton")]
+    return found | {each.name: each.version for each in installed}
 
 
 def _accelerators() -> tuple[dict[str, str], list[str]]:
-    """The usable ones with their names, and what is wrong."""
+    """Return the usable accelerators with their names, and what is wrong with any other."""
     if torch.backends.mps.is_available():
         return {"mps": "Apple's GPU"}, []
     if not torch.cuda.is_available():
@@ -62,9 +61,8 @@ def check(args: Namespace, samples: dict[str, Path], seconds: float, show: Calla
     nets = {" ".join(args.overrides): args.overrides} if args.overrides else NETS
     chosen = any(override.startswith("device=") for override in args.overrides)
     for device in [None] if chosen else [*accelerators, "cpu"]:
-        show(
-            f"\nsteps alone{f' on {device}' if device else ''}, batch {BATCH_SIZE:,}: positions a second, and gradients"
-        )
+        where = f" on {device}" if device else ""
+        show(f"\nsteps alone{where}, batch {BATCH_SIZE:,}: positions a second, and gradients")
         for name, overrides in nets.items():
             config = compose_config([*overrides, *([f"device={device}"] if device else [])])
             backends.append({"name": name} | check_backend(config, batches, seconds))

@@ -17,12 +17,10 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--shuffle", action="store_true", help="over all rows, through files beside the output")
     parser.add_argument("--dedupe", action="store_true", help="keep the first row of each position")
     add_filter(parser)
-    parser.add_argument(
-        "--split", type=float, default=0.0, metavar="SHARE", help="hold this share out, in NAME.val.ENDING"
-    )
-    parser.add_argument(
-        "--shards", type=int, default=1, metavar="N", help="write N equal files, NAME-00000.ENDING and on"
-    )
+    text = "hold this share out, in NAME.val.ENDING"
+    parser.add_argument("--split", type=float, default=0.0, metavar="SHARE", help=text)
+    text = "write N equal files, NAME-00000.ENDING and on"
+    parser.add_argument("--shards", type=int, default=1, metavar="N", help=text)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--fill-cp", type=float, metavar="CP", help="the score for rows that have none")
     parser.add_argument("--fill-result", type=float, metavar="RESULT", help="the result for rows that have none")

@@ -9,17 +9,14 @@ from chesseval.errors import ConfigError
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--engine", required=True, metavar="PATH_OR_NET", help="a UCI engine, or a net for the built-in one"
-    )
-    parser.add_argument(
-        "--out", required=True, type=Path, metavar="DIR", help="run again with the same settings to go on"
-    )
+    text = "a UCI engine, or a net for the built-in one"
+    parser.add_argument("--engine", required=True, metavar="PATH_OR_NET", help=text)
+    text = "run again with the same settings to go on"
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help=text)
     parser.add_argument("--positions", type=int, metavar="N", help="how many the folder is to hold")
     parser.add_argument("--to", default="csv", metavar="FORMAT", help="csv (default), csv.gz, csv.zst or viri")
-    parser.add_argument(
-        "--shard-size", type=int, default=50_000, metavar="N", help="positions in a file (default: 50000)"
-    )
+    text = "positions in a file (default: 50000)"
+    parser.add_argument("--shard-size", type=int, default=50_000, metavar="N", help=text)
     parser.add_argument("--filter", choices=list(FILTERS), help="default: quiet for self-play to CSV, otherwise none")
     parser.add_argument("--relabel", nargs="+", metavar="DATA", help="score these positions instead of playing games")
     add_games(parser, default_nodes=2000, default_seed=None)

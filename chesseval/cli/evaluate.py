@@ -18,14 +18,12 @@ if TYPE_CHECKING:
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("net", metavar="NET", help=NET_HELP)
-    parser.add_argument(
-        "fens", metavar="FEN", nargs="*", help="or startpos; with none and no --file, one a line on standard input"
-    )
+    text = "or startpos; with none and no --file, one a line on standard input"
+    parser.add_argument("fens", metavar="FEN", nargs="*", help=text)
     parser.add_argument("--file", action="append", default=[], help="positions in any data format")
     parser.add_argument("--quantised", action="store_true", help="the exact integer pass, as in an engine")
-    parser.add_argument(
-        "--json", action="store_true", help="an object a line: fen, cp (White's), cp_stm, and if quantised raw"
-    )
+    text = "an object a line: fen, cp (White's), cp_stm, and if quantised raw"
+    parser.add_argument("--json", action="store_true", help=text)
     parser.add_argument("--explain", action="store_true", help="show what each piece, threat and pawn pair adds")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the contributions of one position")
     add_trust(parser)
@@ -33,7 +31,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def _whole_fens(words: list[str]) -> list[str]:
-    """A FEN without quotes arrives as several words."""
+    """Join words into FENs, since a FEN without quotes arrives as several."""
     import chess
 
     fens: list[str] = []
@@ -57,7 +55,8 @@ def _blocks(args: Namespace) -> Iterator[tuple[list[str], "Positions"]]:
             yield to_fens(rows), rows
     if not args.fens and not args.file:
         count = 0
-        for number, line in enumerate(() if sys.stdin.isatty() else sys.stdin, 1):
+        lines = [] if sys.stdin.isatty() else sys.stdin
+        for number, line in enumerate(lines, 1):
             try:
                 if fen := line.strip():
                     count += 1
@@ -90,7 +89,8 @@ def run(args: Namespace) -> None:
                 record["outcomes"] = dict(zip(("white", "draw", "black"), outcomes[row].round(4).tolist(), strict=True))
             if args.quantised:
                 record["raw"] = round((-value if black else value) / net.integer_net.cp_per_unit)
-                record |= {"internal_stm": record["raw"]} if config.units_per_pawn else {}
+                if config.units_per_pawn:
+                    record["internal_stm"] = record["raw"]
             if args.explain or args.svg:
                 board = chess.BaseBoard(fen.split()[0])
                 values = contributions(partial(net.evaluate, quantised=args.quantised), board, fen.split()[1])

@@ -20,9 +20,8 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--c", type=Path, metavar="FILE.h", help="also generate a C header that evaluates the net")
     parser.add_argument("--rust", type=Path, metavar="FILE.rs", help="also generate a Rust module")
     parser.add_argument("--embed", action="store_true", help="put the weights into the generated source")
-    parser.add_argument(
-        "--reorder", action="store_true", help="bunch the zeros that engines skip; scores stay the same"
-    )
+    text = "bunch the zeros that engines skip; scores stay the same"
+    parser.add_argument("--reorder", action="store_true", help=text)
     parser.add_argument("--allow-overflow", action="store_true", help="write a net whose sums are not proven to fit")
     add_trust(parser)
     parser.add_argument("--json", action="store_true")
@@ -51,9 +50,8 @@ def run(args: Namespace) -> None:
     runs = {}
     if args.reorder:
         net = Quantised.of(source.architecture, source.weights)
-        source.weights, runs["zero_runs_before"], runs["zero_runs"] = reordered(
-            net, source.weights, game_boards(REORDER_ROWS)
-        )
+        source.weights, before, after = reordered(net, source.weights, game_boards(REORDER_ROWS))
+        runs = {"zero_runs_before": before, "zero_runs": after}
     with Staging() as staging:
         facts = stage_export(staging, source, args.out, args.allow_overflow, **scales)
         for language, path in wanted.items():

@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from chesseval.config import presets
 from chesseval.config.checks import keys_in, unknown_key
 from chesseval.config.data import FILTERS
-from chesseval.config.resolve import REPLACEABLE, with_arguments
+from chesseval.config.resolve import DATA_PATHS, REPLACEABLE, with_arguments
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
@@ -30,35 +30,12 @@ from chesseval.runtime.secrets import hidden
 CONF = str(presets.CONF)
 _FULL_ERROR = "HYDRA_FULL_ERROR"  # errors come to us, instead of being printed with a traceback
 GROUPS = ("model", "filter", "loss", "optim", "schedule", "recipe")
-_PATH_KEYS = (
-    "data.train",
-    "data.val",
-    "data.test",
-    "data.predict",
-    "data.teacher",
-    "data.syzygy",
-    "run_dir",
-    "resume",
-    "init_from",
-    "elo.opponent",
-    "elo.book",
-)
-_OPEN_KEYS = (
-    *_PATH_KEYS[:4],
-    "model.features",
-    "model.inputs",
-    "model.file",
-    "model.head.ops",
-    "model.head.within",
-    "model.limits",
-    "optim.tensors",
-    "stages",
-    "model.engine",
-    "val_filter",
-    "test_filter",
-    "predict_filter",
-    "hydra",
-)
+_PATH_KEYS = [f"data.{key}" for key in (*DATA_PATHS, "syzygy")]
+_PATH_KEYS += ["run_dir", "resume", "init_from", "elo.opponent", "elo.book"]
+# Any key may follow one of these, since its value is a mapping or a list of the user's.
+_OPEN_KEYS = ["stages", "hydra", "optim.tensors", "val_filter", "test_filter", "predict_filter"]
+_OPEN_KEYS += [f"data.{key}" for key in ("train", "val", "test", "predict")]
+_OPEN_KEYS += [f"model.{key}" for key in ("features", "inputs", "file", "head.ops", "head.within", "limits", "engine")]
 
 
 def _writable(node: DictConfig) -> DictConfig:
@@ -72,7 +49,7 @@ def _writable(node: DictConfig) -> DictConfig:
 
 @contextmanager
 def registered() -> Iterator[None]:
-    """The schema, and the filters' presets, which live in Python. A calling application's configs are kept apart."""
+    """Register the schema and the filters' presets with Hydra. A calling application's configs are kept apart."""
     store = ConfigStore.instance()
     theirs = store.repo
     store.repo = {name: entry for name, entry in theirs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
@@ -99,9 +76,8 @@ def tidy(override: str, sweeping: bool = False) -> str:
         advice = "several paths are written [a,b], and one with spaces needs quotes"
         raise ConfigError(f"an override is key=value, not {override!r}; {advice}")
     open_keys = (*_OPEN_KEYS, *(REPLACEABLE if left.startswith("+") else ()))  # `with_arguments` checks the latter
-    if key not in [*known, "experiment", "recipe"] and not any(
-        re.match(rf"{re.escape(name)}[./]", key) for name in open_keys
-    ):
+    is_open = any(key.startswith((f"{name}.", f"{name}/")) for name in open_keys)
+    if key not in [*known, "experiment", "recipe"] and not is_open:
         raise unknown_key(key, known)
     structured = value.startswith(("[", "{", "'", '"')) or "${" in value or (sweeping and "," in value)
     if key in _PATH_KEYS and value not in ("", "null") and not structured:
@@ -125,7 +101,7 @@ def hydra_errors() -> Iterator[None]:
 
 @contextmanager
 def command_line(words: list[str]) -> Iterator[None]:
-    """What `hydra.main` is to parse. Python 3.14 checks that help texts are strings, and one of Hydra 1.3's is not."""
+    """Give `hydra.main` these words. Python 3.14 requires help texts to be strings, and one of Hydra's is not."""
     argv, shown, check = sys.argv, os.environ.get(_FULL_ERROR), vars(ArgumentParser).get("_check_help")
     sys.argv, os.environ[_FULL_ERROR] = ["chesseval train", *words], "1"
     if check:
@@ -138,11 +114,6 @@ def command_line(words: list[str]) -> Iterator[None]:
         os.environ.update({} if shown is None else {_FULL_ERROR: shown})
         if check:
             ArgumentParser._check_help = check  # type: ignore[attr-defined]
-
-
-def plain(composed: DictConfig) -> dict[str, Any]:
-    values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    return hidden(values)
 
 
 @contextmanager
@@ -158,24 +129,24 @@ def _our_hydra() -> Iterator[None]:
 
 
 def leaf_keys(values: dict[str, Any]) -> list[str]:
-    """The dotted names of all that these values set, apart from Hydra's own keys."""
+    """List the dotted names of all that these values set, apart from Hydra's own keys."""
     keys = list(keys_in({key: value for key, value in values.items() if key != "hydra"}))
     return [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
 
 
 def _keys_of_presets(overrides: Sequence[str]) -> list[str]:
-    """All that the chosen presets and experiments set, even to its default. A model's preset sets all of `model`."""
+    """List the keys that the chosen presets and experiments set. A model's preset sets all of `model`."""
     chosen = [override for override in overrides if key_of(override) in (*GROUPS, "experiment")]
     alone = hydra.compose("presets_alone", chosen, return_hydra_config=True)
     values: Any = OmegaConf.to_container(alone)
-    return leaf_keys(values) + ["model"] * bool(alone.hydra.runtime.choices.get("model"))
+    return leaf_keys(values) + (["model"] if alone.hydra.runtime.choices.get("model") else [])
 
 
 def given_values(composed: DictConfig, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The config as plain values, and the keys that the overrides name. Hydra must still be set up."""
+    """Return the config as plain values, and the keys that the overrides name. Hydra must still be set up."""
     keys = [key_of(override) for override in overrides]
     chosen = {key: override.partition("=")[2] for key, override in zip(keys, overrides, strict=True)}
-    values = with_arguments(plain(composed), keys, chosen)
+    values = with_arguments(hidden(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)), keys, chosen)
     if values["resume"] or values["init_from"]:
         keys = [key for key in keys if key not in (*GROUPS, "experiment")] + _keys_of_presets(overrides)
     return values, keys

@@ -13,9 +13,8 @@ if TYPE_CHECKING:
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", type=Path, help="an engine's net: see `chesseval engines`; or one in bullet's layout"
-    )
+    text = "an engine's net: see `chesseval engines`; or one in bullet's layout"
+    parser.add_argument("file", metavar="FILE", type=Path, help=text)
     parser.add_argument("out", metavar="OUT.pt", type=Path)
     text = "the architecture, as for training, such as model=reckless, or model.hidden=1024 model.mirror=true"
     parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)

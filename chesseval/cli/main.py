@@ -38,7 +38,7 @@ COMMANDS = {
 
 
 class _Notices(logging.Handler):
-    """Writes to standard error, above any progress bar."""
+    """This writes notices to standard error, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm

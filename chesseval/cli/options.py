@@ -24,20 +24,23 @@ DATA_HELP = "files, folders, archives, globs or URIs"
 
 def add_reading(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading options", "each defaults to the format's convention, or is inferred")
-    group.add_argument(
-        "--format", help="such as table, pgn, parquet, binpack or bullet; an unknown name lists them all"
-    )
+    text = "such as table, pgn, parquet, binpack or bullet; an unknown name lists them all"
+    group.add_argument("--format", help=text)
     group.add_argument("--score-pov", choices=POVS, help="whom the scores are for")
     group.add_argument("--result-pov", choices=POVS, help="whom the results are for")
     group.add_argument("--pawn-units", type=float, metavar="N", help="the stored score of one pawn: 100 for centipawns")
     group.add_argument("--result-coding", choices=RESULT_CODINGS, help="0/0.5/1, -1/0/1 or 0/1/2")
     group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark; the other groups thousands")
-    group.add_argument(
-        "--columns", type=lambda text: text.split(","), metavar="ROLES", help="such as skip,fen,cp,result, or cp:NAME"
-    )
+    text = "such as skip,fen,cp,result, or cp:NAME"
+    group.add_argument("--columns", type=lambda text: text.split(","), metavar="ROLES", help=text)
     group.add_argument("--skip-bad-rows", action="store_true", help="skip and count bad rows instead of stopping")
     text = "read labels as they are, even if they look like another point of view"
     group.add_argument("--no-check", dest="check", action="store_false", help=text)
+
+
+def add_engine_option(parser: Any) -> None:
+    text = "a UCI option; may be repeated"
+    parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE", help=text)
 
 
 def add_trust(parser: ArgumentParser) -> None:
@@ -56,9 +59,8 @@ def parse_filter(text: str) -> Filter:
         try:
             values |= {key: json.loads(value)} if assigned else vars(as_filter(key))
         except json.JSONDecodeError:
-            raise ConfigError(
-                f"--filter takes {', '.join(FILTERS)} and key=number, true or false, not {item}"
-            ) from None
+            takes = f"{', '.join(FILTERS)} and key=number, true or false"
+            raise ConfigError(f"--filter takes {takes}, not {item}") from None
     return as_filter(values)
 
 
@@ -90,29 +92,20 @@ def add_games(parser: ArgumentParser, default_nodes: int, default_seed: int | No
     group.add_argument("--depth", type=int, help="plies a move")
     group.add_argument("--movetime", type=float, metavar="SECONDS", help="time a move")
     group.add_argument("--tc", metavar="BASE+INC", help="a clock, in seconds, such as 8+0.08")
-    group.add_argument(
-        "--timeout", type=float, default=60, metavar="SECONDS", help="when an engine has stalled (default: 60)"
-    )
+    text = "when an engine has stalled (default: 60)"
+    group.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help=text)
     group.add_argument("--book", metavar="FILE", help="openings, as EPD, FEN or PGN")
     text = "without a book: the usual start, Chess960, or another of its back ranks for each side"
     group.add_argument("--start", choices=("standard", "chess960", "double960"), default="standard", help=text)
     group.add_argument("--syzygy", metavar="DIR", help="end a game once these tables know its result")
-    group.add_argument(
-        "--random-plies",
-        type=int,
-        metavar="N",
-        help="random opening moves (default: 8; with a book, none until it runs out)",
-    )
-    group.add_argument(
-        "--win-cp", type=int, metavar="CP", help="adjudicate a win beyond this (default: 2000; 0: never)"
-    )
-    group.add_argument(
-        "--draw-cp", type=int, metavar="CP", help="adjudicate a draw within this (default: 10; 0: never)"
-    )
+    text = "random opening moves (default: 8; with a book, none until it runs out)"
+    group.add_argument("--random-plies", type=int, metavar="N", help=text)
+    text = "adjudicate a win beyond this (default: 2000; 0: never)"
+    group.add_argument("--win-cp", type=int, metavar="CP", help=text)
+    text = "adjudicate a draw within this (default: 10; 0: never)"
+    group.add_argument("--draw-cp", type=int, metavar="CP", help=text)
     group.add_argument("--no-adjudication", action="store_true", help="play every game to its end")
-    group.add_argument(
-        "--option", action="append", default=[], metavar="NAME=VALUE", help="a UCI option; may be repeated"
-    )
+    add_engine_option(group)
     group.add_argument("--workers", type=int, default=usable_cores(), help="games at once (default: all cores)")
     text = f"of the openings (default: {'a new one for each folder, which keeps it' if default_seed is None else 0})"
     group.add_argument("--seed", type=int, default=default_seed, help=text)

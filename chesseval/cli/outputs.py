@@ -18,14 +18,14 @@ class Output(NamedTuple):
 
 
 def _parts(source: Path) -> Iterator[Path]:
-    """All that is read with it."""
+    """Give an input and all the files that are read with it."""
     yield from (source, Path(f"{source}.json"))
     if source.is_dir():
         yield from (*(source / name for name in _OF_A_RUN), *source.glob("checkpoints/*"))
 
 
 def _place(path: Path) -> object:
-    """Equal for all the names of one file, whether or not it exists yet."""
+    """Return a key that is equal for all the names of one file, whether or not it exists yet."""
     if path.exists() and (status := path.stat()).st_ino:
         return status.st_dev, status.st_ino
     return path.resolve()
@@ -61,9 +61,8 @@ def check_outputs(outputs: Iterable[Output], inputs: Iterable[str | Path | None]
     for flag, path, replaces in outputs:
         if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
             continue
-        problem = "is a folder" if path.is_dir() else (role := taken.get(_place(path))) and f"is {role}"
-        if not problem and path.exists() and (kind := _kind_of(path)) and kind not in replaces:
-            problem = f"holds {kind}"
-        if problem:
-            raise ConfigError(f"{path} {problem}; choose another {flag}")
+        if role := "a folder" if path.is_dir() else taken.get(_place(path)):
+            raise ConfigError(f"{path} is {role}; choose another {flag}")
+        if path.exists() and (kind := _kind_of(path)) and kind not in replaces:
+            raise ConfigError(f"{path} holds {kind}; choose another {flag}")
         taken[_place(path)] = f"also written as {flag}"

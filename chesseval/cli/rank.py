@@ -12,9 +12,8 @@ from chesseval.play.reports import by_elo, in_words
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN_DIR", type=Path)
-    parser.add_argument(
-        "--opponent", help="a net or a UCI engine, which --option is for (default: the last checkpoint)"
-    )
+    text = "a net or a UCI engine, which --option is for (default: the last checkpoint)"
+    parser.add_argument("--opponent", help=text)
     add_match(parser)
 
 

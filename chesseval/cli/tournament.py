@@ -20,7 +20,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def _runs_in(spec: str) -> list[str]:
-    """A sweep's runs, or else the player itself."""
+    """List a sweep's runs. Any other player stands for itself."""
     runs = sorted(path.parents[1].name for path in Path(spec).expanduser().glob("*/checkpoints/last.pt"))
     return [str(Path(spec, run)) for run in runs] if runs and not Path(spec, "checkpoints").exists() else [spec]
 
@@ -68,5 +68,6 @@ def run(args: Namespace) -> None:
         shown = "no rating".rjust(16) if row["elo"] is None else "{elo:+7.1f} +- {elo_error:5.1f}".format(**row)
         forfeits = [f"({row['forfeits']} forfeited, which are not rated)"] if row["forfeits"] else []
         print(shown, " {score:6.1%} of {games:,}  {name}".format(**row), *row["settings"], *forfeits)
-    for report in reports.values() if args.sprt else ():
-        print(f"{report['a']} against {report['b']}: {sprt_in_words(report)}")
+    if args.sprt:
+        for report in reports.values():
+            print(f"{report['a']} against {report['b']}: {sprt_in_words(report)}")

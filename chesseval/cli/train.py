@@ -18,16 +18,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
-from chesseval.cli.hydra_config import (
-    CONF,
-    command_line,
-    compose_config,
-    given_values,
-    hydra_errors,
-    key_of,
-    registered,
-    tidy,
-)
+from chesseval.cli import hydra_config
+from chesseval.cli.hydra_config import key_of, tidy
 from chesseval.cli.own_config import own_config
 from chesseval.config.run import Config
 from chesseval.errors import ChessevalError, ConfigError
@@ -56,15 +48,15 @@ def _lasting_objects() -> Iterator[None]:
 
 class _Application:
     def __init__(self, sweeping: bool, overrides: list[str], named_in_file: list[str]) -> None:
-        self._sweeping, self._sweep_folder, self._named_in_file = sweeping, "", named_in_file
+        self._sweeping = sweeping
+        self._sweep_folder = ""
+        self._named_in_file = named_in_file
         self._summaries: list[dict[str, Any]] = []
         self._failures: list[Exception] = []
-        self._varied = {
-            key_of(text) for text in overrides if OverridesParser.create().parse_override(text).is_sweep_override()
-        }
-        self._own_folders = (
-            any(key_of(text) == "run_dir" and "${" in text for text in overrides) or "run_dir" in self._varied
-        )
+        parse = OverridesParser.create().parse_override
+        self._varied = {key_of(text) for text in overrides if parse(text).is_sweep_override()}
+        is_interpolated = any(key_of(text) == "run_dir" and "${" in text for text in overrides)
+        self._own_folders = is_interpolated or "run_dir" in self._varied
 
     def _job_folder(self, config: Config, overrides: list[str], world: "World") -> str:
         """A sweep's runs lie side by side, under names that say how they differ."""
@@ -95,7 +87,7 @@ class _Application:
 
     def _train(self, composed: DictConfig) -> None:
         overrides = list(HydraConfig.get().overrides.task)
-        values, keys = given_values(composed, [*self._named_in_file, *overrides])
+        values, keys = hydra_config.given_values(composed, [*self._named_in_file, *overrides])
         if not self._sweeping and HydraConfig.get().run.dir != ".":  # as a config file has set it
             values["run_dir"] = values["run_dir"] or HydraConfig.get().runtime.output_dir
         config = Config.from_dict(values)
@@ -123,7 +115,7 @@ class _Application:
 
 
 def _choices(text: str) -> list[str]:
-    """The overrides that one of a sweep stands for."""
+    """List the overrides that one of a sweep's overrides stands for."""
     override = OverridesParser.create().parse_override(text)
     if not override.is_discrete_sweep():
         return [text]
@@ -140,28 +132,28 @@ def _check(config: Config) -> None:
 
 def run(argv: list[str]) -> None:
     sweeping = "--multirun" in argv or "-m" in argv
-    is_override = [
-        not word.startswith("-") and not _FLAGS_WITH_VALUES.fullmatch(before)
-        for before, word in zip(["", *argv], argv, strict=False)
-    ]
-    overrides = [tidy(word, sweeping) for word, chosen in zip(argv, is_override, strict=True) if chosen]
-    flags = [word for word, chosen in zip(argv, is_override, strict=True) if not chosen]
+    flags, overrides = [], []
+    for before, word in itertools.pairwise(["", *argv]):
+        if word.startswith("-") or _FLAGS_WITH_VALUES.fullmatch(before):
+            flags.append(word)
+        else:
+            overrides.append(tidy(word, sweeping))
     if len({word.partition("=")[0] for word in argv if re.match(r"run_dir=|hydra\.(run|sweep)\.dir=", word)}) > 1:
         raise ConfigError("hydra.run.dir and hydra.sweep.dir stand for run_dir; give one of them")
-    with hydra_errors(), registered(), TemporaryDirectory() as scratch:
+    with hydra_config.hydra_errors(), hydra_config.registered(), TemporaryDirectory() as scratch:
         flags, named_in_file = own_config(flags)
         if sweeping and len(flags) == 1:  # every run of a sweep is checked before the first starts
             for choice in itertools.product(*map(_choices, overrides)):
-                _check(compose_config(choice))
+                _check(hydra_config.compose_config(choice))
         application = _Application(sweeping, overrides, named_in_file)
         sweep_dir = tidy(f"run_dir={scratch}").replace("run_dir", "hydra.sweep.dir", 1)
 
-        @hydra.main(CONF, "config", version_base="1.3")
+        @hydra.main(hydra_config.CONF, "config", version_base="1.3")
         def job(composed: DictConfig) -> None:
             application.job(composed)
 
         try:
-            with command_line([*flags, *overrides, sweep_dir]):
+            with hydra_config.command_line([*flags, *overrides, sweep_dir]):
                 job()
             application.finish()
         finally:

@@ -6,21 +6,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from chesseval.cli.options import NET_HELP, add_trust, engine_options
+from chesseval.cli.options import NET_HELP, add_engine_option, add_trust, engine_options
 from chesseval.config.checks import build, positive, within
 from chesseval.errors import ConfigError
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("net", metavar="NET", type=Path, help=NET_HELP)
-    parser.add_argument(
-        "--engine", metavar="PATH", required=True, help="a UCI engine that has this net, or can load it"
-    )
+    text = "a UCI engine that has this net, or can load it"
+    parser.add_argument("--engine", metavar="PATH", required=True, help=text)
     text = "the test vectors, and then positions from games (default: 200)"
     parser.add_argument("--positions", type=int, default=200, metavar="N", help=text)
-    parser.add_argument(
-        "--option", action="append", default=[], metavar="NAME=VALUE", help="a UCI option; may be repeated"
-    )
+    add_engine_option(parser)
     parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for each answer (default: 60)")
     parser.add_argument("--json", action="store_true")
     add_trust(parser)
@@ -28,12 +25,9 @@ def arguments(parser: ArgumentParser) -> None:
     text = "the UCI option that loads a net; '' if it is built in (default: EvalFile, if the engine has that)"
     group.add_argument("--net-option", metavar="NAME", help=text)
     group.add_argument("--eval-command", metavar="TEXT", help="what makes the engine print its score (default: eval)")
-    group.add_argument(
-        "--pattern",
-        metavar="REGEX",
-        help="its one group is the score (default: the first number); the last line counts",
-    )
-    text = "what is printed, from raw (the mover's score), white (1 or -1), P, N, B, R and Q (default: raw)"
+    text = "its one group is the score (default: the first number); the last line counts"
+    group.add_argument("--pattern", metavar="REGEX", help=text)
+    text = "what is printed, from raw (for the side to move), white (1 or -1), P, N, B, R and Q (default: raw)"
     group.add_argument("--prints", metavar="FORMULA", help=text)
     group.add_argument("--tolerance", type=float, help="of a printed score (default: its last digit must be right)")
 
@@ -64,9 +58,8 @@ def run(args: Namespace) -> int:
     net = Quantised.of(source.architecture, source.weights)
     # Commands for an engine come from our presets and from the user, never from a stored net.
     preset = dict(families().get(source.architecture.config.family, {}).get("engine", {}).get("verify", {}))
-    preset = (
-        {"option": ""} | preset if preset else {}
-    )  # A preset without one is of an engine that has its net built in.
+    if preset:
+        preset.setdefault("option", "")  # A preset that names no option is of an engine that has its net built in.
     given = {"option": args.net_option, "command": args.eval_command, "pattern": args.pattern}
     given |= {"prints": args.prints, "tolerance": args.tolerance}
     if (reason := preset.pop("impossible", None)) and not args.pattern:

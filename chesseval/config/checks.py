@@ -34,7 +34,7 @@ _TYPES: dict[Any, tuple[Any, str]] = {
 
 
 def _fits(value: Any) -> bool:
-    """A finite float, or an integer that compiled code can take."""
+    """Say whether this is a finite float, or an integer that compiled code can take."""
     return value < INF if isinstance(value, float) else isinstance(value, int) and value <= LARGEST
 
 
@@ -43,8 +43,9 @@ def within(key: str, value: float | None, low: float, high: float = INF) -> None
     if value is None:
         return
     if isinstance(value, bool) or not _fits(value) or not low <= value <= high:
-        is_huge = isinstance(value, int) and value > LARGEST
-        span = f"at least {low:,}" + ", and below 2**63" * is_huge if high == INF else f"between {low:,} and {high:,}"
+        span = f"at least {low:,}" if high == INF else f"between {low:,} and {high:,}"
+        if high == INF and isinstance(value, int) and value > LARGEST:
+            span += ", and below 2**63"
         raise ConfigError(f"{key} must be {span}, not {reprlib.repr(value)}")
 
 
@@ -64,7 +65,7 @@ def fill_in(group: object, **values: Any) -> None:
 
 
 def keys_in(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """The dotted name of each group and each key."""
+    """Give the dotted name of each group and each key."""
     for key, value in values.items():
         yield prefix + key
         if isinstance(value, Mapping):
@@ -84,21 +85,22 @@ def integer(key: str, value: Any, low: int, high: int) -> int:
 
 
 def plain_name(key: str, value: Any) -> str:
-    """A name that is safe in a file, a table and generated source."""
+    """Require a name that is safe in a file, a table and generated source."""
     if not isinstance(value, str) or not re.fullmatch("[a-z][a-z0-9_]{0,39}", value):
         raise ConfigError(f"{key} must be a short word of small letters, digits and _, not {value!r}")
     return value
 
 
 def check_type(key: str, value: Any, declared: Any) -> None:
-    """Loosely, by `_TYPES`. Any other type passes."""
+    """Check a value loosely, by `_TYPES`. A declared type that is not listed there takes any value."""
     choices = get_args(declared) if isinstance(declared, UnionType) else (declared,)
     kinds = [_TYPES.get(get_origin(choice) or choice, (object, "")) for choice in choices]
     if not any(isinstance(value, passing) for passing, _ in kinds):
         raise ConfigError(f"{key} must be {' or '.join(name for _, name in kinds)}, not {reprlib.repr(value)}")
     for choice in choices:
-        for item in value if get_origin(choice) is list and isinstance(value, list) else ():
-            check_type(f"each of {key}", item, get_args(choice)[0])
+        if get_origin(choice) is list and isinstance(value, list):
+            for item in value:
+                check_type(f"each of {key}", item, get_args(choice)[0])
 
 
 def check_size(root: Any) -> None:
@@ -126,7 +128,7 @@ def check_yaml(path: Path) -> None:
 
 
 def build(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """A dataclass from nested mappings, refusing keys that it lacks and values of another type."""
+    """Make a dataclass from nested mappings, refusing keys that it lacks and values of another type."""
     check_type(prefix.rstrip(".") or kind.__name__, values, dict)
     types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
     built = {}

@@ -60,7 +60,7 @@ class Reading:
             _check_columns(self.columns)
 
     def units_of(self, format_name: str) -> float | None:
-        """The stored score of a pawn in this format, if the user has given it."""
+        """Return the stored score of a pawn in this format, if the user has given it."""
         return self.pawn_units.get(format_name) if isinstance(self.pawn_units, Mapping) else self.pawn_units
 
     def reading_options(self) -> dict[str, Any]:
@@ -91,9 +91,9 @@ class Source(Reading):
     def rules(self, shared: "Filter") -> "Filter":
         if isinstance(self.filter, Mapping):
             return as_filter(vars(shared) | dict(self.filter))
-        return (
-            shared if self.filter is None else replace(as_filter(self.filter), drop_unlabelled=shared.drop_unlabelled)
-        )
+        if self.filter is None:
+            return shared
+        return replace(as_filter(self.filter), drop_unlabelled=shared.drop_unlabelled)
 
 
 def _source_keys(item: Any) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def _source_keys(item: Any) -> dict[str, Any]:
 
 
 def as_sources(spec: Any, reading: Reading | None = None) -> list[Source]:
-    """The sources of a path, a mapping or a list of them. `reading` supplies the options that they leave out."""
+    """List the sources of a path, a mapping or a list of them. `reading` supplies the options that they leave out."""
     shared = (reading or Reading()).reading_options()
     single = isinstance(spec, str | os.PathLike | Mapping) or not isinstance(spec, Iterable)
     items = [spec] if single else list(spec)
@@ -155,7 +155,7 @@ class Filter:
     drop_unlabelled: bool = False  # rows with neither label
     drop_markers: bool = False  # rows whose score is a placeholder, a bound or a sideline
     drop_mates: bool = False  # rows with a mate score
-    drop_in_check: bool = False  # rows whose mover is in check
+    drop_in_check: bool = False  # rows whose side to move is in check
     drop_tactical: bool = False  # rows whose move captures or promotes
     min_ply: int | None = None  # the earliest ply kept
     max_ply: int | None = None  # the latest ply kept
@@ -191,7 +191,7 @@ class Filter:
         return bool(self.random_skip or self.skip_disagreeing or self.balance_pieces)
 
     def steady(self) -> "Filter":
-        """Without the rules that skip rows at random."""
+        """Return this filter without the rules that skip rows at random."""
         return replace(self, random_skip=0, skip_disagreeing=0, balance_pieces=0)
 
     def labelled(self) -> "Filter":
@@ -205,7 +205,7 @@ FILTERS = {
 
 
 def as_filter(spec: Filter | Mapping[str, Any] | str | None) -> Filter:
-    """A filter from a preset's name or from its fields."""
+    """Make a filter from a preset's name or from its fields."""
     if isinstance(spec, Filter):
         return spec
     if isinstance(spec, Mapping):

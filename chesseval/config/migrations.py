@@ -14,7 +14,7 @@ _SWITCHES = ("engine_units", "find_games", "embedded_openings")
 
 
 def _was_played(source: Any) -> bool:
-    """Whether a source is a folder of datagen's games, or lies in one."""
+    """Say whether a source is a folder of datagen's games, or lies in one."""
     path = Path(str(source["path"] if isinstance(source, dict) else source))
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         manifest = (path if path.is_dir() else path.parent) / ".datagen.json"
@@ -56,7 +56,6 @@ def upgraded_config(stored: dict[str, Any]) -> dict[str, Any]:
     values = dict(stored)
     version = values.pop("format_version", 2)
     if version > FORMAT_VERSION:
-        raise ConfigError(
-            f"format version {version} is newer than this chesseval's {FORMAT_VERSION}; upgrade chesseval"
-        )
+        problem = f"format version {version} is newer than this chesseval's {FORMAT_VERSION}"
+        raise ConfigError(f"{problem}; upgrade chesseval")
     return _from_version_2(values) if version < 3 else values

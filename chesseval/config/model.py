@@ -21,7 +21,7 @@ _TRAINING_OPTIONS = ("lr", "weight_decay", "factoriser", "limit")
 
 
 def same_blocks(ours: list[Any], theirs: list[Any]) -> bool:
-    """To an engine, which does not care how they were trained."""
+    """Compare input blocks as an engine would, which does not care how they were trained."""
 
     def seen(block: Any) -> Any:
         options = block if isinstance(block, Mapping) else {"name": block}
@@ -44,7 +44,7 @@ def _fixed_keys(group: object, fixed: dict[str, Any], prefix: str, engine: str) 
 class BlockConfig:
     """How an input block's weights are stored and trained. None leaves the choice to the block."""
 
-    type: str | None = None  # of the stored weights: int8 or int16
+    type: str | None = None  # the stored weights' type: int8 or int16
     limit: float | None = None  # the largest weight
     lr: float | None = None  # a multiple of optim.lr
     weight_decay: float | None = None  # in place of optim.weight_decay
@@ -82,8 +82,8 @@ class ModelConfig(Replaceable):
 
     family: str = NO_FAMILY  # the engine's preset that fixes all keys but the width; bullet: none
     hidden: int = 128  # the first layer's width
-    activation: str = "screlu"  # of the first layer
-    perspectives: bool = True  # two views, the mover's first; or White's alone
+    activation: str = "screlu"  # the first layer's activation
+    perspectives: bool = True  # two views, with that of the side to move first; or White's alone
     mirror: bool = False  # flip the board when the view's king is on files e to h
     king_buckets: Any = None  # the bucket for each square of the view's king
     factoriser: bool = True  # train a table that all king buckets share
@@ -98,13 +98,13 @@ class ModelConfig(Replaceable):
     inputs: list[Any] = field(default_factory=list)  # further input blocks, such as threats
     head: HeadConfig = field(default_factory=HeadConfig)
     bucket_table: list[int] | None = None  # the output bucket for each number of pieces, from 2 to 32
-    units_per_pawn: int | None = None  # of the engine's own score; None: centipawns
+    units_per_pawn: int | None = None  # a pawn in the engine's own score; None: centipawns
     file: Any = None  # the layout of the engine's file; None: bullet's
     merged_kings: bool = False  # both kings share a plane
     square_xor: int = 0  # a number that each square is XORed with
-    limits: dict[str, float] = field(default_factory=dict)  # by tensor, in place of the usual ones
+    limits: dict[str, float] = field(default_factory=dict)  # the largest weight by tensor, in place of the usual one
     outcomes: bool = False  # also predict win, draw and loss, with a layer that no engine gets
-    engine: Any = field(default=None, compare=False)  # facts about it that do not shape the net; never stored
+    engine: Any = field(default=None, compare=False)  # facts about the engine that do not shape the net; never stored
 
     def __post_init__(self) -> None:
         integer("model.hidden", self.hidden, 1, MAX_HIDDEN)
@@ -128,9 +128,8 @@ class ModelConfig(Replaceable):
             if preset("model", str(self.family)).get("family") != str(self.family):
                 one_of("model.family", self.family, [NO_FAMILY, *families()])
             self._conform(preset("model", self.family))
-        if self.features is not None and (
-            self.mirror or self.king_buckets is not None or self.merged_kings or self.square_xor
-        ):
+        shapes_features = self.mirror or self.king_buckets is not None or self.merged_kings or self.square_xor
+        if self.features is not None and shapes_features:
             keys = "model.mirror and model.king_buckets, model.merged_kings and model.square_xor"
             raise ConfigError(f"model.features replaces {keys}; give one or the other")
         if self.bucket_table is not None:
@@ -154,14 +153,14 @@ class ModelConfig(Replaceable):
             _fixed_keys(self.piece_square, {"type": None}, "model.piece_square.", engine)
 
     def stored(self) -> dict[str, Any]:
-        """The keys as a checkpoint or a sidecar holds them."""
+        """Return the keys as a checkpoint or a sidecar holds them."""
         return {key: value for key, value in asdict(self).items() if key != "engine"}
 
     @property
     def own_units(self) -> dict[str, float]:
-        """For the engine's own data formats: scores are read in the net's units, and so come back as stored."""
+        """The engine's own data formats are read in the net's units, so that their scores come back as stored."""
         formats = list((self.engine or {}).get("own_formats", ()))
-        return dict.fromkeys(formats + ["sfbin"] * ("binpack" in formats), self.units_per_pawn or 100)
+        return dict.fromkeys([*formats, "sfbin"] if "binpack" in formats else formats, self.units_per_pawn or 100)
 
     @property
     def custom_class(self) -> str | None:

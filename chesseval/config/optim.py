@@ -1,4 +1,4 @@
-"""The optimiser and the schedule of its rate."""
+"""The optimiser and the schedule of its learning rate."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -30,13 +30,13 @@ class TensorConfig:
 class OptimConfig(Replaceable):
     lr: float = 0.008  # the highest learning rate
     beta1: float = 0.9  # the decay of the gradients' mean
-    beta2: float = 0.999  # the decay of their squares' mean
-    eps: float = 1e-8  # added to the root of that
-    weight_decay: float = 0.2  # each step shrinks a weight by this times its rate
+    beta2: float = 0.999  # the decay of the squared gradients' mean
+    eps: float = 1e-8  # added to the root of the squared gradients' mean
+    weight_decay: float = 0.2  # each step shrinks a weight by this times its learning rate
     average: float = 0.0  # the decay per step of an average of the weights, which is validated and exported; 0: none
     kind: str = "adamw"  # adamw, ranger or soap
     # The output layer's weights are small integers, which are the finer the larger they grow.
-    output_lr: float = 3.0  # the last dense layer's rate, as a multiple of its usual one
+    output_lr: float = 3.0  # the last dense layer's learning rate, as a multiple of its usual one
     output_decay: float = 0.0  # the last dense layer's decay, as a multiple of optim.weight_decay
     tensors: Any = None  # by name or pattern: lr, weight_decay, limit and frozen
 
@@ -65,9 +65,9 @@ class OptimConfig(Replaceable):
 @dataclass(frozen=True)
 class ScheduleConfig:
     kind: str = "cosine"  # cosine, linear, wsd, step, one_cycle, plateau or constant
-    warmup: float = 0.02  # the share of the run over which the rate rises
-    final: float = 0.002  # the last rate, as a multiple of optim.lr
-    factor: float = 0.1  # of each drop, for step and plateau
+    warmup: float = 0.02  # the share of the run over which the learning rate rises
+    final: float = 0.002  # the last learning rate, as a multiple of optim.lr
+    factor: float = 0.1  # what each drop of step and plateau multiplies the learning rate by
     drops: list[float] = field(default_factory=lambda: [0.6, 0.85])  # the shares of the run at which step drops
     patience: int = 3  # validations without a new best before plateau drops
     settle: float = 0.25  # the last share of the run, in which the head's integer weights stand still

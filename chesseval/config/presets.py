@@ -17,7 +17,7 @@ def names(group: str) -> list[str]:
 
 @cache
 def preset(group: str, name: str) -> dict[str, Any]:
-    """Empty if there is none of that name. The result is shared: do not change it."""
+    """An unknown name gives an empty mapping. The result is shared, so do not change it."""
     return yaml.safe_load((CONF / group / f"{name}.yaml").read_bytes()) if name in names(group) else {}
 
 
@@ -26,5 +26,5 @@ def presets(group: str) -> dict[str, dict[str, Any]]:
 
 
 def families() -> dict[str, dict[str, Any]]:
-    """The model presets that are an engine's net. Each names itself as its `family`."""
+    """Return the model presets that are an engine's net. Each names itself as its `family`."""
     return {name: keys for name, keys in presets("model").items() if keys.get("family") == name}

@@ -17,11 +17,11 @@ from chesseval.runtime.secrets import hidden
 @dataclass(frozen=True)
 class LossConfig(Replaceable):
     kind: str = "squared"  # squared, power, cross_entropy or win_rate
-    power: float = 2.5  # of the error, for power and win_rate
+    power: float = 2.5  # the exponent of the error, for the kinds power and win_rate
     scale: float = 400.0  # centipawns for a logit of 1
     result_weight: float = 0.0  # the result's share of the target; the rest is the score's
     result_weight_end: float | None = None  # the result weight moves to this in a straight line
-    units_per_pawn: float | None = None  # of the next three, which are for win_rate; None: the net's, or 208
+    units_per_pawn: float | None = None  # the unit of win_rate's offset and scales; None: the net's, or 208
     offset: float = 270.0  # the score at which a win is as likely as not
     prediction_scale: float = 340.0  # the sigmoids' scale for the net's score
     label_scale: float = 380.0  # the sigmoids' scale for the label
@@ -46,7 +46,7 @@ class LossConfig(Replaceable):
         return (self.units_per_pawn or 208) / 100
 
     def result_weight_at(self, progress: float) -> float:
-        """The weight of the game result when `progress` (0 to 1) of the run is done."""
+        """Return the weight of the game result when `progress` (0 to 1) of the run is done."""
         end = self.result_weight if self.result_weight_end is None else self.result_weight_end
         return self.result_weight + (end - self.result_weight) * progress
 
@@ -54,18 +54,18 @@ class LossConfig(Replaceable):
 @dataclass(frozen=True)
 class TrainConfig:
     steps: int | None = None  # the run's length, in place of epochs
-    epochs: int = 20  # passes through the data; needs one more to count the rows
+    epochs: int = 20  # how many times to go through the data; the rows are counted first, in one extra pass
     batch_size: int = 4096  # rows a step, over all ranks
     backend: str = "auto"  # auto, or reference for plain PyTorch
-    log_every: int = 20  # in steps
-    val_every: int = 1000  # in steps; and at the last
-    checkpoint_every: int = 1000  # in steps; and at the last
-    keep_checkpoints: int = 5  # so many of the newest step-N.pt stay
-    keep_every: int | None = None  # and one at each multiple of so many steps
+    log_every: int = 20  # the steps from one point of the training curves to the next
+    val_every: int = 1000  # the steps between two validations; the last step is validated too
+    checkpoint_every: int = 1000  # the steps between two checkpoints; the last step is saved too
+    keep_checkpoints: int = 5  # how many of the newest step-N.pt are kept
+    keep_every: int | None = None  # a checkpoint at each multiple of so many steps is kept too
     early_stopping: int | None = None  # stop after so many validations without a new best
-    centre: bool = True  # take a bonus for the mover off the finished net
+    centre: bool = True  # take a bonus for the side to move off the finished net
     dashboard: bool = True  # all that TensorBoard shows beyond the losses and the full validations
-    progress_bar: bool = True  # on standard error
+    progress_bar: bool = True  # show progress on standard error
     timeout: float = 600.0  # seconds that ranks wait for each other
 
     def __post_init__(self) -> None:
@@ -83,9 +83,9 @@ class TrainConfig:
 @dataclass(frozen=True)
 class EloConfig:
     opponent: str | None = None  # a net or an engine that each saved checkpoint plays
-    games: int = 200  # in each of those matches
-    nodes: int = 2000  # a move
-    book: str | None = None  # their openings; None: random ones
+    games: int = 200  # the games in each match against the opponent
+    nodes: int = 2000  # the nodes searched for each move
+    book: str | None = None  # the openings of the matches; None: random ones
 
     def __post_init__(self) -> None:
         within("elo.games", self.games, 2)
@@ -112,7 +112,7 @@ class Config:
     elo: EloConfig = field(default_factory=EloConfig)
     device: str = "auto"  # auto, cpu, cuda or mps
     threads: int | None = None  # None: all cores
-    seed: int = 0  # of the first weights and the order of the rows
+    seed: int = 0  # decides the first weights and the order of the rows
     run_dir: str | None = None  # None: a new folder in runs/
     resume: str | None = None  # a run folder or a checkpoint to go on from
     init_from: str | None = None  # a net whose weights the run starts with
@@ -136,7 +136,7 @@ class Config:
         self.staged()
 
     def staged(self) -> list[Stage]:
-        """A run without `stages` is its only one."""
+        """Return each stage's config. A run without `stages` is one stage."""
         found = []
         for number, item in enumerate(self.stages, 1):
             try:
@@ -148,5 +148,5 @@ class Config:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
-        """The inverse of `dataclasses.asdict`. Absent keys take their defaults."""
+        """This is the inverse of `dataclasses.asdict`. Absent keys take their defaults."""
         return build(cls, hidden(values))

@@ -10,22 +10,21 @@ from chesseval.errors import ConfigError
 
 MAX_STAGES = 100
 GROUPS = ("data", "filter", "loss", "optim", "schedule", "train")
+_SINGLE_KEYS = ("val_filter", "share")
 _OF_THE_RUN = {"data": ("workers",), "train": ("timeout", "dashboard", "progress_bar")}
 
 
 def nested(item: Any) -> dict[str, Any]:
-    """With a mapping for each group, whether it was given so, by a preset's name, or in dotted keys."""
+    """Return a stage with a mapping for each group, in place of a preset's name or of dotted keys."""
     if not isinstance(item, Mapping):
         raise ConfigError(f"a stage is a mapping, such as {{train:{{steps:100}}}}, not {item!r}")
     found: dict[str, Any] = {}
     for key, value in item.items():
         group, dotted, rest = str(key).partition(".")
-        one_of(
-            "each key of a stage", key if group in ("share", "val_filter") else group, (*GROUPS, "val_filter", "share")
-        )
+        one_of("each key of a stage", key if group in _SINGLE_KEYS else group, (*GROUPS, *_SINGLE_KEYS))
         if group in GROUPS:
-            keys = {rest: value} if dotted else value if isinstance(value, Mapping) else {"preset": value}
-            value = found.get(group, {}) | dict(keys)
+            keys = dict(value) if isinstance(value, Mapping) else {"preset": value}
+            value = found.get(group, {}) | ({rest: value} if dotted else keys)
         found[group] = value
     return found
 
@@ -53,7 +52,7 @@ def _group_over(group: str, below: dict[str, Any], given: dict[str, Any]) -> dic
 
 
 def laid_over(run: dict[str, Any], stage: dict[str, Any], last: bool) -> dict[str, Any]:
-    """Only the last stage settles, unless another says so."""
+    """Lay a stage's keys over the run's. Only the last stage settles, unless another says so."""
     run = run | {"stages": []} | ({} if last else {"schedule": run["schedule"] | {"settle": 0.0}})
     changed = {group: _group_over(group, run[group], stage[group]) for group in GROUPS if group in stage}
     return run | changed | {"val_filter": stage.get("val_filter", run["val_filter"])}

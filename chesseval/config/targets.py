@@ -31,7 +31,7 @@ class Replaceable:
 
 
 def resolve(name: str) -> Any:
-    """The object with this dotted name. Modules are also looked for in the working folder."""
+    """Import the object with this dotted name. Modules are also looked for in the working folder."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -45,7 +45,7 @@ def resolve(name: str) -> Any:
 
 
 def instantiate(spec: Any) -> Any:
-    """`spec`, with each mapping that has a `_target_` replaced by that object, by Hydra's conventions."""
+    """Replace each mapping in `spec` that has a `_target_` by that object, by Hydra's conventions."""
     if isinstance(spec, list):
         return [instantiate(item) for item in spec]
     if not isinstance(spec, Mapping):
@@ -64,7 +64,7 @@ def instantiate(spec: Any) -> Any:
 
 
 def targets_in(spec: Any) -> Iterator[str]:
-    """Every class that a config names, however deep."""
+    """Give every class that a config names, however deep."""
     if isinstance(spec, Mapping):
         if spec.get("_target_") is not None:
             yield str(spec["_target_"])

@@ -8,7 +8,7 @@ import torch
 
 
 class Background:
-    """One job at a time, on a thread, and on a GPU on a stream of its own. A job sees all steps taken before it."""
+    """This runs one job at a time on a thread, and on a GPU on its own stream. A job sees all earlier steps."""
 
     def __init__(self, device: torch.device) -> None:
         self._pool = ThreadPoolExecutor(1)
@@ -30,7 +30,7 @@ class Background:
         return bool(self._job and not self._job.done())
 
     def wait(self) -> None:
-        """Until the job is done. Its error is raised here."""
+        """Wait until the job is done, and raise its error if it had one."""
         job, self._job = self._job, None
         if job:
             job.result()

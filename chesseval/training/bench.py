@@ -40,7 +40,7 @@ def quiet() -> Iterator[None]:
 
 
 def write_samples(folder: Path, rows: int, every_format: bool) -> dict[str, Path]:
-    """The embedded positions, repeated to `rows`, as CSV or in each format. Binpack gets random games."""
+    """Write the embedded positions, repeated to `rows`, as CSV or in every format. Binpack gets random games."""
     source = str(bundled("default_data", "data") / "train")
     copies = max(round(rows / Corpus(as_sources(source)).sizes(exact=False).sum()), 1)
     paths = {name: folder / f"sample{ending}" for name, ending in WRITTEN.items() if every_format or name == "csv"}
@@ -54,7 +54,7 @@ def write_samples(folder: Path, rows: int, every_format: bool) -> dict[str, Path
 
 
 def reading_speed(path: Path) -> float:
-    """Positions for each second of processor time, from the file to shuffled batches: the best of three epochs."""
+    """Measure positions a second of processor time, from the file to shuffled batches, as the best of 3 epochs."""
     corpus = Corpus(as_sources(str(path)), threads=0)
     stream = Stream(corpus, corpus.sizes(exact=False), BATCH_SIZE, Config().data.shuffle_rows, seed=0)
     speeds = []
@@ -66,7 +66,7 @@ def reading_speed(path: Path) -> float:
 
 
 def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> dict[str, Any]:
-    """Of a run with `seconds` of steps, counted from reading its first rows to saving its checkpoint."""
+    """Time a run with `seconds` of steps, from reading its first rows to saving its checkpoint."""
     with quiet():
         batches = first_batches(data)
     setup, backend = trained_backend(config, batches)  # which also compiles the kernels
@@ -80,7 +80,7 @@ def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> 
 
 
 def engine_speed(folder: Path) -> float:
-    """Nodes a second with a briefly trained net, over positions from the embedded games."""
+    """Measure nodes a second with a briefly trained net, over positions from the embedded games."""
     brief = TrainConfig(steps=300, progress_bar=False, dashboard=False)
     with quiet():
         train(Config(model=ModelConfig(hidden=256), train=brief, run_dir=str(folder / "engine")))

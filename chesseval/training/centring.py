@@ -1,6 +1,6 @@
-"""Taking a bonus for the mover off every net that a run gives out.
+"""Taking a bonus for the side to move off every net that a run gives out.
 
-The mover often has a capture that the net cannot see, so the fit with the least squared error gives every mover a few
+The side to move often has a capture that the net cannot see, so the fit with the least squared error gives it a few
 centipawns, and integer arithmetic may add some. A search scores quiet positions only, and is misled by that bonus.
 Weights that have not settled are off by more, in either direction.
 """
@@ -26,15 +26,15 @@ LEAST_ROWS = 2000  # With fewer, the measurement's noise is as large as the usua
 QUANTISED_ROWS = 2048
 
 
-def _slope(architecture: Architecture, dense: Dense) -> float | None:
-    """Of the output by a layer's bias, if only sums and rescalings lie between them."""
-    head, value, slope = architecture.head, dense, 1.0
+def _bias_gradient(architecture: Architecture, dense: Dense) -> float | None:
+    """Return the output's gradient by a layer's bias, or None unless only sums and rescalings lie between them."""
+    head, value, gradient = architecture.head, dense, 1.0
     while value is not head.output:
         users: list[Operation] = head.users(value)
         if len(users) > 1 or not isinstance(users[0], Rescale | Sum) or users[0].inputs.count(value) > 1:
             return None
-        value, slope = users[0], slope * getattr(users[0], "factor", 1)  # type: ignore[assignment]
-    return slope
+        value, gradient = users[0], gradient * getattr(users[0], "factor", 1)  # type: ignore[assignment]
+    return gradient
 
 
 def has_travelled(config: Config, steps: int) -> bool:
@@ -42,15 +42,15 @@ def has_travelled(config: Config, steps: int) -> bool:
 
 
 def wants_centring(config: Config, architecture: Architecture) -> bool:
-    """For a described net that knows the mover."""
+    """Only a built-in architecture that knows the side to move can be centred, and only if its bias is trained."""
     if not (config.train.centre and config.model.perspectives and architecture.described_head):
         return False
     last = architecture.head.dense[-1]
-    return bool(_slope(architecture, last)) and not with_settings(last.layers, config.optim)[last.bias].frozen
+    return bool(_bias_gradient(architecture, last)) and not with_settings(last.layers, config.optim)[last.bias].frozen
 
 
 def _error_against_results(predicted: Array, results: Array, scale: float) -> float:
-    """The shift that makes balanced scores predict their results on average. All are for the mover."""
+    """Find the shift that makes balanced scores predict their results on average. All are for the side to move."""
     near = np.abs(predicted) <= BALANCED_CP
     if np.count_nonzero(near) < LEAST_ROWS:
         return 0.0
@@ -59,7 +59,7 @@ def _error_against_results(predicted: Array, results: Array, scale: float) -> fl
 
 
 def mover_bonus(net: Scorer, rows: Positions, scale: float) -> float:
-    """The quantised net's mean error for the mover, in centipawns; 0 if there are too few rows to tell."""
+    """Measure the quantised net's mean error for the side to move, in centipawns. Too few rows give 0."""
     if len(rows) < LEAST_ROWS:
         return 0.0
     sign, floats = np.where(rows.black_to_move, -1, 1), net.score_boards(rows.boards)
@@ -75,7 +75,6 @@ def mover_bonus(net: Scorer, rows: Positions, scale: float) -> float:
 
 def without_bonus(architecture: Architecture, weights: Weights, bonus: float) -> Weights:
     dense = architecture.head.dense[-1]
-    limit, shift = architecture.layers[dense.bias].limit, bonus / architecture.config.cp_per_output
-    return weights | {
-        dense.bias: (weights[dense.bias] - shift / (_slope(architecture, dense) or 1)).clamp(-limit, limit)
-    }
+    limit = architecture.layers[dense.bias].limit
+    shift = bonus / architecture.config.cp_per_output / (_bias_gradient(architecture, dense) or 1)
+    return weights | {dense.bias: (weights[dense.bias] - shift).clamp(-limit, limit)}

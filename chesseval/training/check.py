@@ -26,7 +26,7 @@ _BATCHES = 4
 
 
 def batches_of(data: Path, device: torch.device, share: float = 0.0) -> PositionVectorIterableDataset:
-    """As a run with the default settings would read them, were they too many to keep on the host."""
+    """Read batches as a run with the default settings would, if the data were too large to keep on the host."""
     config = Config()
     options: dict[str, Any] = {"filter": config.filter, "holdout": config.data.holdout, "mirror": config.data.mirror}
     options["kept_rows"] = 0
@@ -38,12 +38,13 @@ def first_batches(data: Path) -> list[Batch]:
         return list(itertools.islice(batches, _BATCHES))
 
 
-def _rate(work: Callable[[], object], wait: Callable[[], object], seconds: float) -> float:
-    """Batches' rows a second. `work` may only queue a batch's work, and `wait` waits for all that is queued."""
+def _speed(work: Callable[[], object], wait: Callable[[], object], seconds: float) -> float:
+    """Measure rows a second. `work` may merely queue a batch's work, and `wait` waits for all that is queued."""
     wait()
     started, done = time.perf_counter(), 0
     while (spent := time.perf_counter() - started) < seconds or not done:
-        for _ in range(count := max(min(done, int(done * (seconds - spent) / max(spent, 1e-9))), 1)):
+        count = max(min(done, int(done * (seconds - spent) / max(spent, 1e-9))), 1)
+        for _ in range(count):
             work()
         wait()
         done += count
@@ -51,7 +52,7 @@ def _rate(work: Callable[[], object], wait: Callable[[], object], seconds: float
 
 
 def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backend]:
-    """The one that a run would get, after its first steps."""
+    """Return the backend that a run would get, after its first steps."""
     architecture, world = Architecture.of(config.model), World.join(config)
     setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
     backend = choose_backend(
@@ -64,11 +65,11 @@ def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backen
 
 def step_speed(backend: Backend, batches: list[Batch], device: torch.device, seconds: float) -> float:
     coming = itertools.cycle([batch.to(device) for batch in batches])
-    return _rate(lambda: backend.step(next(coming), Step(1e-4)), lambda: backend.take_totals()(), seconds)
+    return _speed(lambda: backend.step(next(coming), Step(1e-4)), lambda: backend.take_totals()(), seconds)
 
 
 def check_backend(config: Config, batches: list[Batch], seconds: float) -> dict[str, Any]:
-    """Its gradients on a whole batch, after some steps, against the reference's; and whether those steps repeat."""
+    """Compare a backend's gradients after some steps with the reference's, and see whether those steps repeat."""
     setup, backend = trained_backend(config, batches)
     state, again = on_host(backend.state()), on_host(trained_backend(config, batches)[1].weights())
     reference = ReferenceBackend(setup, state)
@@ -87,9 +88,9 @@ def check_backend(config: Config, batches: list[Batch], seconds: float) -> dict[
 
 
 def loader_speed(data: Path, device: torch.device, share: float, seconds: float) -> float:
-    """Filtered, mirrored and shuffled rows a second, on all cores, once the first two epochs are over."""
+    """Measure filtered, mirrored and shuffled rows a second, on all cores, once the first two epochs are over."""
     dataset = batches_of(data, device, share)
     with closing(iter(dataset)) as batches:
         while dataset.state_dict()["position"][0] < 2:
             next(batches)
-        return _rate(lambda: next(batches), lambda: None, seconds)
+        return _speed(lambda: next(batches), lambda: None, seconds)

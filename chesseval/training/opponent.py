@@ -11,8 +11,8 @@ from chesseval.play.pool import PlayerPool
 
 
 @contextmanager
-def open_opponent(config: Config, workers: int) -> Iterator[tuple[Entrant, MatchSettings]]:
+def open_opponent(config: Config) -> Iterator[tuple[Entrant, MatchSettings]]:
     limit = Limit(nodes=config.elo.nodes)
-    settings = MatchSettings(config.elo.games, Openings.for_matches(config.elo.book, None, config.seed), workers)
+    settings = MatchSettings(config.elo.games, Openings.for_matches(config.elo.book, None, config.seed), workers=1)
     with PlayerPool(str(config.elo.opponent), {}, limit.timeout, trust_code=config.trust_code) as pool:
         yield Entrant(pool, limit), settings

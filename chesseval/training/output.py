@@ -20,6 +20,7 @@ class RunOutput:
     def __init__(self, plan: RunPlan, total_steps: int, cleanup: ExitStack) -> None:
         """Make the run folder, or take up the one that the run goes on in."""
         config, origin = plan.config, plan.origin
+        self.config = config
         self.cleanup = cleanup  # closes when the run is over
         if origin.continued:
             self.folder = origin.continued

@@ -77,7 +77,7 @@ def _check_observers(config: Config, stages: list[StagePlan]) -> None:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
     if config.elo.opponent:
         stages[0].architecture.require_description()
-        with open_opponent(config, stages[0].world.threads):
+        with open_opponent(config):
             pass
 
 

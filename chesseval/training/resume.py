@@ -96,7 +96,7 @@ def find_origin(config: Config) -> Origin:
 
 
 def extended(origin: Origin, config: Config, steps: int) -> Origin | None:
-    """For a stage that is resumed with more `steps` than it had: go back to before its decay, or say what jumps.
+    """If a stage is resumed with more `steps` than it had, go back to before its decay, or say what jumps.
 
     Returns the new origin if the run goes back.
     """

@@ -40,7 +40,8 @@ def train(config: Config) -> dict[str, Any] | None:
         cleanup.enter_context(torch.random.fork_rng(devices=[]))  # Steps seed it, and the caller may be using it.
         World.join(config).from_leader(lambda: _claim_resumed_folder(config, cleanup))
         plan = plan_run(config)
-        observers = Observers(plan, cleanup.enter_context(stop_requests()), cleanup)
+        cleanup.enter_context(stop_requests())
+        observers = Observers(plan, cleanup)
         try:
             ending = run_stages(plan, observers)
             if not plan.world.leads:

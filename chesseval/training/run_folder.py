@@ -18,7 +18,7 @@ RUNS = Path("runs")
 
 
 def new_folder(prefix: str = "") -> Path:
-    """A folder under `runs/` that did not exist."""
+    """Make a folder under `runs/` that did not exist."""
     stamp = f"{prefix}{datetime.now():%Y-%m-%d_%H-%M-%S}"
     RUNS.mkdir(exist_ok=True)
     path, attempt = RUNS / stamp, 1
@@ -33,7 +33,9 @@ def new_folder(prefix: str = "") -> Path:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config, self.summary, self.index = path / "config.yaml", path / "summary.json", path / "data-index.json"
+        self.config = path / "config.yaml"
+        self.summary = path / "summary.json"
+        self.index = path / "data-index.json"
         self.history = path / "history.json"
         self.last = path / LAST_CHECKPOINT
         self.best = self.last.with_name("best.pt")
@@ -41,7 +43,7 @@ class RunFolder:
 
     @classmethod
     def holding(cls, resume: str) -> tuple["RunFolder", Path]:
-        """The run and the checkpoint that a run folder, or a checkpoint in one, stands for."""
+        """Return the run and the checkpoint that a run folder, or a checkpoint in one, stands for."""
         path = Path(resume).expanduser()
         if path.is_file():
             return cls(path.absolute().parent.parent), path
@@ -49,13 +51,13 @@ class RunFolder:
 
     @classmethod
     def forks(cls, resume: str, run_dir: str | None) -> bool:
-        """Whether a run goes on in another folder. From any checkpoint but the newest, it must."""
+        """Say whether a run goes on in another folder, as it must from any checkpoint but last.pt."""
         source, checkpoint = cls.holding(resume)
         elsewhere = run_dir is not None and Path(run_dir).expanduser().resolve() != source.path.resolve()
         return elsewhere or (Path(resume).expanduser().is_file() and checkpoint.name != source.last.name)
 
     def newest_checkpoint(self) -> Path:
-        """Of those that a run can go on from. If there is none, the path is that of the missing last.pt."""
+        """Find the newest checkpoint that a run can go on from. If there is none, return the missing last.pt."""
         others = [path for path in (*list(self.numbered_checkpoints().values())[-1:], self.stable) if path.exists()]
         return self.last if self.last.exists() or not others else others[0]
 
@@ -63,15 +65,13 @@ class RunFolder:
         """A run without a checkpoint to go on from may start again, unless that would overwrite a net."""
         for net in (*self.last.parent.glob("*.pt"), *sorted(self.path.glob("net.*"))):
             advice = f"init_from={net} starts a new run from it, in another run_dir"
-            raise ConfigError(
-                f"{self.path} has no checkpoint to go on from, and a restart would overwrite {net}; {advice}"
-            )
+            problem = f"{self.path} has no checkpoint to go on from, and a restart would overwrite {net}"
+            raise ConfigError(f"{problem}; {advice}")
 
     def check_unused(self) -> None:
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
-            raise ConfigError(
-                f"{self.path} is in use; continue its run with resume={self.path}, or choose another run_dir"
-            )
+            advice = f"continue its run with resume={self.path}, or choose another run_dir"
+            raise ConfigError(f"{self.path} is in use; {advice}")
 
     def write_config(self, config: Config) -> None:
         values = {"format_version": FORMAT_VERSION} | asdict(config)
@@ -79,7 +79,7 @@ class RunFolder:
         write_bytes(self.config, yaml.safe_dump(values, sort_keys=False).encode())
 
     def read_config(self) -> Config:
-        """As plain YAML, so that nothing in a stranger's file is interpolated or run. Nor can it trust itself."""
+        """Read plain YAML, so that nothing in a stranger's file is interpolated or run. Its `trust_code` is ignored."""
         try:
             check_yaml(self.config)
             return Config.from_dict(upgraded_config(yaml.safe_load(self.config.read_bytes())) | {"trust_code": False})
@@ -92,19 +92,19 @@ class RunFolder:
         return self.last.with_name(f"step-{step:09d}.pt")
 
     def numbered_checkpoints(self) -> dict[int, Path]:
-        """By step, oldest first."""
+        """Return the numbered checkpoints by step, oldest first."""
         found = (path for path in self.last.parent.glob("step-*.pt") if path.stem[5:].isdigit())
         return dict(sorted((int(path.stem[5:]), path) for path in found))
 
     def set_aside_after(self, step: int) -> None:
-        """The run is about to take these steps again, in another way."""
+        """Rename the later checkpoints, since the run is about to take their steps again in another way."""
         for number, path in self.numbered_checkpoints().items():
             if number > step:
                 path.replace(path.with_name(f"decayed-{number:09d}.pt"))
 
     def prune(self, newest: int, every: int | None) -> None:
-        """Of the numbered checkpoints, keep the `newest` and those at multiples of `every`."""
+        """Delete numbered checkpoints, except the `newest` and those at multiples of `every`."""
         for step, path in list(self.numbered_checkpoints().items())[::-1][newest:]:
             if not every or step % every:
-                with suppress(PermissionError):  # open elsewhere, on Windows; it goes next time
+                with suppress(PermissionError):  # Windows cannot delete an open file; the next call tries again.
                     path.unlink()

@@ -7,6 +7,7 @@ from chesseval.config.optim import ScheduleConfig
 from chesseval.model.tensors import Weights, on_host
 from chesseval.netfile.checkpoint import Checkpoint
 from chesseval.optim.schedule import lr_factor
+from chesseval.runtime.signals import stop_is_requested
 from chesseval.training.observers.base import Moment, Snapshot
 from chesseval.training.observers.runner import Observers
 from chesseval.training.stage import Ending, StagePlan
@@ -32,7 +33,7 @@ def settle_from_best(stage: StagePlan, state: TrainState, backend: Backend, obse
             step = stage.schedule(state, batch)
             lr = step.lr * lr_factor(_SCHEDULE, number, steps, 0) / 2
             settling.step(batch, step._replace(lr=lr, settling=True, number=state.step + number))
-            if number % stage.config.train.log_every == 0 and world.anyone(observers.stop.is_set()):
+            if number % stage.config.train.log_every == 0 and world.anyone(stop_is_requested()):
                 return "interrupted"
     stage.loader.position = position
     state.settling_steps = steps

@@ -152,6 +152,6 @@ class StagePlan:
         return "stopped early" if patience and state.record.since_best >= patience else None
 
     def must_settle(self, state: TrainState) -> bool:
-        """Whether the run has stopped early, and its best weights have yet to settle."""
+        """Say whether the run has stopped early, and its best weights have yet to settle."""
         has_stopped = self.is_last and self.ending(state) == "stopped early"
         return has_stopped and not state.settling_steps and has_travelled(self.config, state.step)

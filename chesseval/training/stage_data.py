@@ -45,7 +45,7 @@ BALANCED_ROWS, BALANCED_BLOCKS = 40_000, 4
 
 
 class Library:
-    """Opens what a run's stages read, each thing once."""
+    """This opens what a run's stages read, each thing once."""
 
     def __init__(self, config: Config, world: World, index: Index) -> None:
         self.index, self._threads = index, world.threads if config.data.workers is None else config.data.workers
@@ -62,7 +62,7 @@ class Library:
 
 
 class StageData:
-    """Opening them checks every path and the points of view, before any work is done."""
+    """Opening a stage's data checks every path and the points of view, before any work is done."""
 
     def __init__(self, config: Config, library: Library, stored_stream: Mapping[str, Any] | None = None) -> None:
         """`stored_stream` is the fingerprint of the loader in the checkpoint that the run goes on from."""
@@ -79,18 +79,18 @@ class StageData:
         for note in files.notes():
             log.info("%s", note)
         val = val or [replace(sources[number], path=path, name=None, weight=None) for number, path in files.split_off]
-        self._whole = library.corpus(sources, Expectations(config.model.own_units), files.trained).unfiltered()
-        self._whole.finds_games = data.holdout_by == "game"
+        self._all_rows = library.corpus(sources, Expectations(config.model.own_units), files.trained).unfiltered()
+        self._all_rows.finds_games = data.holdout_by == "game"
         self._holdout = 0.0 if val else data.holdout
         if not self._keeps_share(stored_stream or {}):
-            self._holdout = hash_share(self._whole, self._holdout)
+            self._holdout = hash_share(self._all_rows, self._holdout)
         teacher = library.teacher(data.teacher) if data.teacher else None
         self.teacher = teacher and teacher.fingerprint
         labels = teacher, data.teacher_weight, library.tables(data.syzygy) if data.syzygy else None
         chosen = Selection(config.filter.labelled(), low=self._holdout, seed=config.seed)
         if data.teacher_plies and not teacher:
             raise ConfigError("data.teacher_plies leads to positions without labels, so it needs a data.teacher")
-        self.train = self._whole.select(chosen, Relabelling(*labels, data.teacher_plies))
+        self.train = self._all_rows.select(chosen, Relabelling(*labels, data.teacher_plies))
         self.train.name_idle_rules()
 
         rules = config.filter.steady() if config.val_filter is None else as_filter(config.val_filter)
@@ -101,7 +101,7 @@ class StageData:
             self._val[name if name not in self._val else f"{name}-{len(self._val) + 1}"] = corpus
         if self._holdout:
             chosen = Selection(rules.labelled(), high=self._holdout, steady=config.val_filter is None)
-            self._val["held_out"] = self._whole.select(chosen, Relabelling(*labels))
+            self._val["held_out"] = self._all_rows.select(chosen, Relabelling(*labels))
         self.test = self._open(test, as_filter(config.test_filter).labelled()) if test else None
         self.predict = None
         if data.predict is not None:
@@ -115,13 +115,13 @@ class StageData:
             log.info("the net's score has %s units to the pawn; %s", units, rule)
 
     def _keeps_share(self, stream: Mapping[str, Any]) -> bool:
-        """Whether the run has held out games of these files by just this share before, and so must go on doing so."""
+        """Say whether the run has held out games of these files by just this share before, and so must keep it."""
         is_same_share = stream.get("holdout") == [self._holdout, 1] and stream.get("holdout_by_game", True)
-        return is_same_share and stream["files"] == self._whole.fingerprint()
+        return is_same_share and stream["files"] == self._all_rows.fingerprint()
 
     def _open(self, sources: list[Source], rules: Filter) -> Corpus:
-        """Where these files leave a convention open, the training data's holds."""
-        expected = Expectations(self._config.model.own_units, self._whole.assumed_units, self._whole.files)
+        """Open other data. Where its files leave a convention open, that of the training data holds."""
+        expected = Expectations(self._config.model.own_units, self._all_rows.assumed_units, self._all_rows.files)
         return self._library.corpus(sources, expected).select(Selection(rules))
 
     @property
@@ -132,9 +132,9 @@ class StageData:
         return self._val[name].sources
 
     def validation_fingerprint(self) -> dict[str, Any]:
-        """All that must stay for two validation losses to be comparable."""
+        """Return all that must stay the same for two validation losses to be comparable."""
         sets = [[rows.fingerprint(), asdict(rows.selection.rules), rows.selection.high] for rows in self._val.values()]
-        data, own = self._config.data, [(x.filter, x.result_weight, x.teacher_weight) for x in self._whole.sources]
+        data, own = self._config.data, [(x.filter, x.result_weight, x.teacher_weight) for x in self._all_rows.sources]
         labels = [self.teacher and data.teacher_weight and [self.teacher, data.teacher_weight], data.syzygy]
         labels += [list(keys) for keys in own if keys != (None,) * 3]
         found = {"sets": sets, "rows": data.val_rows, "loss": asdict(self._config.loss)}
@@ -153,7 +153,7 @@ class StageData:
             log.warning("%s; expect overfitting: use more data or a smaller model.hidden", problem)
 
     def sample(self) -> Positions:
-        """Some training rows."""
+        """Read the first few training rows."""
         return next((rows[:CHECK_ROWS] for rows in self.train.read() if len(rows)), Positions.blank(0))
 
     @cached_property
@@ -175,13 +175,12 @@ class StageData:
         return overlap
 
     def validation_sets(self) -> dict[str, Positions]:
-        """In memory, shuffled, and at most `data.val_rows` each. The same rows in every run on the same data."""
+        """Read at most `data.val_rows` shuffled rows of each set. They are the same in every run on the same data."""
         sets = {name: self._sample(corpus, self._config.data.val_rows) for name, corpus in self._val.items()}
         for name in [name for name, rows in sets.items() if not len(rows)]:
             if not self._holdout:
-                raise DataError(
-                    f"validation set {name} has no labelled rows; dropped: {describe_drops(self._val[name].dropped)}"
-                )
+                dropped = describe_drops(self._val[name].dropped)
+                raise DataError(f"validation set {name} has no labelled rows; dropped: {dropped}")
             log.warning("no rows were held out, so there is no validation; give data.val or a larger data.holdout")
             del sets[name]
         return sets
@@ -203,6 +202,5 @@ class StageData:
             file.write(b"fen,cp\n")
             for rows in joined(corpus.read_all("predicting")):
                 scores = pl.Series("cp", net.score_boards(rows.boards))
-                file.write(
-                    as_table(rows).select("fen", scores).write_csv(include_header=False, float_precision=1).encode()
-                )
+                table = as_table(rows).select("fen", scores)
+                file.write(table.write_csv(include_header=False, float_precision=1).encode())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from chesseval.data.index import Index
 from chesseval.netfile.evaluator import load
+from chesseval.training.bench import quiet
 from chesseval.training.run_folder import RunFolder
 from chesseval.training.stage_data import Library, StageData
 from chesseval.training.world import World
@@ -16,21 +17,17 @@ _MEASURES = ("fitted_cp_loss", "fitted_result_loss")
 
 
 def compare_runs(folders: list[str]) -> None:
-    """Of runs that this process has just made, so the classes that they name are trusted."""
+    """This process has just made these runs, so the classes that they name are trusted."""
     first = RunFolder(Path(folders[0]))
     config = replace(first.read_config().staged()[-1].config, trust_code=True)
-    logging.disable(logging.WARNING)  # that run has said all about its data
-    try:
+    with quiet():  # The first run has said all about its data.
         sets = StageData(config, Library(config, World(), Index(first.index))).validation_sets().values()
-    finally:
-        logging.disable(logging.NOTSET)
     rows = []
     for folder in folders:
         report = load(folder, trust_code=True).score_blocks(sets, config.loss)
         rows.append(([report[name] for name in _MEASURES if report[name] is not None], folder))
     names = ", then ".join(name for name in _MEASURES if report[name] is not None)
-    log.info(
-        "the sweep on its first run's validation rows, by %s; `chesseval tournament` tells which plays best:", names
-    )
+    advice = "`chesseval tournament` tells which plays best"
+    log.info("the sweep on its first run's validation rows, by %s; %s:", names, advice)
     for losses, folder in sorted(rows):
         log.info("  %s  %s", "  ".join(f"{loss:.6f}" for loss in losses), folder)

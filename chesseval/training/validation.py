@@ -42,13 +42,13 @@ class Validator:
         self.sample = joined[self._order]  # of all sets, mixed
 
     def facts(self) -> dict[str, Any]:
-        """For the summary: how rows were held out, and the share of each set that has turned up in training."""
+        """Say, for the summary, how rows were held out and what share of each set has turned up in training."""
         held_out = self.sets.get("held_out") if self._data.holds_out else None
         grouping = None if held_out is None else grouping_of(held_out)
         return {"held_out_by": grouping, "seen_in_training": self._overlap.shares()}
 
     def caveats(self) -> dict[str, str]:
-        """For each set whose loss is lower than it would be on new games, the reason."""
+        """Give the reason for each set whose loss is lower than it would be on new games."""
         found = {}
         if self._data.holds_out and self.sets and (text := caveat(self.sets["held_out"])):
             found["held_out"] = text

@@ -75,7 +75,7 @@ class World:
         return self.rank == 0
 
     def alone(self) -> "World":
-        """This rank, with no others."""
+        """Return this rank as a world of one."""
         return replace(self, rank=0, size=1)
 
     def add_up(self, *tensors: Tensor) -> None:
@@ -93,7 +93,7 @@ class World:
         return bool(votes)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Give every rank the values of all ranks."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             with _together():

@@ -70,7 +70,7 @@ class ImproveState:
         return max((number for number, each in enumerate(self.generations, 1) if each.kept), default=0)
 
     def table(self) -> list[dict[str, Any]]:
-        """Each generation, with the best net's Elo over the origin after it."""
+        """List each generation, with the best net's Elo over the origin after it."""
         rows, total = [], {"total_elo": 0.0, "total_error": 0.0}
         for number, each in enumerate(map(asdict, self.generations), 1):
             total = {key: each[key] for key in total} if each["kept"] else total

@@ -1,7 +1,9 @@
 """The commands and programs in the docs' fenced blocks run, page by page, at a small size."""
 
+import json
 import re
 import shlex
+import shutil
 import subprocess
 import time
 from contextlib import closing, suppress
@@ -10,7 +12,7 @@ from http.client import HTTPConnection
 import pytest
 
 from tests.data.test_audit import for_mover
-from tests.support import ROOT, as_csv, free_port, python, stockfish, write
+from tests.support import ROOT, as_csv, finished, free_port, python, stockfish, write
 
 SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
 SMALL_IMPROVEMENT = "--generations=1", "--positions=400", "--nodes=60"
@@ -39,6 +41,8 @@ def test_a_page_runs(cli, page, rows, tmp_path):
     for name, own in (("positions.csv", rows), ("other.csv", rows[::3]), ("sampled.csv", for_mover(rows))):
         write(tmp_path / name, as_csv(own))
     for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if text.startswith("# chesseval/"):
+            continue  # A file for the package has a test of its own.
         if named := re.match(r"# ([\w/]+\.(py|yaml))\n", text):
             write(tmp_path / named[1], text)
         elif language == "python":
@@ -71,3 +75,22 @@ def test_every_link_leads_to_a_page_and_a_heading():
                 page.name,
                 heading,
             )
+
+
+def test_the_periodic_task_of_the_manual_is_one_file(csv, tmp_path):
+    name, text = re.search(
+        r"```python\n# (chesseval/\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S
+    ).groups()
+    copy = tmp_path / "copy"
+    for folder in ("chesseval", "conf", "data"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    write(copy / name, text)
+    overrides = (
+        f"data.train={csv}",
+        "train.steps=250",
+        "train.batch_size=16",
+        "model.hidden=16",
+        "train.dashboard=false",
+    )
+    finished(python("-m", "chesseval", "train", *overrides, "run_dir=run", cwd=copy))
+    assert [step for step, _ in json.loads((copy / "run/history.json").read_text())["lucena"]] == [100, 200, 250]

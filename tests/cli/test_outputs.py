@@ -3,13 +3,17 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 
-from chesseval.cli.main import main
+from chesseval import ChessevalError
+from chesseval.cli.hydra_config import compose_values
+from chesseval.training import run
+from chesseval.training.inherit import inherited
 from tests.support import file_size_limit, program, write
 
 
@@ -124,10 +128,14 @@ def test_a_checkpoint_with_a_field_of_the_wrong_type(cli, train):
 
     train("run")
     content, statuses = torch.load(path := "run/checkpoints/last.pt"), []
+    config = replace(inherited(*compose_values(["resume=run", "train.steps=13"])), resume="copy")
     for mapping, key in list(fields(content, 2)):
         before, mapping[key] = mapping[key], [["x"]]
         shutil.rmtree("copy", ignore_errors=True)
         torch.save(content, shutil.copytree("run", "copy") + path[3:])
-        statuses.append(main(["train", "resume=copy", "train.steps=13"]))
+        try:
+            statuses.append(run.train(config) and 0)
+        except ChessevalError as error:
+            statuses.append(error.exit_status)
         mapping[key] = before
     assert set(statuses) <= {0, 2} and statuses.count(2) > 30

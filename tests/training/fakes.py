@@ -1,7 +1,6 @@
 """A backend that takes no real steps, and the loop around it."""
 
-import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from chesseval.backends.base import BackendState
 from chesseval.cli.hydra_config import compose_values
@@ -43,19 +42,12 @@ class FakeBackend:
         return BackendState(self.weights(), {"kind": "fake"})
 
 
-@contextmanager
-def observed(*overrides, bonus=lambda step: 0, loss=float):
-    """Give the first stage of a run, its state, a fake backend, and the observers."""
+def fake_run(*overrides, bonus=lambda step: 0, loss=float):
+    """Run the first stage. Return how it ended, its backend, and the values of each curve by step."""
     plan = plan_of(*overrides)
-    state = plan.origin.state
+    backend = FakeBackend(plan.origin.state.take_tensors().weights, bonus, loss)
     with ExitStack() as cleanup:
-        backend = FakeBackend(state.take_tensors().weights, bonus, loss)
-        yield plan.stages[0], state, backend, Observers(plan, threading.Event(), cleanup)
-
-
-def fake_run(*overrides, **behaviour):
-    """Return how the stage ended, its backend, and the steps and values of each curve."""
-    with observed(*overrides, **behaviour) as (stage, state, backend, observers):
-        ending = run_stage(stage, state, backend, observers)
+        observers = Observers(plan, cleanup)
+        ending = run_stage(plan.stages[0], plan.origin.state, backend, observers)
         observers.output.last_write.wait()
-        return ending, backend, {tag: dict(curve) for tag, curve in observers.output.monitor.history.curves().items()}
+    return ending, backend, {tag: dict(curve) for tag, curve in observers.output.monitor.history.curves().items()}

@@ -6,7 +6,7 @@ import pytest
 
 from chesseval import ChessevalError, load
 from chesseval.backends.base import Step
-from chesseval.training.loop import run_stage
+from chesseval.runtime.signals import stop_requests
 from chesseval.training.observers import base, elo
 from chesseval.training.observers.base import Moment, Observer
 from chesseval.training.observers.checkpoints import Checkpoints
@@ -15,7 +15,7 @@ from chesseval.training.observers.logging import Logging
 from chesseval.training.observers.validation import Validation
 from chesseval.training.state import TrainState
 from tests.support import random_net
-from tests.training.fakes import fake_run, observed, plan_of
+from tests.training.fakes import fake_run, plan_of
 
 pytestmark = pytest.mark.usefixtures("csv")
 
@@ -112,7 +112,7 @@ def test_an_added_observer_runs_beside_the_steps_unless_it_holds_them_up(monkeyp
 
 
 def test_a_request_to_stop_saves_after_the_next_step():
-    with observed("train.steps=100") as (stage, state, backend, observers):
-        observers.stop.set()
-        assert run_stage(stage, state, backend, observers) == "interrupted"
+    with stop_requests() as stop:
+        stop.set()
+        assert fake_run("train.steps=100")[0] == "interrupted"
     assert step_of("last.pt") == 1

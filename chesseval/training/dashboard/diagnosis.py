@@ -21,7 +21,7 @@ Finding = tuple[str, str]  # its topic, and its text
 
 
 def _means(curve: Curve, steps: np.ndarray) -> np.ndarray:
-    """Between each two of these steps; NaN where there is no point."""
+    """Average the curve between each two of these steps. A stretch without a point gives NaN."""
     at, values = np.transpose(curve)
     stretch = np.searchsorted(steps, at)
     with np.errstate(invalid="ignore"):
@@ -29,7 +29,7 @@ def _means(curve: Curve, steps: np.ndarray) -> np.ndarray:
 
 
 def _from_losses(curves: Mapping[str, Curve], start: int, end: int) -> Iterator[Finding]:
-    """Of the last stage, in tenths. `cp_loss` tells most, as it has no floor, unless results pull the net from it."""
+    """Judge the last stage by its tenths. `cp_loss` has no floor, so it is used unless the net learns results too."""
     weights = {weight for step, weight in curves.get("train/result_weight", []) if step > start}
     name = "cp_loss" if "train/cp_loss" in curves and not any(weights) else "loss"
     tenths = np.linspace(start, end, 11)
@@ -61,21 +61,21 @@ def _from_the_net(last: Mapping[str, float]) -> Iterator[Finding]:
     for name in (name for name, share in shares.items() if share >= AT_LIMIT and not name.endswith("bias")):
         advice = f"lower optim.lr, or give it more decay with optim.tensors={{{name}:{{weight_decay:1}}}}"
         yield "limits", f"{shares[name]:.0%} of {name} is held at its limit: {advice}"
-    exact, real = last.get("quantised/loss", 0), last.get("quantised/float_loss", 0)
-    if real and exact > QUANTISING_COST * real:
+    quantised, floats = last.get("quantised/loss", 0), last.get("quantised/float_loss", 0)
+    if floats and quantised > QUANTISING_COST * floats:
         advice = "keep model.qat=true, or raise model.qa or model.qb if your engine can"
-        yield "quantising", f"quantising adds {exact / real - 1:.0%} to the loss: {advice}"
+        yield "quantising", f"quantising adds {quantised / floats - 1:.0%} to the loss: {advice}"
     if abs(bias := last.get("mover/bias", 0)) > MOVER_CP + 3 * last.get("mover/noise", 0):
         advice = "use filter=quiet, keep train.centre=true, and check data.score_pov"
         yield "mover", f"the net gives the mover {bias:+.0f} centipawns that the labels do not: {advice}"
 
 
 def diagnose(curves: Mapping[str, Curve], summary: Mapping[str, Any], same_labels: bool = True) -> list[dict[str, str]]:
-    """Without `same_labels`, a teacher gave the training rows theirs, so the validation loss shows no overfitting."""
+    """Without `same_labels`, a teacher has labelled only the training rows, so the two losses cannot be compared."""
     curves = {tag: curve for tag, curve in curves.items() if same_labels or not tag.startswith("val/")}
-    end, steps, found = summary["steps"], summary["stage_steps"][-1], list[Finding]()
+    end, steps = summary["steps"], summary["stage_steps"][-1]
+    found = list(_from_losses(curves, end - steps, end)) if steps >= LEAST_STEPS else []
     if end >= LEAST_STEPS:
-        found += _from_losses(curves, end - steps, end) if steps >= LEAST_STEPS else ()
         found += _from_the_net({tag: curve[-1][1] for tag, curve in curves.items() if curve[-1][0] == end})
     waiting = summary["time_shares"].get("loading", 0)
     if waiting >= STARVED_SHARE and waiting * summary["seconds"] >= STARVED_SECONDS:

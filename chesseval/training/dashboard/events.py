@@ -42,7 +42,7 @@ def safe_tag(name: str) -> str:
 
 
 def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]:
-    """The keys most often swept, and any other that is not at its default. TensorBoard shows only the first few."""
+    """Give the keys most often swept, and any other that is not at its default. TensorBoard shows only a few."""
     yield "seed", config.seed
     for group in _SWEPT_GROUPS:
         defaults = asdict(getattr(Config(), group))
@@ -53,15 +53,15 @@ def _hyperparameters(config: Config) -> Iterator[tuple[str, bool | float | str]]
 
 
 class Events:
-    """Writes events as they come. SummaryWriter's own thread would die on a full disk, and leave the run waiting."""
+    """This writes events as they come. SummaryWriter's own thread would die on a full disk, and hang the run."""
 
     def __init__(self, folder: Path, config: Config, first_step: int) -> None:
         self._lock = threading.Lock()
         # TensorBoard reads a folder's files in the order of their names.
         self._file = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}.chesseval").open("wb"))
         self._write(Event(file_version="brain.Event:2"))
-        fresh = first_step + bool(first_step)
-        # Discards what an interrupted run logged after its last checkpoint.
+        fresh = first_step + 1 if first_step else 0
+        # This makes TensorBoard discard what an interrupted run logged after its last checkpoint.
         self._write(Event(step=fresh, session_log=SessionLog(status=SessionLog.START)))
         self._write(Event(summary=summary.custom_scalars(_LAYOUT), step=fresh))
         metrics = dict.fromkeys(["val/loss", "val/cp_loss", "val/result_loss", "train/positions_per_second"], 0)
@@ -71,18 +71,16 @@ class Events:
 
     def _write(self, event: Any) -> None:
         event.wall_time = time.time()
-        with self._lock:  # the loop logs while a validation goes on
+        with self._lock:  # The loop logs while a validation goes on.
             self._file.write(event.SerializeToString())
             self._file.flush()
 
-    def scalars(self, step: int, values: Mapping[str, float | None], prefix: str = "") -> None:
-        known = [
-            Summary.Value(tag=prefix + tag, simple_value=value) for tag, value in values.items() if value is not None
-        ]
-        self._write(Event(step=step, summary=Summary(value=known)))
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._write(Event(step=step, summary=Summary(value=points)))
 
     def text(self, step: int, tag: str, text: str) -> None:
-        """Indented, so that Markdown shows it as it is."""
+        """The text is indented, so that Markdown shows it as it is."""
         self._write(Event(step=step, summary=summary.text(tag, textwrap.indent(text, " " * 4))))
 
     def picture(self, step: int, tag: str, png: bytes) -> None:
@@ -97,5 +95,5 @@ class Events:
         self._write(Event(summary=self._end, step=step))
 
     def close(self) -> None:
-        with suppress(OSError):  # each write was flushed, so its failure has been reported
+        with suppress(OSError):  # Each write was flushed, so a failure has been reported already.
             self._file.close()

@@ -35,7 +35,7 @@ def _title(axes: Axes, text: str, **options: Any) -> None:
 
 
 def charts(groups: Mapping[str, tuple[Curves, bool]], borders: Sequence[int]) -> bytes:
-    """For each title, its lines by name and whether their scale is logarithmic. `borders` are those of stages."""
+    """`groups` has for each title its lines, and whether their scale is logarithmic. Stages begin at `borders`."""
     margins = {"left": 0.055, "right": 0.985, "top": 0.95, "bottom": 0.08, "hspace": 0.3, "wspace": 0.24}
     figure, cells = _sheet(2, 3, 4.2, 3.2, **margins)
     for axes, (title, (lines, logarithmic)) in zip(cells, groups.items(), strict=False):
@@ -89,7 +89,7 @@ def calibration(chances: Mapping[str, Array], results: Array) -> bytes:
 
 
 def square_maps(pieces: Mapping[str, Array]) -> bytes:
-    """Each [rank][file], with NaN for a square that is too rare to tell."""
+    """Each piece's values are [rank][file], with NaN for a square that is too rare to tell."""
     figure, cells = _sheet(2, 3, 3.3, 3.1, left=0.035, right=0.97, top=0.94, bottom=0.05, hspace=0.25)
     reach = max(float(np.percentile(np.abs(np.nan_to_num(list(pieces.values()))), 98)), 1)
     for axes, (name, values) in zip(cells, pieces.items(), strict=True):
@@ -104,7 +104,7 @@ def square_maps(pieces: Mapping[str, Array]) -> bytes:
 
 
 def boards(positions: Sequence[tuple[str, ...]]) -> bytes:
-    """Each a FEN, and then its captions."""
+    """Each position is a FEN followed by its captions."""
     figure, cells = _sheet(2, 4, 2.8, 3.1, left=0.01, right=0.99, top=0.92, bottom=0.01, hspace=0.2, wspace=0.06)
     colours = np.array([[181, 136, 99], [240, 217, 181]], np.uint8)[np.indices((8, 8)).sum(axis=0) % 2]
     for axes in cells:
@@ -114,7 +114,8 @@ def boards(positions: Sequence[tuple[str, ...]]) -> bytes:
         axes.imshow(colours, origin="lower", interpolation="nearest")
         for square, piece in chess.BaseBoard(placement).piece_map().items():
             solid = chess.Piece(piece.piece_type, chess.BLACK).unicode_symbol()
-            for symbol, colour in [(solid, "white")] * piece.color + [(piece.unicode_symbol(), "black")]:
+            filling = [(solid, "white")] if piece.color else []
+            for symbol, colour in [*filling, (piece.unicode_symbol(), "black")]:
                 axes.text(square % 8, square // 8 - 0.05, symbol, color=colour, size=24, ha="center", va="center")
         _title(axes, f"{', '.join(captions)}\n{'White' if turn == 'w' else 'Black'} to move", size=10)
     return _png(figure)

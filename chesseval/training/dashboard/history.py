@@ -14,13 +14,13 @@ Curve = list[tuple[int, float]]  # by step
 
 
 def _thinned(curve: Curve) -> Curve:
-    """The first point, and the last in each stretch of steps. Stretches double, so that they hold the earlier ones."""
+    """Keep the first point, and the last in each stretch of steps. A longer curve has stretches twice as long."""
     span = 1 << ((curve[-1][0] - curve[0][0]) * 3 // (2 * MAX_POINTS)).bit_length()
     return [curve[0], *{step // span: (step, value) for step, value in curve[1:]}.values()]
 
 
 class History:
-    """Its file is only a cache: without it, the curves of a resumed run start where the run goes on."""
+    """The file is only a cache: without it, the curves of a resumed run start where the run goes on."""
 
     def __init__(self, path: Path | None, up_to: int) -> None:
         self._curves: dict[str, Curve] = {}
@@ -33,7 +33,9 @@ class History:
         with self._lock:
             for tag, value in values.items():
                 curve = self._curves.setdefault(tag, [])
-                curve[len(curve) - (bool(curve) and curve[-1][0] == step) :] = [(step, value)]
+                if curve and curve[-1][0] == step:
+                    curve.pop()
+                curve.append((step, value))
                 if len(curve) > MAX_POINTS:
                     curve[:] = _thinned(curve)
 

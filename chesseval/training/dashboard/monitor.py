@@ -49,7 +49,7 @@ def is_point(step: int, steps: int, points: int = POINTS) -> bool:
 
 
 class Scored(NamedTuple):
-    """A few validation rows."""
+    """A few validation rows, with the net's scores."""
 
     rows: Positions
     predicted: Array
@@ -63,12 +63,14 @@ class Scored(NamedTuple):
 
 class _Budget:
     def __init__(self, guess: float, step: int, steps: int) -> None:
-        """`guess`: the seconds that it takes the first time."""
-        self.seconds, self._cost, self._started = 0.0, guess, time.perf_counter()
+        """`guess` is the task's cost in seconds, until it has been measured."""
+        self.seconds = 0.0
+        self._cost = guess
+        self._started = time.perf_counter()
         self._step, self._steps = step, steps
 
     def allows(self, step: int) -> bool:
-        """Halfway it always does, so that there are curves."""
+        """Say whether the task can be afforded now. It always runs halfway, so that its curves have two points."""
         affordable = self.seconds + self._cost <= SHARE * (time.perf_counter() - self._started)
         return (affordable and step >= self._step + self._steps / MAX_SETS) or is_point(step, self._steps, 2)
 
@@ -82,11 +84,11 @@ class _Budget:
 
 class Monitor:
     def __init__(self, folder: RunFolder, config: Config, step: int, steps: int, weights: int) -> None:
-        """`steps` are all stages', and `weights` is the net's number of them."""
+        """The run goes from `step` to `steps`, over all its stages, and its net has so many `weights`."""
         self._folder, self._steps, self._small = folder, steps, weights <= SMALL_NET
         self.history = History(RunFolder.holding(config.resume)[0].history if config.resume else None, step)
         self.events = Events(folder.path, config, step)
-        self.events.text(step + bool(step), "config", folder.config.read_text(encoding="utf-8"))
+        self.events.text(step + 1 if step else 0, "config", folder.config.read_text(encoding="utf-8"))
         self._statistics, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
         self._drawer, self._drawing = ThreadPoolExecutor(1), Future[None]()
         self._drawing.set_result(None)
@@ -121,10 +123,11 @@ class Monitor:
         for title, (tags, logarithmic) in _CHARTS.items():
             if isinstance(tags, str):
                 lines = {tag.removeprefix(tags): curve for tag, curve in curves.items() if tag.startswith(tags)}
-            else:  # the first losses would flatten all that follows
+            else:  # The first losses are left out, since they would flatten all that follows.
                 shown = {tag: [x for x in curves.get(tag, []) if x[0] * POINTS >= self._steps] for tag in tags}
                 lines = {tag: curve for tag, curve in shown.items() if curve}
-            charts |= {title: (lines, logarithmic)} if lines else {}
+            if lines:
+                charts[title] = lines, logarithmic
         return charts
 
     def _draw(self, step: int, scored: Scored | None, scale: float, borders: list[int]) -> None:
@@ -153,7 +156,7 @@ class Monitor:
         """Start on the pictures, if they are due."""
         if last or (self._drawing.done() and self._pictures.allows(step)):
             if self._drawing.done():
-                self._drawing.result()  # for its error
+                self._drawing.result()  # This raises the error of the last set, if it had one.
             self._drawing = self._drawer.submit(self._draw, step, scored, scale, borders)
 
     def save(self) -> None:

@@ -40,10 +40,10 @@ def _fit(columns: Array, wanted: Array, ridge: float) -> Array:
 
 
 def _surplus(rows: Positions, by_square: bool) -> Array:
-    """White's pieces less Black's, [row][kind] or [row][kind and square], with Black's squares flipped."""
+    """Count White's pieces less Black's, as [row][kind] or [row][kind and square]. Black's squares are flipped."""
     listed = rows.piece_squares().astype(np.int64)
     black, width = listed >= 384, 384 if by_square else 6
-    columns = (listed % 384 ^ 56 * black) >> 6 * (not by_square)
+    columns = (listed % 384 ^ 56 * black) // (1 if by_square else 64)
     places, signs = columns + width * np.arange(len(rows))[:, None], (1.0 - 2 * black) * (listed >= 0)
     return np.bincount(places.ravel(), signs.ravel(), len(rows) * width).reshape(-1, width)
 
@@ -63,7 +63,7 @@ def from_scores(rows: Positions, predicted: Array, fixed: Array) -> dict[str, fl
 
 
 def _accumulators(net: Scorer, boards: Array) -> Array | None:
-    """[view of a row][unit], with 1 for the top of the activation."""
+    """Return the accumulators as [view of a row][unit], scaled so that 1 is the top of the activation."""
     with suppress(NetError):
         return np.concatenate(net.integer_net.first_layer(boards)[0]) / net.architecture.config.qa
     with torch.no_grad():
@@ -88,7 +88,7 @@ def from_weights(
         shares = {"dead": (sums <= 0).all(axis=0), "active": sums > 0, "clipped": sums >= 1}
         shares["saturated"] = (sums >= 1).mean(axis=0) > 0.99
         found |= {f"neurons/{name}": float(share.mean()) for name, share in shares.items()}
-    with suppress(NetError):  # the export at the end says why
+    with suppress(NetError):  # The export at the end says why there is no integer net.
         for name, cp in (("loss", net.score_boards(rows.boards, quantised=True)), ("float_loss", predicted)):
             found[f"quantised/{name}"] = Scorecard(loss).add(cp, rows).means()["loss"]
     for name, values in weight_samples(net.weights).items():
@@ -98,7 +98,7 @@ def from_weights(
 
 
 def norms(before: Weights, after: BackendState, beta2: float) -> dict[str, float]:
-    """Of one step's change; and of the recent gradients, as the optimiser's second moments remember them."""
+    """Measure one step's change, and the recent gradients as the optimiser's second moments remember them."""
     changed = (name for name, values in after.weights.items() if values.is_floating_point() and name in before)
     found = {f"update_norm/{name}": float(torch.dist(after.weights[name], before[name])) for name in changed}
     if (optimiser := after.optimiser) and optimiser["kind"] == adamw.KIND and optimiser["steps"]:
@@ -112,7 +112,7 @@ def _expected(cp: Array, scale: float) -> Array:
 
 
 def worst(rows: Positions, predicted: Array, scale: float) -> list[tuple[str, str, str]]:
-    """The FEN, the label and the net's score of the rows with the largest losses."""
+    """List the FEN, the label and the net's score of the rows with the largest losses."""
     labels = np.where(np.isnan(rows.cp), rows.result, _expected(rows.cp, scale))
     chosen = np.argsort(-np.abs(_expected(predicted, scale) - labels))[:WORST]
     columns = to_fens(rows[chosen]), rows.cp[chosen], rows.result[chosen], predicted[chosen]
@@ -123,7 +123,7 @@ def worst(rows: Positions, predicted: Array, scale: float) -> list[tuple[str, st
 
 
 def pictures(rows: Positions, predicted: Array, scale: float) -> dict[str, tuple[Any, ...]]:
-    """For each, its function in `figures` and the arguments."""
+    """Return, by each picture's tag, the name of its function in `figures` and the arguments."""
     target, material, squares = predicted.clip(-ERROR_CAP, ERROR_CAP), _surplus(rows, False), _surplus(rows, True)
     bonuses = _fit(squares, target - material @ _fit(material, target, 1), 20)
     bonuses[np.abs(squares).sum(axis=0) < 3] = np.nan

@@ -1,4 +1,4 @@
-"""The processes that draw pictures. In this one, matplotlib would hold the lock for which the steps wait."""
+"""The processes that draw pictures. In the training process, matplotlib would hold the GIL and slow the steps."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from chesseval.runtime.worker_process import WorkerProcess
 
 FIGURES = "chesseval.training.dashboard.figures"
-PLOT_WORKERS = 2  # a run ends with a set of pictures, for which it has to wait
+PLOT_WORKERS = 2  # A run ends by waiting for a set of pictures, so they are drawn side by side.
 
 _early: list[WorkerProcess] = []
 
@@ -17,8 +17,8 @@ def _start() -> WorkerProcess:
 
 @contextmanager
 def started_early(wanted: bool) -> Iterator[None]:
-    """So that they import matplotlib while this process, on another core, imports torch."""
-    _early.extend(_start() for _ in range(PLOT_WORKERS * wanted))
+    """Start the workers now, so that they import matplotlib while this process imports torch."""
+    _early.extend(_start() for _ in range(PLOT_WORKERS if wanted else 0))
     try:
         yield
     finally:
@@ -27,5 +27,5 @@ def started_early(wanted: bool) -> Iterator[None]:
 
 
 def plot_workers() -> list[WorkerProcess]:
-    """The caller closes them."""
+    """Return workers, which the caller must close."""
     return [_early.pop() if _early else _start() for _ in range(PLOT_WORKERS)]

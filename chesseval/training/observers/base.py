@@ -1,6 +1,5 @@
 """What an observer is, and what it is shown."""
 
-import threading
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,7 +14,6 @@ from chesseval.model.tensors import Weights, on_host
 from chesseval.netfile.checkpoint import Checkpoint, first_not_finite
 from chesseval.training.centring import has_travelled, mover_bonus, wants_centring, without_bonus
 from chesseval.training.output import RunOutput
-from chesseval.training.plan import RunPlan
 from chesseval.training.stage import Ending, StagePlan
 from chesseval.training.state import TrainState
 
@@ -45,7 +43,7 @@ class Moment:
         return self.stage.is_last and bool(self.stage.ending(self.state)) and not self.stage.must_settle(self.state)
 
     def every(self, period: int) -> bool:
-        """Whether a task with this period follows the step just taken. All such tasks follow a stage's last step."""
+        """Say whether a task with this period follows the step just taken. Each follows a stage's last step."""
         return self.taken is not None and (self.is_last_step or self.state.step % period == 0)
 
 
@@ -130,12 +128,10 @@ class Snapshot(Moment):
 
 
 class Observer:
-    """A periodic task. It lives on rank 0 for the whole run, and needs only `due` and `run`."""
+    """A periodic task. One instance lives on rank 0 for the whole run. Only `due` and `run` have to be written."""
 
-    def __init__(self, plan: RunPlan, output: RunOutput, stop: threading.Event) -> None:
-        """`stop` is set when the user asks the run to stop."""
+    def __init__(self, output: RunOutput) -> None:
         self.output = output
-        self.stop = stop
 
     @staticmethod
     def due(moment: Moment) -> bool:

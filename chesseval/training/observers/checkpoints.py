@@ -13,7 +13,7 @@ def is_numbered(moment: Moment) -> bool:
 
 
 def _is_stable(moment: Moment) -> bool:
-    """Whether this is the last step before the decay of `wsd`, from which a longer run can go on."""
+    """Say whether this is the last step before the decay of `wsd`, from which a longer run can go on."""
     schedule, step = moment.stage.config.schedule, moment.state.stage_step
     return moment.taken is not None and schedule.kind == "wsd" and step == decay_start(schedule, moment.stage.steps)
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,15 +12,14 @@ from chesseval.model.loss import Totals
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.training.observers.base import Moment, Observer, Snapshot
 from chesseval.training.output import RunOutput
-from chesseval.training.plan import RunPlan
 
 log = logging.getLogger(__name__)
 
 
 class Logging(Observer):
-    def __init__(self, plan: RunPlan, output: RunOutput, stop: threading.Event) -> None:
-        super().__init__(plan, output, stop)
-        self._stages = len(plan.config.stages)
+    def __init__(self, output: RunOutput) -> None:
+        super().__init__(output)
+        self._stages = len(output.config.stages)
         self._unwritten: deque[tuple[int, Callable[[], Totals], dict[str, float]]] = deque()
 
     def begin_stage(self, moment: Moment, backend: Backend) -> None:

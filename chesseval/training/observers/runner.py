@@ -1,7 +1,6 @@
 """Calling the observers when they are due. Only this file knows on which rank and on which thread they run."""
 
 import pkgutil
-import threading
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib import import_module
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from chesseval.backends.base import Backend, Step
 from chesseval.optim.schedule import Record
+from chesseval.runtime.signals import stop_is_requested
 from chesseval.training.background import Background
 from chesseval.training.clock import Clock
 from chesseval.training.observers import base
@@ -35,8 +35,7 @@ class Observers:
     output: RunOutput  # on rank 0, once the first stage has begun
     last_snapshot: Snapshot  # on rank 0, once the run has ended
 
-    def __init__(self, plan: RunPlan, stop: threading.Event, cleanup: ExitStack) -> None:
-        self.stop = stop
+    def __init__(self, plan: RunPlan, cleanup: ExitStack) -> None:
         self.clock = Clock(plan.origin.state)
         self._plan = plan
         self._world = plan.world
@@ -50,8 +49,8 @@ class Observers:
         """The folder is made only now, so that a run whose data or backend fails to start leaves none."""
         if not self._has_begun:
             self.output = RunOutput(self._plan, moment.stage.total_steps(moment.state), self._cleanup)
-            self._logging = Logging(self._plan, self.output, self.stop)
-            self._observers = [kind(self._plan, self.output, self.stop) for kind in self._kinds]
+            self._logging = Logging(self.output)
+            self._observers = [kind(self.output) for kind in self._kinds]
             self._background = self._cleanup.enter_context(closing(Background(self._world.device)))
         _ = moment.stage.validator  # It must watch the training rows from the first batch on.
         self._logging.begin_stage(moment, backend)
@@ -75,7 +74,7 @@ class Observers:
         is_due = Logging.due(moment) or any(kind.due(moment) for kind in self._kinds)
         # Ranks must agree to stop, and ask each other only when they talk anyway.
         if taken and (is_due or world.size == 1):
-            moment.interrupted = world.anyone(self.stop.is_set())
+            moment.interrupted = world.anyone(stop_is_requested())
         if is_due or moment.interrupted:
             state.stream_positions = world.gather(stage.loader.position)
             state.record = world.from_leader(lambda: self._observe(moment, backend))
