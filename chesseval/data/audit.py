@@ -40,15 +40,15 @@ def _spikes(counts: Array) -> dict[int, int]:
     return dict(zip(_SCORES[spiked].tolist(), counts[spiked].tolist(), strict=True))
 
 
-class _Tally:
+class _Statistics:
     def __init__(self, key_shift: int) -> None:
         self.key_shift = key_shift
         self.counts: Counter[str] = Counter()
         self.unquiet: Counter[str] = Counter()
         self.scores = np.zeros(len(_SCORES), np.int64)
-        self.both = np.zeros((2, len(_SCORES)))  # rows with both labels, and their results' sum, by score
+        self.with_both = np.zeros((2, len(_SCORES)))  # rows with both labels, and their results' sum, by score
         self.pieces = np.zeros(33, np.int64)
-        self.exact: list[Array] = []
+        self.keys: list[Array] = []
         self.by_source: dict[int, list[Array]] = {}
         self.add(Positions.blank(0), 0, compare=False)  # so that every count exists
 
@@ -74,14 +74,14 @@ class _Tally:
         bins = np.rint(rows.cp[has_cp]).astype(np.int64) - _SCORES[0]
         self.scores += np.bincount(bins, minlength=len(_SCORES))
         for i, weights in enumerate((has_result[has_cp], np.nan_to_num(rows.result[has_cp]))):
-            self.both[i] += np.bincount(bins, weights, len(_SCORES))
+            self.with_both[i] += np.bincount(bins, weights, len(_SCORES))
         self.pieces += np.bincount(rows.pieces, minlength=33)
-        self.exact.append(self._sampled(exact_keys(rows)))
+        self.keys.append(self._sampled(exact_keys(rows)))
         if compare:
             self.by_source.setdefault(source, []).append(self._sampled(input_keys(rows)))
 
     def duplicates(self) -> int:
-        keys = np.sort(np.concatenate(self.exact))
+        keys = np.sort(np.concatenate(self.keys))
         return int(np.count_nonzero(keys[1:] == keys[:-1])) << self.key_shift
 
     def overlaps(self, corpus: Corpus) -> Iterator[dict[str, Any]]:
@@ -131,27 +131,27 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
 
 def audit(corpus: Corpus) -> dict[str, Any]:
     expected = int(corpus.sizes(exact=False).sum())
-    tally = _Tally(key_shift=(expected // MAX_KEYS).bit_length())
+    stats = _Statistics(key_shift=(expected // MAX_KEYS).bit_length())
     for source, rows in zip(corpus.block_source.tolist(), corpus.read_all("inspecting"), strict=True):
-        tally.add(rows, source, compare=1 < len(corpus.sources) <= MAX_COMPARED_SOURCES)
+        stats.add(rows, source, compare=1 < len(corpus.sources) <= MAX_COMPARED_SOURCES)
     findings = corpus.label_check.findings if corpus.label_check else {}
 
-    in_sequence = tally.counts.pop("in_sequence") / max(tally.counts["positions"] - 1, 1)
+    in_sequence = stats.counts.pop("in_sequence") / max(stats.counts["positions"] - 1, 1)
     report: dict[str, Any] = {
-        **tally.counts,
+        **stats.counts,
         "files": len(corpus.files),
         "read_as": sorted({describe(file) for file in corpus.files}),
         "bad_rows": corpus.dropped["bad_rows"],
-        "quiet_filter_drops": dict(tally.unquiet),
-        "duplicates": tally.duplicates(),
-        "duplicates_estimated": tally.key_shift > 0,
+        "quiet_filter_drops": dict(stats.unquiet),
+        "duplicates": stats.duplicates(),
+        "duplicates_estimated": stats.key_shift > 0,
         "order": "games" if in_sequence > 0.2 else "shuffled",
         "in_sequence": in_sequence,
-        "spikes": _spikes(tally.scores),
-        "fitted_scale": _fit_scale(*tally.both),
-        "overlap": list(tally.overlaps(corpus)),
-        "histograms": tally.histograms(),
+        "spikes": _spikes(stats.scores),
+        "fitted_scale": _fit_scale(*stats.with_both),
+        "overlap": list(stats.overlaps(corpus)),
+        "histograms": stats.histograms(),
     }
     return report | {
-        "warnings": [*findings.values(), *corpus.warnings(), *corpus.vigil.doubts.values(), *_warnings(report)]
+        "warnings": [*findings.values(), *corpus.warnings(), *corpus.bad_row_log.doubts.values(), *_warnings(report)]
     }

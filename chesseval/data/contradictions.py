@@ -21,27 +21,27 @@ from chesseval.runtime.jit import Array, inline, kernel
 
 FIRST_ROWS, FURTHER_ROWS = 8192, 1024  # weighed in the first block that is read of a file, and in each other one
 
-# A block's signs are one row of floats. It opens with the sums for a correlation (count, x, y, xx, yy, xy), for each
+# A block's stats are one row of floats. It opens with the sums for a correlation (count, x, y, xx, yy, xy), for each
 # side to move, and for three pairs: score and material, result and material, result and score.
 _PAIRS, _SUMS = 3, 6
 _MOVES = _PAIRS * 2 * _SUMS  # for each label: rows that follow a move; those with a clear label; those that flip
 _ROWS, _GAMES, _WIDTH = _MOVES + 6, _MOVES + 7, _MOVES + 8
-_FINE, _OTHER_VIEW, _LAST_MOVER, _REVERSED = range(4)
+_FINE, _OTHER_VIEW, _SIDE_JUST_MOVED, _REVERSED = range(4)
 _POOLING = threading.Lock()
 
 
 @inline
-def _add_pair(signs: Array, pair: int, turn: int, x: float, y: float) -> None:
+def _add_pair(stats: Array, pair: int, turn: int, x: float, y: float) -> None:
     if not np.isnan(x + y):
         for place, value in enumerate((1.0, x, y, x * x, y * y, x * y)):
-            signs[(2 * pair + turn) * _SUMS + place] += value
+            stats[(2 * pair + turn) * _SUMS + place] += value
 
 
 @inline
-def _add_move(signs: Array, label: int, product: float) -> None:
-    signs[_MOVES + 3 * label] += 1
-    signs[_MOVES + 3 * label + 1] += abs(product) > 0.01
-    signs[_MOVES + 3 * label + 2] += product < -0.01
+def _add_move(stats: Array, label: int, product: float) -> None:
+    stats[_MOVES + 3 * label] += 1
+    stats[_MOVES + 3 * label + 1] += abs(product) > 0.01
+    stats[_MOVES + 3 * label + 2] += product < -0.01
 
 
 @inline
@@ -50,9 +50,9 @@ def _squashed(x: float) -> float:
 
 
 @kernel
-def _weigh(boards: Array, cp: Array, results: Array, starts: Array, ends: Array, all_signs: Array) -> None:
+def _gather_stats(boards: Array, cp: Array, results: Array, starts: Array, ends: Array, all_stats: Array) -> None:
     for block in range(len(starts)):
-        signs, tempo, scored = all_signs[block], 0.0, 0
+        stats, tempo, scored = all_stats[block], 0.0, 0
         for row in range(starts[block], ends[block]):
             if not np.isnan(cp[row]):
                 tempo, scored = tempo + _squashed(cp[row] / 400) * (1 - 2 * turn_of(boards[row, 3])), scored + 1
@@ -62,52 +62,52 @@ def _weigh(boards: Array, cp: Array, results: Array, starts: Array, ends: Array,
         for row in range(starts[block], ends[block]):
             turn, material = turn_of(boards[row, 3]), _squashed(material_lead(boards[row]) / 4)
             score, result = _squashed(cp[row] / 400) - tempo * (1 - 2 * turn), 2.0 * results[row] - 1
-            _add_pair(signs, 0, turn, score, material)
-            _add_pair(signs, 1, turn, result, material)
-            _add_pair(signs, 2, turn, result, score)
+            _add_pair(stats, 0, turn, score, material)
+            _add_pair(stats, 1, turn, result, material)
+            _add_pair(stats, 2, turn, result, score)
             before = max(row - 1, starts[block])
             if 0 < popcount(boards[row, 0] ^ boards[before, 0]) <= 4 and turn != turn_of(boards[before, 3]):
-                _add_move(signs, 0, score * last_score)
-                _add_move(signs, 1, result * last_result)
-            signs[_ROWS] += 1
-            signs[_GAMES] += (row == before) | (popcount(boards[row, 0]) > popcount(boards[before, 0]))
+                _add_move(stats, 0, score * last_score)
+                _add_move(stats, 1, result * last_result)
+            stats[_ROWS] += 1
+            stats[_GAMES] += (row == before) | (popcount(boards[row, 0]) > popcount(boards[before, 0]))
             last_score, last_result = score, result
 
 
 @inline
-def _agreement(signs: Array, pair: int, turn: int) -> float:
+def _agreement(stats: Array, pair: int, turn: int) -> float:
     """A correlation, or 0 if chance could explain it."""
     at = (2 * pair + turn) * _SUMS
-    count = max(signs[at], 1)
-    x, y = signs[at + 1] / count, signs[at + 2] / count
-    spread_x, spread_y = signs[at + 3] / count - x * x, signs[at + 4] / count - y * y
+    count = max(stats[at], 1)
+    x, y = stats[at + 1] / count, stats[at + 2] / count
+    spread_x, spread_y = stats[at + 3] / count - x * x, stats[at + 4] / count - y * y
     if count < 30 or min(spread_x, spread_y) < 1e-9:
         return 0.0
-    correlation = (signs[at + 5] / count - x * y) / math.sqrt(spread_x * spread_y)
+    correlation = (stats[at + 5] / count - x * y) / math.sqrt(spread_x * spread_y)
     return correlation if abs(correlation) >= max(0.15, 4 / math.sqrt(count)) else 0.0
 
 
 @inline
-def _verdict(signs: Array, label: int, last_pair: int) -> int:
+def _verdict(stats: Array, label: int, last_pair: int) -> int:
     for pair in range(label, last_pair + 1):
-        if _agreement(signs, pair, 0) * _agreement(signs, pair, 1) < 0:
-            return _OTHER_VIEW if _agreement(signs, pair, 0) > 0 else _LAST_MOVER
-    moves, clear, flips = signs[_MOVES + 3 * label], signs[_MOVES + 3 * label + 1], signs[_MOVES + 3 * label + 2]
-    if clear >= 30 and 2 * moves > signs[_ROWS] and flips > 0.8 * clear:
+        if _agreement(stats, pair, 0) * _agreement(stats, pair, 1) < 0:
+            return _OTHER_VIEW if _agreement(stats, pair, 0) > 0 else _SIDE_JUST_MOVED
+    moves, clear, flips = stats[_MOVES + 3 * label], stats[_MOVES + 3 * label + 1], stats[_MOVES + 3 * label + 2]
+    if clear >= 30 and 2 * moves > stats[_ROWS] and flips > 0.8 * clear:
         return _OTHER_VIEW
-    best = _agreement(signs, label, 0)
-    if signs[(2 * label + 1) * _SUMS]:  # bulletformat has no row with Black to move
-        best = max(best, _agreement(signs, label, 1))
-    is_sure = best < -0.4 and signs[_ROWS] >= 500 and math.atanh(min(-best, 0.99)) * math.sqrt(signs[_GAMES]) > 3
+    best = _agreement(stats, label, 0)
+    if stats[(2 * label + 1) * _SUMS]:  # bulletformat has no row with Black to move
+        best = max(best, _agreement(stats, label, 1))
+    is_sure = best < -0.4 and stats[_ROWS] >= 500 and math.atanh(min(-best, 0.99)) * math.sqrt(stats[_GAMES]) > 3
     return _REVERSED if is_sure else _FINE
 
 
 @kernel
-def _judge(signs: Array, verdicts: Array) -> None:
+def _judge(stats: Array, verdicts: Array) -> None:
     """For each block, the verdicts on its scores and its results. Sound scores are a guide to the results."""
-    for block in range(len(signs)):
+    for block in range(len(stats)):
         for label in range(2):
-            verdicts[block, label] = _verdict(signs[block], label, label + (label and verdicts[block, 0] == _FINE))
+            verdicts[block, label] = _verdict(stats[block], label, label + (label and verdicts[block, 0] == _FINE))
 
 
 def _findings(verdicts: Array, file: DataFile, place: str, mixed: bool) -> Iterator[tuple[str, str]]:
@@ -121,7 +121,7 @@ def _findings(verdicts: Array, file: DataFile, place: str, mixed: bool) -> Itera
             if mixed:
                 advice += f", or if other files differ, give it as a source {{path:PATH,{name}_pov:{value}}}"
             yield name, f"{start} look as if they were for {whose}; {advice}"
-        elif verdict == _LAST_MOVER:
+        elif verdict == _SIDE_JUST_MOVED:
             advice = "for ChessBase's [%eval], set data.score_pov=stm" if file.format == "pgn" else "negate them"
             yield name, f"{start} look as if they were for the side that has just moved; {advice}"
         elif verdict == _REVERSED:
@@ -139,18 +139,18 @@ class LabelCheck:
         self._pooled = np.zeros((len(sources), _WIDTH))
         self.findings: dict[tuple[int, str], str] = {}  # by source and label; only where the source's `check` is off
 
-    def weigh(self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int]) -> None:
+    def check(self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int]) -> None:
         """Check blocks that lie end to end, before any filter."""
         if self._sound_blocks[numbers].all():
             return
         files, sources = self._block_file[numbers], self._block_source[numbers]
-        starts, signs = np.cumsum([0, *lengths[:-1]]), np.zeros((len(numbers), _WIDTH))
+        starts, stats = np.cumsum([0, *lengths[:-1]]), np.zeros((len(numbers), _WIDTH))
         rows = np.minimum(lengths, np.where(self._seen_files[files], FURTHER_ROWS, FIRST_ROWS))
-        _weigh(positions.boards, positions.cp, positions.result, starts, starts + rows, signs)
+        _gather_stats(positions.boards, positions.cp, positions.result, starts, starts + rows, stats)
         with _POOLING:
-            np.add.at(self._pooled, sources, signs * ~self._sound_blocks[numbers, None])
-            signs = np.vstack([signs, self._pooled[sources]])
-        _judge(signs, verdicts := np.zeros((len(signs), 2), np.int64))
+            np.add.at(self._pooled, sources, stats * ~self._sound_blocks[numbers, None])
+            stats = np.vstack([stats, self._pooled[sources]])
+        _judge(stats, verdicts := np.zeros((len(stats), 2), np.int64))
 
         for at in np.flatnonzero(verdicts.any(axis=1)):
             source, file = int(sources[at % len(numbers)]), self._files[files[at % len(numbers)]]

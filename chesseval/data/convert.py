@@ -16,9 +16,9 @@ from chesseval.board.positions import Positions
 from chesseval.config.checks import within
 from chesseval.config.data import Reading
 from chesseval.data.corpus import Corpus
-from chesseval.data.earlier import outdated, replace_earlier
+from chesseval.data.disk_shuffler import DiskShuffler, find_repeats
 from chesseval.data.holdout import caveat, hash_share
-from chesseval.data.spool import Spool, find_repeats
+from chesseval.data.stale_shards import find_stale_shards, replace_stale_shards
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.parquet import BLOCK_ROWS
 from chesseval.formats.pawn_worth import check_units, note_of
@@ -143,10 +143,10 @@ def _rows(corpus: Corpus, plan: Conversion, scratch: Path, expected: int, droppe
         yield rows[~repeats]
 
 
-def _deal_evenly(spool: Spool, outputs: list[_Output], by_game: bool) -> None:
+def _deal_evenly(shuffler: DiskShuffler, outputs: list[_Output], by_game: bool) -> None:
     done = 0
-    for rows in spool.drain():
-        shard = np.arange(done, done + len(rows)) * len(outputs) // spool.rows
+    for rows in shuffler.drain():
+        shard = np.arange(done, done + len(rows)) * len(outputs) // shuffler.rows
         if by_game:
             shard = np.maximum.accumulate(shard * chain_starts(rows))
         for number, start, count in zip(*np.unique(shard, return_index=True, return_counts=True), strict=True):
@@ -167,7 +167,7 @@ def _note_units(staging: Staging, outputs: list[_Output]) -> None:
 def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[str]]:
     """Returns the rows in each file written, and those dropped for each reason."""
     targets = [name for part in plan.names() for name in part]
-    old = outdated(plan.out, targets, corpus.local_files)
+    stale = find_stale_shards(plan.out, targets, corpus.local_files)
     expected, by_game = int(corpus.sizes(exact=False).sum()), ending_of(plan.out).startswith(GAMES)
     dropped: Counter[str] = Counter()
 
@@ -176,7 +176,8 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
         parts = [[_Output(staging, target) for target in part] for part in plan.names()]
         scratch, seed = parts[0][0].path.parent, plan.seed if plan.shuffle else None
         sinks = [
-            Spool(scratch, expected, seed, by_game) if plan.shuffle or len(part) > 1 else part[0] for part in parts
+            DiskShuffler(scratch, expected, seed, by_game) if plan.shuffle or len(part) > 1 else part[0]
+            for part in parts
         ]
         for rows in _rows(corpus, plan, scratch, expected, dropped):
             if plan.split:
@@ -186,14 +187,14 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
                 rows = rows[~held_out]
             sinks[0].add(rows)
         for sink, part in zip(sinks, parts, strict=True):
-            if isinstance(sink, Spool):
+            if isinstance(sink, DiskShuffler):
                 _deal_evenly(sink, part, by_game)
         outputs = [output for part in parts for output in part]
         for output in outputs:
             output.finish()
         if ending_of(plan.out).startswith(BINPACK):
             _note_units(staging, outputs)
-        replace_earlier(staging, plan.out, {output.target: output.path for output in outputs}, old)
+        replace_stale_shards(staging, plan.out, {output.target: output.path for output in outputs}, stale)
     for text, count in caveats.items():
         if text and count > caveats.total() / 10:
             log.warning("%s: %s", targets[-1], text)

@@ -15,13 +15,14 @@ import numpy as np
 from chesseval.board.groups import group_rows
 from chesseval.board.positions import Positions
 from chesseval.config.data import Source
+from chesseval.data.bad_row_log import BadRowLog
 from chesseval.data.contradictions import LabelCheck
+from chesseval.data.file_change_guard import FileChangeGuard
 from chesseval.data.filters import idle_rules
 from chesseval.data.index import Index, identity
 from chesseval.data.opening import Expectations, Listed, and_more, list_files, open_files
 from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
-from chesseval.data.vigil import Vigil
 from chesseval.errors import DataError
 from chesseval.formats.conventions import likeness
 from chesseval.formats.reader import FetchedBlock, decode_blocks, describe
@@ -66,7 +67,8 @@ class Corpus:
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
         self.block_source = np.array([number for number, _ in listed])[self.block_file]
         self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
-        self.vigil = Vigil([file.path for file in self.files], self._stamps, self.block_file, self.block_source)
+        self.change_guard = FileChangeGuard([file.path for file in self.files], self._stamps, self.block_file)
+        self.bad_row_log = BadRowLog(self.block_source)
         self.label_check: LabelCheck | None = None
         self._drops: dict[str, Array] = {}  # by reason: a count for each block
 
@@ -187,7 +189,7 @@ class Corpus:
             try:
                 data = b"" if entry.reads_itself else cursors.read(file.path, block, entry.is_text, last)
             except DataError:
-                self.vigil.check_unchanged(number, b"")
+                self.change_guard.check_unchanged(number, b"")
                 raise
             if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
                 file = replace(file, scan=replace(file.scan, blocks=file.scan.blocks[:1]))
@@ -204,14 +206,14 @@ class Corpus:
             )
         finally:  # a change is the better explanation of any fault
             for number, (_, _, data) in group.items():
-                self.vigil.check_unchanged(number, data)
+                self.change_guard.check_unchanged(number, data)
         for number, found in zip(numbers, yields, strict=True):
-            self.vigil.note(number, found)
+            self.bad_row_log.note(number, found)
         lengths, bad = [found.rows for found in yields], [found.skipped for found in yields]
         if (sources := self.block_source[numbers].astype(np.int32)).any():
             positions.source[:] = np.repeat(sources, lengths)
         if self.label_check:
-            self.label_check.weigh(positions, numbers, lengths)
+            self.label_check.check(positions, numbers, lengths)
         if games and self.finds_games:
             group_rows(positions, lengths)
         source = int(self.block_source[numbers[0]])

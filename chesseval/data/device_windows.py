@@ -11,7 +11,7 @@ from torch import Tensor
 from chesseval.board.positions import Positions
 from chesseval.board.reflect import mirror_files
 from chesseval.data.batch import Batch
-from chesseval.data.windows import Piece
+from chesseval.data.windows import Span
 from chesseval.runtime.jit import Array, kernel
 
 # A row is int64: the board, both labels in one word, the source, and if rows are ever mirrored, the board's image.
@@ -60,12 +60,12 @@ class DeviceShuffler:
     def _send(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
-    def window(self, pieces: Sequence[Piece], order: Array, mirrored: Array | None) -> Batch:
+    def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Batch:
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            fresh = {piece.block: piece.rows for piece in pieces if isinstance(piece.rows, Positions)}
+            fresh = {span.block: span.rows for span in spans if isinstance(span.rows, Positions)}
             images = self._mirrors and (self._room > 0 or bool(self._kept) or mirrored is not None)
             uploaded = self._upload(fresh, images) if fresh else {}
-            rows = torch.cat([uploaded.get(block, rows)[start:stop] for block, rows, start, stop in pieces])
+            rows = torch.cat([uploaded.get(block, rows)[start:stop] for block, rows, start, stop in spans])
             if mirrored is not None:
                 rows[:, :LABELS] = torch.where(self._send(mirrored)[:, None], rows[:, IMAGE:], rows[:, :LABELS])
             rows = rows[:, :IMAGE].index_select(0, self._send(order))

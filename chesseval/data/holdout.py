@@ -21,11 +21,11 @@ def hash_share(corpus: Corpus, share: float) -> float:
     """The share of the hashes that holds out about `share` of the rows: in small data, at least half as many."""
     if not share or not corpus.finds_games or share * sum(block.rows for block in corpus.blocks) >= FEW_HELD_ROWS:
         return share
-    places = np.sort(unit_interval(input_keys(Positions.concat(list(corpus.unfiltered().read())), by_game=True)))
-    if not len(places) or places[0] == places[-1]:
-        return min([share, *places[:1].tolist()])
-    needed = np.nextafter(places[int(share * len(places) / 2)], np.float32(1))
-    return float(min(max(share, needed), places[-1]))
+    hashes = np.sort(unit_interval(input_keys(Positions.concat(list(corpus.unfiltered().read())), by_game=True)))
+    if not len(hashes) or hashes[0] == hashes[-1]:
+        return min([share, *hashes[:1].tolist()])
+    needed = np.nextafter(hashes[int(share * len(hashes) / 2)], np.float32(1))
+    return float(min(max(share, needed), hashes[-1]))
 
 
 def caveat(held_out: Positions) -> str | None:

@@ -86,8 +86,8 @@ class Loader:
     def epoch_length(self) -> int:
         """Count this rank's batches, or its single rows, in one epoch."""
         unit = self.order.batch_size or 1
-        pieces = plan_epoch(self.corpus, self.sizes, None, 0, self.order.rank, self.order.ranks, unit)
-        return -(-int(pieces.rows.sum()) // unit)
+        spans = plan_epoch(self.corpus, self.sizes, None, 0, self.order.rank, self.order.ranks, unit)
+        return -(-int(spans.rows.sum()) // unit)
 
     def _shuffler(self, replicas: int, in_worker: bool) -> Shuffler:
         memory, rows = self._memory, int(self.sizes.sum())

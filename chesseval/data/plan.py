@@ -15,35 +15,35 @@ LANES = 8  # compressed files that are read side by side
 
 
 @dataclass(frozen=True)
-class Pieces:
+class Spans:
     """Rows `low` to `high` of each block, out of the number that the block was taken to hold."""
 
     block: Array
     low: Array
     high: Array
-    run: Array  # pieces of one run must be read in order: they are one pass through a compressed file
+    run: Array  # spans of one run must be read in order: they are one pass through a compressed file
 
-    def __getitem__(self, which: Array | slice) -> "Pieces":
-        return Pieces(self.block[which], self.low[which], self.high[which], self.run[which])
+    def __getitem__(self, which: Array | slice) -> "Spans":
+        return Spans(self.block[which], self.low[which], self.high[which], self.run[which])
 
     @property
     def rows(self) -> Array:
         return self.high - self.low
 
-    def stretch(self, start: int, stop: int) -> "Pieces":
-        """Rows `start` to `stop` of all the pieces laid end to end."""
+    def stretch(self, start: int, stop: int) -> "Spans":
+        """Rows `start` to `stop` of all the spans laid end to end."""
         offset = np.cumsum(self.rows) - self.high
-        cut = Pieces(self.block, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
+        cut = Spans(self.block, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
         return cut[cut.rows > 0]
 
     @staticmethod
-    def join(parts: list["Pieces"]) -> "Pieces":
-        return Pieces(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+    def join(parts: list["Spans"]) -> "Spans":
+        return Spans(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
 
-def _shuffle_runs(pieces: Pieces, rng: np.random.Generator) -> Pieces:
-    runs, run_of_piece = np.unique(pieces.run, return_inverse=True)
-    return pieces[np.argsort(rng.permutation(len(runs))[run_of_piece], kind="stable")]
+def _shuffle_runs(spans: Spans, rng: np.random.Generator) -> Spans:
+    runs, run_of_span = np.unique(spans.run, return_inverse=True)
+    return spans[np.argsort(rng.permutation(len(runs))[run_of_span], kind="stable")]
 
 
 def source_rows(corpus: Corpus, sizes: Array) -> Array:
@@ -55,46 +55,46 @@ def source_rows(corpus: Corpus, sizes: Array) -> Array:
     return np.diff(np.rint(np.cumsum(weights) / weights.sum() * held.sum()), prepend=0).astype(np.int64)
 
 
-def _weighted(whole: Pieces, corpus: Corpus, sizes: Array, rng: np.random.Generator | None) -> Pieces:
+def _weighted(all_spans: Spans, corpus: Corpus, sizes: Array, rng: np.random.Generator | None) -> Spans:
     """Each source repeated or cut to its share. A cut starts anywhere, so that every row gets its turn."""
-    parts = [whole[:0]]
+    parts = [all_spans[:0]]
     for source, wanted in enumerate(source_rows(corpus, sizes)):
-        source_pieces = whole[corpus.block_source[whole.block] == source]
-        source_pieces = _shuffle_runs(source_pieces, rng) if rng else source_pieces
-        total = int(source_pieces.rows.sum())
+        source_spans = all_spans[corpus.block_source[all_spans.block] == source]
+        source_spans = _shuffle_runs(source_spans, rng) if rng else source_spans
+        total = int(source_spans.rows.sum())
         start = int(rng.integers(total)) if rng and total and wanted % total else 0
         for lap in range(-(-(start + wanted) // max(total, 1))):
-            part = source_pieces.stretch(start - lap * total, start + wanted - lap * total)
-            parts.append(Pieces(part.block, part.low, part.high, part.run + lap * len(sizes)))
-    return Pieces.join(parts)
+            part = source_spans.stretch(start - lap * total, start + wanted - lap * total)
+            parts.append(Spans(part.block, part.low, part.high, part.run + lap * len(sizes)))
+    return Spans.join(parts)
 
 
-def _interleave(pieces: Pieces, corpus: Corpus, rng: np.random.Generator) -> Pieces:
+def _interleave(spans: Spans, corpus: Corpus, rng: np.random.Generator) -> Spans:
     """Spread each lane evenly over the epoch. Compressed files fill `LANES` lanes, and the rest one per weight."""
     weights = np.array([source.weight or 0.0 for source in corpus.sources])
-    group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[pieces.block]]
-    in_order = corpus.block_sequential[pieces.block]
-    file_number = np.cumsum(in_order & (np.diff(pieces.run, prepend=-1) != 0))
+    group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[spans.block]]
+    in_order = corpus.block_sequential[spans.block]
+    file_number = np.cumsum(in_order & (np.diff(spans.run, prepend=-1) != 0))
     lane = group * (LANES + 1) + np.where(in_order, 1 + file_number % LANES, 0)
     time = np.empty(len(lane))
     for in_lane in (np.flatnonzero(lane == number) for number in np.unique(lane)):
-        rows = pieces.rows[in_lane]
+        rows = spans.rows[in_lane]
         time[in_lane] = (np.cumsum(rows) - rows * rng.random(len(in_lane))) / rows.sum()
-    return pieces[np.argsort(time, kind="stable")]
+    return spans[np.argsort(time, kind="stable")]
 
 
 def plan_epoch(
     corpus: Corpus, sizes: Array, seed: int | None, epoch: int, replica: int, replicas: int, unit: int
-) -> Pieces:
-    """One replica's pieces. Its stretch starts at a multiple of `unit` rows. A seed of None keeps the files' order."""
+) -> Spans:
+    """One replica's spans. Its stretch starts at a multiple of `unit` rows. A seed of None keeps the files' order."""
     rng = None if seed is None else np.random.default_rng([seed, epoch])
     numbers = np.arange(len(sizes))
     run = np.where(corpus.block_sequential, np.searchsorted(corpus.block_file, corpus.block_file), numbers)
-    pieces = Pieces(numbers, np.zeros_like(sizes), sizes, run)[sizes > 0]
+    spans = Spans(numbers, np.zeros_like(sizes), sizes, run)[sizes > 0]
     if any(source.weight for source in corpus.sources):
-        pieces = _weighted(pieces, corpus, sizes, rng)
+        spans = _weighted(spans, corpus, sizes, rng)
     if rng:
-        pieces = _shuffle_runs(pieces, rng)
-    units = -(-int(pieces.rows.sum()) // unit)
-    pieces = pieces.stretch(*(unit * -(-units * r // replicas) for r in (replica, replica + 1)))
-    return _interleave(pieces, corpus, rng) if rng else pieces
+        spans = _shuffle_runs(spans, rng)
+    units = -(-int(spans.rows.sum()) // unit)
+    spans = spans.stretch(*(unit * -(-units * r // replicas) for r in (replica, replica + 1)))
+    return _interleave(spans, corpus, rng) if rng else spans

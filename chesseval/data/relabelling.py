@@ -15,11 +15,11 @@ TABLE_WIN_CP = 1000
 KEPT_ROWS = 1 << 28  # whose scores are remembered for later epochs
 
 
-def _blended(stored: Array, taught: Array, weight: float) -> Array:
+def _blended(stored: Array, teacher_cp: Array, weight: float) -> Array:
     if weight == 1:
-        return taught
-    own, theirs = (np.tanh(cp.astype("f8").clip(-12_000, 12_000) / (2 * BLEND_SCALE)) for cp in (stored, taught))
-    return np.where(np.isnan(stored), taught, 2 * BLEND_SCALE * np.arctanh(own + weight * (theirs - own)))
+        return teacher_cp
+    own, theirs = (np.tanh(cp.astype("f8").clip(-12_000, 12_000) / (2 * BLEND_SCALE)) for cp in (stored, teacher_cp))
+    return np.where(np.isnan(stored), teacher_cp, 2 * BLEND_SCALE * np.arctanh(own + weight * (theirs - own)))
 
 
 @dataclass

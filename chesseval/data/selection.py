@@ -10,7 +10,7 @@ from chesseval.board.keys import input_keys, unit_interval
 from chesseval.board.positions import Positions
 from chesseval.config.data import Filter
 from chesseval.data.filters import broken_rules
-from chesseval.data.thinning import drawn, keep_chances
+from chesseval.data.thinning import keep_chances, sample_mask
 from chesseval.runtime.jit import Array, kernel
 
 
@@ -46,8 +46,8 @@ class Selection:
         bounds, keep, dropped = np.cumsum([0, *lengths]), np.ones(len(positions), bool), dict[str, Array]()
         reasons = list(broken_rules(positions, self.rules))
         if self.holds_out:
-            place = unit_interval(input_keys(positions, by_game=True))
-            reasons.append(("held_out", (place < self.low) | (place >= self.high)))
+            hashes = unit_interval(input_keys(positions, by_game=True))
+            reasons.append(("held_out", (hashes < self.low) | (hashes >= self.high)))
         for reason, broken in reasons:
             _drop(broken, bounds, keep, dropped.setdefault(reason, np.empty(len(lengths), np.int64)))
         if self.rules.skip_disagreeing or self.rules.balance_pieces:
@@ -63,7 +63,7 @@ class Selection:
 
     def _thin(self, positions: Positions, keep: Array, number: int, epoch: int) -> int:
         rows = np.flatnonzero(keep)
-        keep[rows] = drawn(
+        keep[rows] = sample_mask(
             keep_chances(positions[rows], self.rules), np.random.default_rng([self.seed, epoch, number, 1])
         )
         return len(rows) - int(keep.sum())

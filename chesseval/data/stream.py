@@ -1,4 +1,4 @@
-"""The row stream: an epoch's pieces are read a window at a time, shuffled within it, and cut into batches."""
+"""The row stream: an epoch's spans are read a window at a time, shuffled within it, and cut into batches."""
 
 import itertools
 import threading
@@ -13,7 +13,7 @@ from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.plan import plan_epoch
 from chesseval.data.shuffling import permutation
-from chesseval.data.windows import HostShuffler, Piece, Shuffler
+from chesseval.data.windows import HostShuffler, Shuffler, Span
 from chesseval.errors import DataError
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import prefetched
@@ -51,72 +51,72 @@ class Stream:
 
     def _read(
         self, start: StreamPosition, unit: int, closed: threading.Event
-    ) -> Iterator[tuple[StreamPosition, list[Piece]]]:
-        """The pieces of each window that is left of an epoch."""
+    ) -> Iterator[tuple[StreamPosition, list[Span]]]:
+        """The spans of each window that is left of an epoch."""
         plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
         total, kept = int(plan.rows.sum()), self.shuffler.kept()
-        kept = {block: kept[block] for block in self.corpus.vigil.untouched(kept)}
+        kept = {block: kept[block] for block in self.corpus.change_guard.untouched(kept)}
         count = -(-total // self.window_rows)  # of equal size, so that the last is as well mixed as the others
         window_of = (np.cumsum(plan.rows) - plan.rows) * count // max(total, 1)
         unread = [block for block in plan.block[window_of >= start.window].tolist() if block not in kept]
         with closing(self.corpus.read(unread, start.epoch, games=False)) as blocks:
             for number in np.unique(window_of[window_of >= start.window]).tolist():
-                in_window, pieces = plan[window_of == number], []
+                in_window, spans = plan[window_of == number], []
                 columns = in_window.block, self.sizes[in_window.block], in_window.low, in_window.high
                 for block, size, low, high in np.stack(columns, axis=1).tolist():
                     if closed.is_set():
                         return
                     rows = kept[block] if block in kept else next(blocks)
-                    pieces.append(Piece(block, rows, len(rows) * low // size, len(rows) * high // size))
-                yield StreamPosition(start.epoch, number), pieces
+                    spans.append(Span(block, rows, len(rows) * low // size, len(rows) * high // size))
+                yield StreamPosition(start.epoch, number), spans
 
-    def _shuffled(self, start: StreamPosition, pieces: list[Piece]) -> _Window:
-        """This empties `pieces`, so that the blocks' memory is free at once."""
-        count, seed = sum(piece.stop - piece.start for piece in pieces), [start.epoch, self.replica, start.window]
+    def _shuffled(self, start: StreamPosition, spans: list[Span]) -> _Window:
+        """This empties `spans`, so that the blocks' memory is free at once."""
+        count, seed = sum(span.stop - span.start for span in spans), [start.epoch, self.replica, start.window]
         order = np.arange(count, dtype=np.int32) if self.seed is None else permutation(count, [self.seed, *seed])
         mirrored = None
         if self.mirror and start.epoch:
             mirrored = np.random.default_rng([self.seed or 0, *seed, 1]).random(count, np.float32) < self.mirror
-        rows = self.shuffler.window(pieces, order, mirrored)
-        pieces.clear()
+        rows = self.shuffler.window(spans, order, mirrored)
+        spans.clear()
         return _Window(start, rows)
 
     def _cut(self, windows: Iterable[_Window], start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
-        parts, missing, place = [], self.batch_size, start
+        parts, missing, position = [], self.batch_size, start
         for window in windows:
             row, end = start.row if window.start[:2] == start[:2] else 0, len(window.rows)
             while row < end:
                 taken = min(missing, end - row)
                 parts.append(window.rows[row : row + taken])
                 row, missing = row + taken, missing - taken
-                place = StreamPosition(*window.start[:2], row)
+                position = StreamPosition(*window.start[:2], row)
                 if not missing:
-                    yield self.shuffler.join(parts), place
+                    yield self.shuffler.join(parts), position
                     parts, missing = [], self.batch_size
             del window
         if parts:
-            yield self.shuffler.join(parts), place
+            yield self.shuffler.join(parts), position
 
     def epoch(self, start: StreamPosition, unit: int) -> Generator[tuple[Any, StreamPosition]]:
-        """The rest of an epoch's batches, each with the place after it.
+        """The rest of an epoch's batches, each with the position after it.
 
         Replicas get multiples of `unit` rows, except the one with the last rows.
         """
         return self._cut(itertools.starmap(self._shuffled, self._read(start, unit, threading.Event())), start)
 
-    def _read_on(self, start: StreamPosition, closed: threading.Event) -> Generator[tuple[StreamPosition, list[Piece]]]:
+    def _read_on(self, start: StreamPosition, closed: threading.Event) -> Generator[tuple[StreamPosition, list[Span]]]:
         empty_epochs = 0
         while not closed.is_set():
             if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
                 raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.corpus.dropped)}")
             empty_epochs += 1
-            for place, pieces in self._read(start, 1, closed):
-                empty_epochs *= all(piece.start == piece.stop for piece in pieces)
-                yield place, pieces
+            for position, spans in self._read(start, 1, closed):
+                empty_epochs *= all(span.start == span.stop for span in spans)
+                yield position, spans
             start = StreamPosition(start.epoch + 1)
 
     def endless(self, start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
-        """Full batches from `start` on, across epochs, each with the place after it."""
+        """Full batches from `start` on, across epochs, each with the position after it."""
         closed, threads = threading.Event(), self.corpus.threads
         at_once = min(-(-threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
         with (

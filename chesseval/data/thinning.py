@@ -16,7 +16,7 @@ def _result_chances(rows: Positions) -> Array:
     return np.where(np.isnan(rows.cp + rows.result), 1, chances)
 
 
-def _levelled(pieces: Array, chances: Array, rules: Filter) -> Array:
+def _balancing_shares(pieces: Array, chances: Array, rules: Filter) -> Array:
     """For each number of pieces, the share to keep: the commonest are cut down towards `piece_shares`."""
     held, points = np.bincount(pieces, chances, MAX_PIECES + 1), rules.piece_shares or [1, 1]
     wanted = np.interp(np.arange(len(held)), np.linspace(0, MAX_PIECES, len(points)), points) + 1e-9
@@ -29,10 +29,10 @@ def _levelled(pieces: Array, chances: Array, rules: Filter) -> Array:
 
 def keep_chances(rows: Positions, rules: Filter) -> Array:
     chances = 1 - rules.skip_disagreeing * (1 - _result_chances(rows)) if rules.skip_disagreeing else np.ones(len(rows))
-    return chances * _levelled(rows.pieces, chances, rules)[rows.pieces] if rules.balance_pieces else chances
+    return chances * _balancing_shares(rows.pieces, chances, rules)[rows.pieces] if rules.balance_pieces else chances
 
 
-def drawn(chances: Array, rng: np.random.Generator) -> Array:
+def sample_mask(chances: Array, rng: np.random.Generator) -> Array:
     """A mask that has each row with its chance, and as many as the chances add up to: evenly spaced marks are laid on
     the shuffled chances, end to end."""
     order, count, mask = rng.permutation(len(chances)), int(chances.sum() + 1e-6), np.zeros(len(chances), bool)

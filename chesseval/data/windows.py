@@ -1,4 +1,4 @@
-"""Making a shuffled window out of pieces of blocks."""
+"""Making a shuffled window out of spans of blocks."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from chesseval.runtime.simd import item, prefetch
 _AHEAD = 12
 
 
-class Piece(NamedTuple):
+class Span(NamedTuple):
     block: int
     rows: Any  # all of the block's: `Positions`, or what a shuffler has `kept` of them
     start: int
@@ -28,8 +28,8 @@ class Shuffler(Protocol):
     def kept(self) -> Mapping[int, Any]:
         """The blocks that need not be read again."""
 
-    def window(self, pieces: Sequence[Piece], order: Array, mirrored: Array | None) -> Any:
-        """Of the pieces' rows end to end, those that `mirrored` marks are mirrored, and then all are put in `order`."""
+    def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Any:
+        """Of the spans' rows end to end, those that `mirrored` marks are mirrored, and then all are put in `order`."""
 
     def join(self, parts: Sequence[Any]) -> Any: ...
 
@@ -79,13 +79,13 @@ class HostShuffler:
             if block not in self._kept and self._room > 0:
                 self._kept[block], self._room = rows, self._room - len(rows)
 
-    def window(self, pieces: Sequence[Piece], order: Array, mirrored: Array | None) -> Positions:
+    def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Positions:
         """Training has no use for the rows' games, so they are left at 0."""
         places, done = np.empty(len(order), np.uint32), 0
         _invert(order, places)
         window = Positions.of(aligned((len(order), 4), np.int64))  # so that no board lies across two cache lines
         mirrored = np.zeros(0, bool) if mirrored is None else mirrored
-        for block, rows, start, stop in pieces:
+        for block, rows, start, stop in spans:
             self._keep(block, rows)
             taken, share = rows[start:stop], slice(done, done := done + stop - start)
             into = window.boards, window.cp, window.result, window.source[: len(order) * bool(taken.source.any())]

@@ -23,8 +23,8 @@ class PieceSquare:
         square_xor: int = 0,
     ) -> None:
         given = [0] * 32 if king_buckets is None else king_buckets
-        whole = isinstance(given, Sequence) and all(isinstance(bucket, int) and 0 <= bucket < 64 for bucket in given)
-        if not whole or len(given) not in (32, 64):
+        valid = isinstance(given, Sequence) and all(isinstance(bucket, int) and 0 <= bucket < 64 for bucket in given)
+        if not valid or len(given) not in (32, 64):
             raise ConfigError(f"model.king_buckets must list 32 or 64 bucket numbers from 0 to 63, not {given}")
         ranks = np.array(given).reshape(8, -1)
         ranks = np.hstack([ranks, ranks[:, ::-1]]) if len(given) == 32 else ranks

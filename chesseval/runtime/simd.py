@@ -70,8 +70,8 @@ def _elementwise(function: Callable[..., Any], emit: Callable[..., Any]) -> None
         lower_builtin(function, *pair)(lower)
 
 
-def _compare(builder: Any, how: str, a: Any, b: Any, real: bool) -> Any:
-    return builder.fcmp_ordered(how, a, b) if real else builder.icmp_signed(how, a, b)
+def _compare(builder: Any, how: str, a: Any, b: Any, is_float: bool) -> Any:
+    return builder.fcmp_ordered(how, a, b) if is_float else builder.icmp_signed(how, a, b)
 
 
 def at_least(vector: Any, low: Any) -> Any:
@@ -86,13 +86,13 @@ def at_most(vector: Any, high: Any) -> Any:
 
 _FUSE = ("contract",)
 for _plus in (operator.add, operator.iadd):
-    _elementwise(_plus, lambda ll, a, b, real: ll.fadd(a, b, flags=_FUSE) if real else ll.add(a, b))
-_elementwise(operator.sub, lambda ll, a, b, real: ll.fsub(a, b, flags=_FUSE) if real else ll.sub(a, b))
-_elementwise(operator.mul, lambda ll, a, b, real: ll.fmul(a, b, flags=_FUSE) if real else ll.mul(a, b))
-_elementwise(operator.truediv, lambda ll, a, b, real: ll.fdiv(a, b))
-_elementwise(operator.and_, lambda ll, a, b, real: ll.and_(a, b))
-_elementwise(at_least, lambda ll, a, b, real: ll.select(_compare(ll, ">", b, a, real), b, a))
-_elementwise(at_most, lambda ll, a, b, real: ll.select(_compare(ll, "<", b, a, real), b, a))
+    _elementwise(_plus, lambda ll, a, b, is_float: ll.fadd(a, b, flags=_FUSE) if is_float else ll.add(a, b))
+_elementwise(operator.sub, lambda ll, a, b, is_float: ll.fsub(a, b, flags=_FUSE) if is_float else ll.sub(a, b))
+_elementwise(operator.mul, lambda ll, a, b, is_float: ll.fmul(a, b, flags=_FUSE) if is_float else ll.mul(a, b))
+_elementwise(operator.truediv, lambda ll, a, b, is_float: ll.fdiv(a, b))
+_elementwise(operator.and_, lambda ll, a, b, is_float: ll.and_(a, b))
+_elementwise(at_least, lambda ll, a, b, is_float: ll.select(_compare(ll, ">", b, a, is_float), b, a))
+_elementwise(at_most, lambda ll, a, b, is_float: ll.select(_compare(ll, "<", b, a, is_float), b, a))
 
 
 @intrinsic(prefer_literal=True)
@@ -200,16 +200,16 @@ def where_between(_context: Any, vector: Any, low: Any, high: Any, chosen: Any) 
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bottom, top = (_as_vector(context, builder, args[i], kind, vector) for i, kind in ((1, low), (2, high)))
-        real = vector.element in types.real_domain
+        is_float = vector.element in types.real_domain
         between = builder.and_(
-            _compare(builder, ">", args[0], bottom, real), _compare(builder, "<", args[0], top, real)
+            _compare(builder, ">", args[0], bottom, is_float), _compare(builder, "<", args[0], top, is_float)
         )
         return builder.select(between, args[3], ir.Constant(args[3].type, None))
 
     return chosen(vector, low, high, chosen), emit
 
 
-# Halves: floats in 16 bits each, as bfloat16 or as whole numbers. In each 32 lanes, a word holds lanes i and i + 16.
+# Halves: floats in 16 bits each, as bfloat16 or as integers. In each 32 lanes, a word holds lanes i and i + 16.
 _WORDS, _FLOATS = ir.VectorType(_I32, 16), ir.VectorType(ir.FloatType(), 16)
 _SIXTEEN, _HALF, _TOP, _BOTTOM = (ir.Constant(_WORDS, [value] * 16) for value in (16, 0x8000, -0x10000, 0xFFFF))
 _ROUNDER = ir.Constant(_FLOATS, [1.5 * 2**23] * 16)  # adding this leaves the nearest integer in a float's low bits
@@ -225,10 +225,10 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
     return parts[0]
 
 
-def _as_halves(whole: bool) -> Any:
+def _as_halves(integer: bool) -> Any:
     def words(builder: Any, floats: Any) -> Any:
         parts = _cut(builder, floats, 16)
-        if whole:
+        if integer:
             low, high = (builder.bitcast(builder.fadd(part, _ROUNDER, flags=_FUSE), _WORDS) for part in parts)
             return builder.or_(builder.and_(low, _BOTTOM), builder.shl(high, _SIXTEEN))
         low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
@@ -247,10 +247,10 @@ def _from_halves(floats: Callable[[Any, Any], list[Any]]) -> Any:
     return _unary(types.float32, emit)
 
 
-as_bfloat16, as_whole = _as_halves(whole=False), _as_halves(whole=True)
+as_bfloat16, as_whole = _as_halves(integer=False), _as_halves(integer=True)
 from_bfloat16 = _from_halves(lambda ll, x: [ll.bitcast(y, _FLOATS) for y in (ll.shl(x, _SIXTEEN), ll.and_(x, _TOP))])
 from_whole = _from_halves(lambda ll, x: [ll.sitofp(ll.ashr(y, _SIXTEEN), _FLOATS) for y in (ll.shl(x, _SIXTEEN), x)])
-# For whole numbers that are not negative.
+# For integers that are not negative.
 from_natural = _from_halves(lambda ll, x: [ll.sitofp(y, _FLOATS) for y in (ll.and_(x, _BOTTOM), ll.lshr(x, _SIXTEEN))])
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from chesseval.board.fen_writer import to_fens
-from chesseval.data import spool
+from chesseval.data import disk_shuffler
 from tests.formats.writers import as_pgn
 from tests.support import as_csv, assert_rows, file_size_limit, finished, python, read, write
 
 
 @pytest.fixture(autouse=True)
-def _small_heaps(monkeypatch):
-    monkeypatch.setattr(spool, "HEAP_ROWS", 300)
+def _small_piles(monkeypatch):
+    monkeypatch.setattr(disk_shuffler, "PILE_ROWS", 300)
 
 
 @pytest.mark.parametrize("ending", ["csv", "csv.gz", "csv.zst", "txt", "parquet"])

@@ -1,4 +1,4 @@
-"""Shuffling and finding duplicates in more rows than fit in memory, through heaps on disk."""
+"""Shuffling and finding duplicates in more rows than fit in memory, through piles on disk."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -13,31 +13,31 @@ from chesseval.board.positions import Positions
 from chesseval.data.shuffling import permutation
 from chesseval.runtime.jit import Array
 
-HEAP_ROWS = 2_000_000  # what a heap is meant to hold, and what is gathered before it is dealt out
+PILE_ROWS = 2_000_000  # what a pile is meant to hold, and what is gathered before it is dealt out
 BLOCK_ROWS = 1 << 16
 _ROW_WORDS = 5  # a board, and both labels
 
 
-class _Heaps:
+class _Piles:
     """Rows of int64, dealt to numbered files."""
 
     def __init__(self, folder: Path, expected_rows: int, width: int) -> None:
-        self.count, self._width = max(math.ceil(expected_rows / HEAP_ROWS), 1), width
+        self.count, self._width = max(math.ceil(expected_rows / PILE_ROWS), 1), width
         self._folder = Path(mkdtemp(dir=folder))
         self._waiting: list[tuple[Array, Array]] = []
 
-    def add(self, rows: Array, heaps: Array) -> None:
-        self._waiting.append((rows, heaps.astype(np.uint16 if self.count < 1 << 16 else np.uint32)))
-        if sum(len(part) for part, _ in self._waiting) >= HEAP_ROWS // 2:
+    def add(self, rows: Array, piles: Array) -> None:
+        self._waiting.append((rows, piles.astype(np.uint16 if self.count < 1 << 16 else np.uint32)))
+        if sum(len(part) for part, _ in self._waiting) >= PILE_ROWS // 2:
             self._deal()
 
     def _deal(self) -> None:
         if self._waiting:
-            rows, heaps = (np.concatenate(column) for column in zip(*self._waiting, strict=True))
+            rows, piles = (np.concatenate(column) for column in zip(*self._waiting, strict=True))
             self._waiting = []
-            parts = np.split(rows.take(heaps.argsort(kind="stable"), axis=0), np.bincount(heaps).cumsum()[:-1])
-            for heap, part in enumerate(parts):
-                with (self._folder / str(heap)).open("ab") as file:
+            parts = np.split(rows.take(piles.argsort(kind="stable"), axis=0), np.bincount(piles).cumsum()[:-1])
+            for pile, part in enumerate(parts):
+                with (self._folder / str(pile)).open("ab") as file:
                     file.write(part.data)
 
     def drain(self, rows_at_once: int = -1) -> Iterator[Array]:
@@ -53,50 +53,50 @@ def _positions(rows: Array) -> Positions:
     return Positions.of(rows[:, :4].copy(), *rows.view(np.float32)[:, 8:].T)
 
 
-class Spool:
+class DiskShuffler:
     """Takes rows, and gives them back in uniformly random order, or with no seed in the same order."""
 
     def __init__(self, folder: Path, expected_rows: int, seed: int | None, by_game: bool = False) -> None:
         """`by_game` keeps together the rows that follow from one another by their moves."""
         self.rows, self._seed, self._by_game = 0, seed, by_game
-        self._heaps = _Heaps(folder, 0 if seed is None else expected_rows, _ROW_WORDS)
+        self._piles = _Piles(folder, 0 if seed is None else expected_rows, _ROW_WORDS)
         self._rng = np.random.default_rng(seed)
 
     def add(self, positions: Positions) -> None:
         labels = np.stack([positions.cp, positions.result], axis=1).view(np.int64)
-        heaps = self._rng.integers(self._heaps.count, size=len(positions))
+        piles = self._rng.integers(self._piles.count, size=len(positions))
         if self._by_game:
-            heaps = heaps[np.cumsum(chain_starts(positions)) - 1]
-        self._heaps.add(np.hstack([positions.boards, labels]), heaps)
+            piles = piles[np.cumsum(chain_starts(positions)) - 1]
+        self._piles.add(np.hstack([positions.boards, labels]), piles)
         self.rows += len(positions)
 
-    def _order(self, heap: Array, number: int) -> Array:
+    def _order(self, pile: Array, number: int) -> Array:
         if self._seed is None:
-            return np.arange(len(heap))
+            return np.arange(len(pile))
         if not self._by_game:
-            return permutation(len(heap), [self._seed, number])
-        games = np.cumsum(chain_starts(_positions(heap))) - 1
+            return permutation(len(pile), [self._seed, number])
+        games = np.cumsum(chain_starts(_positions(pile))) - 1
         return permutation(games[-1] + 1, [self._seed, number])[games].argsort(kind="stable")
 
     def drain(self) -> Iterator[Positions]:
-        for number, heap in enumerate(self._heaps.drain(BLOCK_ROWS if self._seed is None else -1)):
-            order = self._order(heap, number)
-            for start in range(0, len(heap), BLOCK_ROWS):
-                yield _positions(heap.take(order[start : start + BLOCK_ROWS], axis=0))
+        for number, pile in enumerate(self._piles.drain(BLOCK_ROWS if self._seed is None else -1)):
+            order = self._order(pile, number)
+            for start in range(0, len(pile), BLOCK_ROWS):
+                yield _positions(pile.take(order[start : start + BLOCK_ROWS], axis=0))
 
 
 def find_repeats(blocks: Iterable[Positions], folder: Path, expected_rows: int) -> Iterator[Array]:
     """For each block, in order, a mask of the rows whose position came earlier. Move counters do not count."""
-    heaps, lengths = _Heaps(folder, expected_rows, 2), []
+    piles, lengths = _Piles(folder, expected_rows, 2), []
     total = 0
     for positions in blocks:
         keys, first = np.unique(exact_keys(positions), return_index=True)
-        heaps.add(np.stack([keys, total + first], axis=1), keys % heaps.count)
+        piles.add(np.stack([keys, total + first], axis=1), keys % piles.count)
         lengths.append(len(positions))
         total += len(positions)
     is_first = np.zeros(total // 8 + 1, np.uint8)  # a bit for each row
-    for heap in heaps.drain():
-        rows = heap[np.unique(heap[:, 0], return_index=True)[1], 1]
+    for pile in piles.drain():
+        rows = pile[np.unique(pile[:, 0], return_index=True)[1], 1]
         np.bitwise_or.at(is_first, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
     for length, end in zip(lengths, np.cumsum(lengths), strict=True):
         rows = np.arange(end - length, end)

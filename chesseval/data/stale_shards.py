@@ -25,7 +25,7 @@ def _mark(path: Path) -> list[int]:
     return [path.stat().st_size, path.stat().st_mtime_ns]
 
 
-def outdated(out: Path, targets: Collection[Path], inputs: Collection[Path]) -> list[Path]:
+def find_stale_shards(out: Path, targets: Collection[Path], inputs: Collection[Path]) -> list[Path]:
     """Those to remove. Other files with such names stay: a shard is refused, and the rest get a warning."""
     ending, listed = ending_of(out), {}
     with suppress(OSError, ValueError, TypeError):
@@ -45,9 +45,9 @@ def outdated(out: Path, targets: Collection[Path], inputs: Collection[Path]) -> 
     return ours
 
 
-def replace_earlier(staging: Staging, out: Path, written: Mapping[Path, Path], old: Collection[Path]) -> None:
+def replace_stale_shards(staging: Staging, out: Path, written: Mapping[Path, Path], stale: Collection[Path]) -> None:
     """`written` has each target's file in `staging`."""
-    for path in old:
+    for path in stale:
         staging.path_for(path)
     place = staging.path_for(_list_of(out))
     if list(written) != [out]:
