@@ -92,14 +92,11 @@ class _Statistics:
                 yield {"sources": names, "positions": shared << self.key_shift, "share": share}
 
     def histograms(self) -> dict[str, dict[str, int]]:
-        edges = [_SCORES[0], *_SCORE_EDGES]
-        names = [
-            f"< {edges[1]}",
-            *(f"{low} to {high - 1}" for low, high in itertools.pairwise(edges[1:])),
-            f"> {edges[-1] - 1}",
-        ]
+        ranges = [f"{low} to {high - 1}" for low, high in itertools.pairwise(_SCORE_EDGES)]
+        names = [f"< {_SCORE_EDGES[0]}", *ranges, f"> {_SCORE_EDGES[-1] - 1}"]
+        starts = [0, *np.searchsorted(_SCORES, _SCORE_EDGES)]
         return {
-            "cp": dict(zip(names, np.add.reduceat(self.scores, np.array(edges) - edges[0]).tolist(), strict=True)),
+            "cp": dict(zip(names, np.add.reduceat(self.scores, starts).tolist(), strict=True)),
             "result": {name: self.counts[name] for name in ("black_wins", "draws", "white_wins")},
             "pieces": {f"{low} to {low + 3}": int(self.pieces[low : low + 4].sum()) for low in range(1, 33, 4)},
         }
@@ -115,11 +112,8 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
         yield f"{report['duplicates'] / rows:.0%} of the rows are duplicates; see `chesseval convert --dedupe`"
     for score, count in report["spikes"].items():
         yield f"the score {score} occurs {count:,} times, far more than its neighbours: it may be a marker or a clamp"
-    for key, name in (
-        ("no_score", "no-score markers (32002)"),
-        ("placeholder", "placeholder zeros"),
-        ("bound", "bounds"),
-    ):
+    markers = {"no_score": "no-score markers (32002)", "placeholder": "placeholder zeros", "bound": "bounds"}
+    for key, name in markers.items():
         if report[key]:
             yield f"{report[key]:,} {name}; filter=quiet drops them"
     if report["fitted_scale"] and not 40 <= report["fitted_scale"] <= 2000:
@@ -152,6 +146,5 @@ def audit(corpus: Corpus) -> dict[str, Any]:
         "overlap": list(stats.overlaps(corpus)),
         "histograms": stats.histograms(),
     }
-    return report | {
-        "warnings": [*findings.values(), *corpus.warnings(), *corpus.bad_row_log.doubts.values(), *_warnings(report)]
-    }
+    warnings = [*findings.values(), *corpus.warnings(), *corpus.bad_row_log.doubts.values(), *_warnings(report)]
+    return report | {"warnings": warnings}

@@ -131,9 +131,7 @@ def _findings(verdicts: Array, file: DataFile, place: str, mixed: bool) -> Itera
 class LabelCheck:
     """Weighs each block when it is first read, alone and together with its source's others. Any thread may call it."""
 
-    def __init__(
-        self, sources: Sequence[Source], files: Sequence[DataFile], block_file: Array, block_source: Array
-    ) -> None:
+    def __init__(self, sources: list[Source], files: list[DataFile], block_file: Array, block_source: Array) -> None:
         self._sources, self._files, self._block_file, self._block_source = sources, files, block_file, block_source
         self._sound_blocks, self._seen_files = np.zeros(len(block_file), bool), np.zeros(len(files), bool)
         self._pooled = np.zeros((len(sources), _WIDTH))

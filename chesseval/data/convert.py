@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,20 +21,11 @@ from chesseval.data.disk_shuffler import DiskShuffler, find_repeats
 from chesseval.data.holdout import caveat, hash_share
 from chesseval.data.stale_shards import find_stale_shards, replace_stale_shards
 from chesseval.errors import ConfigError, DataError
+from chesseval.formats import writers
 from chesseval.formats.parquet import BLOCK_ROWS
 from chesseval.formats.pawn_worth import check_units, note_of
 from chesseval.formats.reader import scan_file
-from chesseval.formats.writers import (
-    BINPACK,
-    GAMES,
-    NEED_RESULTS,
-    NEED_SCORES,
-    PARQUET,
-    VIRI,
-    as_table,
-    encode,
-    ending_of,
-)
+from chesseval.formats.writers import GAMES, NEED_RESULTS, NEED_SCORES, VIRI, as_table, encode, ending_of
 from chesseval.storage.row_groups import write_rows
 from chesseval.storage.writing import Staging, write_json
 
@@ -80,7 +72,7 @@ class _Output:
         self._last_game = Positions.blank(0)  # which the next rows may continue
 
     def _write(self, positions: Positions) -> None:
-        if self._ending == PARQUET:
+        if self._ending == writers.PARQUET:
             self._parts.append(self.path.with_name(f".{self.path.name}.{len(self._parts)}"))
             self._parts[-1].write_bytes(as_table(positions).write_ipc_stream(None, compression="lz4").getbuffer())
         else:
@@ -133,7 +125,7 @@ def _completed(positions: Positions, plan: Conversion, path: str, counts: Counte
 def _rows(corpus: Corpus, plan: Conversion, scratch: Path, expected: int, dropped: Counter[str]) -> Iterator[Positions]:
     def complete(counts: Counter[str]) -> Iterator[Positions]:
         for number, rows in enumerate(corpus.read_all("reading")):
-            yield _completed(rows, plan, corpus.files[corpus.block_file[number]].path, counts)
+            yield _completed(rows, plan, corpus.file_of(number).path, counts)
 
     if not plan.dedupe:
         yield from complete(dropped)
@@ -174,11 +166,9 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
     share, caveats = hash_share(corpus, plan.split), Counter[str | None]()
     with Staging() as staging:
         parts = [[_Output(staging, target) for target in part] for part in plan.names()]
-        scratch, seed = parts[0][0].path.parent, plan.seed if plan.shuffle else None
-        sinks = [
-            DiskShuffler(scratch, expected, seed, by_game) if plan.shuffle or len(part) > 1 else part[0]
-            for part in parts
-        ]
+        scratch = parts[0][0].path.parent
+        new_shuffler = partial(DiskShuffler, scratch, expected, plan.seed if plan.shuffle else None, by_game)
+        sinks = [new_shuffler() if plan.shuffle or len(part) > 1 else part[0] for part in parts]
         for rows in _rows(corpus, plan, scratch, expected, dropped):
             if plan.split:
                 held_out = unit_interval(input_keys(rows, by_game=True)) < share
@@ -192,7 +182,7 @@ def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[
         outputs = [output for part in parts for output in part]
         for output in outputs:
             output.finish()
-        if ending_of(plan.out).startswith(BINPACK):
+        if ending_of(plan.out).startswith(writers.BINPACK):
             _note_units(staging, outputs)
         replace_stale_shards(staging, plan.out, {output.target: output.path for output in outputs}, stale)
     for text, count in caveats.items():

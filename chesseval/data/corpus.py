@@ -24,6 +24,7 @@ from chesseval.data.opening import Expectations, Listed, and_more, list_files, o
 from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.errors import DataError
+from chesseval.formats.base import DataFile
 from chesseval.formats.conventions import likeness
 from chesseval.formats.reader import FetchedBlock, decode_blocks, describe
 from chesseval.formats.registry import FORMATS
@@ -105,9 +106,8 @@ class Corpus:
 
     @property
     def changes_by_epoch(self) -> bool:
-        return self.relabelling.plies > 0 or any(
-            self.selection_of(number).rules.at_random for number in range(len(self.sources))
-        )
+        skips_at_random = any(self.selection_of(number).rules.at_random for number in range(len(self.sources)))
+        return skips_at_random or self.relabelling.plies > 0
 
     def name_idle_rules(self) -> None:
         """Say which rules cannot apply to a source, as its first block in each format shows."""
@@ -115,17 +115,18 @@ class Corpus:
         for number, source in enumerate(self.sources):
             if idle_rules(_BARE_ROW, self.selection_of(number).rules):
                 for block in np.flatnonzero(self.block_source == number).tolist():
-                    wanted.setdefault((source.filter and number, *likeness(self.files[self.block_file[block]])), block)
+                    wanted.setdefault((source.filter and number, *likeness(self.file_of(block))), block)
         for block, rows in zip(wanted.values(), self.unfiltered().read(wanted.values()), strict=True):
             for rule, lacking in idle_rules(rows, self.selection_of(self.block_source[block]).rules).items():
                 level = logging.INFO if rule == "drop_tactical" else logging.WARNING  # that one is on by default
-                log.log(
-                    level, "%s has no %s, so %s cannot apply", self.files[self.block_file[block]].path, lacking, rule
-                )
+                log.log(level, "%s has no %s, so %s cannot apply", self.file_of(block).path, lacking, rule)
 
     @property
     def local_files(self) -> list[Path]:
         return [Path(path) for path in {split_member(file.path)[0] for file in self.files} if not is_uri(path)]
+
+    def file_of(self, block: int) -> DataFile:
+        return self.files[self.block_file[block]]
 
     def source_name(self, number: int) -> str:
         source = self.sources[number]
@@ -177,7 +178,7 @@ class Corpus:
         group: dict[int, FetchedBlock] = {}
         rows, kind = 0, None
         for number in map(int, numbers):
-            file, block = self.files[self.block_file[number]], self.blocks[number]
+            file, block = self.file_of(number), self.blocks[number]
             source = self.sources[self.block_source[number]]
             alike = likeness(file), repr(source.filter), source.teacher_weight
             before, kind = kind, alike if file.scan.joinable else None
@@ -199,11 +200,9 @@ class Corpus:
 
     def _decode(self, group: dict[int, FetchedBlock], epoch: int, games: bool) -> list[Positions]:
         numbers, parts = list(group), list(group.values())
-        entry = FORMATS[parts[0][0].format]
+        uses_polars = FORMATS[self.file_of(numbers[0]).format].uses_polars
         try:
-            positions, yields = (
-                with_polars(decode_blocks, parts, games) if entry.uses_polars else decode_blocks(parts, games)
-            )
+            positions, yields = with_polars(decode_blocks, parts, games) if uses_polars else decode_blocks(parts, games)
         finally:  # a change is the better explanation of any fault
             for number, (_, _, data) in group.items():
                 self.change_guard.check_unchanged(number, data)
@@ -225,13 +224,10 @@ class Corpus:
             key, seed = None if selection.rules.at_random else number, [selection.seed, epoch, number]
             self.relabelling.apply(rows, self.sources[source].teacher_weight, key, seed)
         for reason, counts in {"bad_rows": bad, **dropped}.items():
-            self._drops_of(reason)[numbers] = counts
+            if reason not in self._drops:
+                self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
+            self._drops[reason][numbers] = counts
         return blocks
-
-    def _drops_of(self, reason: str) -> Array:
-        if reason not in self._drops:
-            self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
-        return self._drops[reason]
 
     def read(self, numbers: Iterable[int] | None = None, epoch: int = 0, games: bool = True) -> Generator[Positions]:
         """The selected rows of these blocks (default: all), a `Positions` for each, in order.

@@ -37,12 +37,10 @@ class Index:
 
     def __init__(self, path: Path | None = None) -> None:
         self.entries: dict[str, Any] = {}
-        try:
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             stored = json.loads(path.read_bytes()) if path else {}
             if stored.get("version") == VERSION:
                 self.entries = dict(stored["entries"])
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            pass
 
     def _known(self, key: str, path: str) -> DataFile | None:
         with suppress(KeyError, TypeError):
@@ -53,12 +51,12 @@ class Index:
 
     def scan(self, named: Named, threads: int) -> Iterator[tuple[DataFile, Stamp]]:
         """Each stamp is from before the scan."""
-        stamps = list(ordered_map(stamp_of, (path for path, _ in named), threads * any(is_uri(x) for x, _ in named)))
-        keys = [
-            f"scan {identity(path, at)} {how.reading_options()}" for (path, how), at in zip(named, stamps, strict=True)
-        ]
-        known = [self._known(key, path) for key, (path, _) in zip(keys, named, strict=True)]
-        with closing(scan_files([x for x, file in zip(named, known, strict=True) if not file], threads)) as scans:
+        paths = [path for path, _ in named]
+        stamps = list(ordered_map(stamp_of, paths, threads if any(map(is_uri, paths)) else 0))
+        stamped = zip(named, stamps, strict=True)
+        keys = [f"scan {identity(path, stamp)} {reading.reading_options()}" for (path, reading), stamp in stamped]
+        known = list(map(self._known, keys, paths))
+        with closing(scan_files([item for item, file in zip(named, known, strict=True) if not file], threads)) as scans:
             for key, stamp, file in zip(keys, stamps, known, strict=True):
                 file = file or next(scans)
                 self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}

@@ -52,11 +52,8 @@ class TrainingFiles:
         listed = [(number, path) for number, path in listed if path not in elsewhere]
         with_main_part = {number for number, path in listed if not _SPLIT_OFF.search(path)}
         split_off = [(number, path) for number, path in listed if _SPLIT_OFF.search(path) and number in with_main_part]
-        return cls(
-            [item for item in listed if not (_SPLIT_OFF.search(item[1]) and item in split_off)],
-            split_off,
-            sorted(elsewhere),
-        )
+        trained = [item for item in listed if not (_SPLIT_OFF.search(item[1]) and item in split_off)]
+        return cls(trained, split_off, sorted(elsewhere))
 
     def notes(self) -> list[str]:
         reasons = (
@@ -87,10 +84,9 @@ def open_files(
     scans = index.scan([(path, sources[number]) for number, path in listed], threads)
     scanned, stamps = zip(*progress_bar("file", scans, total=len(listed), desc="scanning"), strict=True)
     numbers = [number for number, _ in listed]
-    files = [
-        replace(file, labels=replace(file.labels, pawn_units=expected.own_units[file.format]), assumes_unit=False)
-        if file.assumes_unit and file.format in expected.own_units
-        else file
-        for file in settle_tables(scanned, numbers, expected.peers)
-    ]
+    files = list(settle_tables(scanned, numbers, expected.peers))
+    for i, file in enumerate(files):
+        if file.assumes_unit and file.format in expected.own_units:
+            labels = replace(file.labels, pawn_units=expected.own_units[file.format])
+            files[i] = replace(file, labels=labels, assumes_unit=False)
     return check_units(files, numbers, expected.usual_units), stamps, list(disagreements(scanned, numbers))

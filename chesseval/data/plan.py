@@ -36,10 +36,6 @@ class Spans:
         cut = Spans(self.block, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
         return cut[cut.rows > 0]
 
-    @staticmethod
-    def join(parts: list["Spans"]) -> "Spans":
-        return Spans(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
-
 
 def _shuffle_runs(spans: Spans, rng: np.random.Generator) -> Spans:
     runs, run_of_span = np.unique(spans.run, return_inverse=True)
@@ -66,7 +62,7 @@ def _weighted(all_spans: Spans, corpus: Corpus, sizes: Array, rng: np.random.Gen
         for lap in range(-(-(start + wanted) // max(total, 1))):
             part = source_spans.stretch(start - lap * total, start + wanted - lap * total)
             parts.append(Spans(part.block, part.low, part.high, part.run + lap * len(sizes)))
-    return Spans.join(parts)
+    return Spans(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(all_spans)))
 
 
 def _interleave(spans: Spans, corpus: Corpus, rng: np.random.Generator) -> Spans:

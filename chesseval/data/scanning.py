@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import chain
 from queue import SimpleQueue
 
 from chesseval.config.data import Reading
@@ -40,9 +39,8 @@ def _in_processes(named: Named, workers: int) -> Generator[DataFile]:
         for _ in range(workers):
             idle.put(partial(stack.enter_context(closing(WorkerProcess(__name__))).call, _scan_each))
         firsts = range(0, len(named), FILES_PER_CALL)
-        yield from chain.from_iterable(
-            stack.enter_context(closing(ordered_map(scan, firsts, 1 + workers, len(firsts))))
-        )
+        for files in stack.enter_context(closing(ordered_map(scan, firsts, 1 + workers, len(firsts)))):
+            yield from files
 
 
 def scan_files(named: Named, threads: int) -> Generator[DataFile]:

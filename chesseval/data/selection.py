@@ -63,9 +63,8 @@ class Selection:
 
     def _thin(self, positions: Positions, keep: Array, number: int, epoch: int) -> int:
         rows = np.flatnonzero(keep)
-        keep[rows] = sample_mask(
-            keep_chances(positions[rows], self.rules), np.random.default_rng([self.seed, epoch, number, 1])
-        )
+        rng = np.random.default_rng([self.seed, epoch, number, 1])
+        keep[rows] = sample_mask(keep_chances(positions[rows], self.rules), rng)
         return len(rows) - int(keep.sum())
 
     def _skip(self, keep: Array, number: int, epoch: int) -> int:

@@ -30,9 +30,8 @@ class StreamPosition(NamedTuple):
     row: int = 0
 
 
-class _Window(NamedTuple):
-    start: StreamPosition
-    rows: Any  # the shuffler's
+_Unshuffled = tuple[StreamPosition, list[Span]]  # a window's start, and its spans
+_Window = tuple[StreamPosition, Any]  # a window's start, and the rows that the shuffler made of it
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,7 @@ class Stream:
     mirror: float = 0.0  # the share of rows to swap left and right in, once the first epoch is over
     shuffler: Shuffler = field(default_factory=HostShuffler)
 
-    def _read(
-        self, start: StreamPosition, unit: int, closed: threading.Event
-    ) -> Iterator[tuple[StreamPosition, list[Span]]]:
+    def _read(self, start: StreamPosition, unit: int, closed: threading.Event) -> Iterator[_Unshuffled]:
         """The spans of each window that is left of an epoch."""
         plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
         total, kept = int(plan.rows.sum()), self.shuffler.kept()
@@ -79,21 +76,21 @@ class Stream:
             mirrored = np.random.default_rng([self.seed or 0, *seed, 1]).random(count, np.float32) < self.mirror
         rows = self.shuffler.window(spans, order, mirrored)
         spans.clear()
-        return _Window(start, rows)
+        return start, rows
 
     def _cut(self, windows: Iterable[_Window], start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
         parts, missing, position = [], self.batch_size, start
-        for window in windows:
-            row, end = start.row if window.start[:2] == start[:2] else 0, len(window.rows)
-            while row < end:
-                taken = min(missing, end - row)
-                parts.append(window.rows[row : row + taken])
+        for (epoch, window, _), rows in windows:
+            row = start.row if (epoch, window) == (start.epoch, start.window) else 0
+            while row < len(rows):
+                taken = min(missing, len(rows) - row)
+                parts.append(rows[row : row + taken])
                 row, missing = row + taken, missing - taken
-                position = StreamPosition(*window.start[:2], row)
+                position = StreamPosition(epoch, window, row)
                 if not missing:
                     yield self.shuffler.join(parts), position
                     parts, missing = [], self.batch_size
-            del window
+            del rows  # so that their memory is free while the next window is made
         if parts:
             yield self.shuffler.join(parts), position
 
@@ -104,7 +101,7 @@ class Stream:
         """
         return self._cut(itertools.starmap(self._shuffled, self._read(start, unit, threading.Event())), start)
 
-    def _read_on(self, start: StreamPosition, closed: threading.Event) -> Generator[tuple[StreamPosition, list[Span]]]:
+    def _read_on(self, start: StreamPosition, closed: threading.Event) -> Generator[_Unshuffled]:
         empty_epochs = 0
         while not closed.is_set():
             if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):

@@ -21,9 +21,8 @@ def _balancing_shares(pieces: Array, chances: Array, rules: Filter) -> Array:
     held, points = np.bincount(pieces, chances, MAX_PIECES + 1), rules.piece_shares or [1, 1]
     wanted = np.interp(np.arange(len(held)), np.linspace(0, MAX_PIECES, len(points)), points) + 1e-9
     levels = np.sort(np.append(held / wanted, 0))
-    level = np.interp(
-        (1 - rules.balance_pieces) * held.sum(), np.minimum(held, levels[:, None] * wanted).sum(1), levels
-    )
+    kept_at_level = np.minimum(held, levels[:, None] * wanted).sum(1)
+    level = np.interp((1 - rules.balance_pieces) * held.sum(), kept_at_level, levels)
     return np.minimum(level * wanted / held.clip(min=1e-30), 1)
 
 

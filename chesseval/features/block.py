@@ -72,17 +72,12 @@ class InputBlock:
     def addresses(self) -> tuple[int, int]:
         """Of the function that `call_block` calls, and of its table."""
         if self.has_fast_form:
-            return _compiled(self.definition.listed).address, self.definition.table.ctypes.data
+            return callback(self.definition.listed, _SIGNATURE).address, self.definition.table.ctypes.data
         try:
             return _guarded(self.definition.active, self.most).address, 0
         except (NumbaError, TypeError) as error:
             advice = "it must be a static method that Numba can compile"
             raise ConfigError(f"{type(self.definition).__name__}.active: {advice}:\n{error}") from None
-
-
-@cache
-def _compiled(listed: Callable[..., int]) -> Any:
-    return callback(listed, _SIGNATURE)
 
 
 @cache
@@ -121,9 +116,8 @@ def call_block(_context: Any, function: Any, table: Any, pieces: Any, rows: Any,
     """List a block's rows into `rows` from `at`, given its `addresses`. Returns how many, which is not checked."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        bitboards, out = (
-            context.make_array(kind)(context, builder, args[i]).data for i, kind in ((2, pieces), (3, rows))
-        )
+        bitboards = context.make_array(pieces)(context, builder, args[2]).data
+        out = context.make_array(rows)(context, builder, args[3]).data
         kind = ir.FunctionType(ir.IntType(64), [bitboards.type, out.type, out.type])
         operands = bitboards, builder.inttoptr(args[1], out.type), builder.gep(out, [args[4]])
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), operands)

@@ -14,19 +14,9 @@ from chesseval.config.checks import call, one_of, plain_name
 from chesseval.config.model import BlockConfig, ModelConfig
 from chesseval.config.targets import instantiate
 from chesseval.errors import ConfigError
+from chesseval.features import listing
 from chesseval.features.block import InputBlock
 from chesseval.features.halfka import HalfKAv2Hm
-from chesseval.features.listing import (
-    BAD_COUNT,
-    BAD_ROW,
-    BLOCK,
-    EXCEPTION,
-    FAULT,
-    SCRATCH_SIZE,
-    SLACK,
-    Lookup,
-    list_boards,
-)
 from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.piece_square import PieceSquare
 from chesseval.features.table import FeatureTable
@@ -52,7 +42,8 @@ def _feature_table(config: ModelConfig) -> FeatureTable:
         one_of("model.features", config.features, FEATURE_SETS)
         features = FEATURE_SETS[config.features]() if config.features else PieceSquare.of(config)
     table = FeatureTable.of(features)
-    return table if config.factoriser and table.factor_count < table.size else replace(table, factor=None)
+    shares_rows = table.factor is not None and table.factor.max() + 1 < table.size
+    return table if config.factoriser and shares_rows else replace(table, factor=None)
 
 
 def _name_of(class_name: str) -> str:
@@ -115,18 +106,18 @@ class Inputs:
         return bool(self.blocks) and self.features.is_mirrored
 
     @cached_property
-    def lookup(self) -> Lookup:
+    def lookup(self) -> listing.Lookup:
         blocks = [
             (*block.addresses(), first, block.size, block.most, self.mirrored)
             for block, first in zip(self.blocks, self.firsts[1:], strict=False)
         ]
-        return Lookup(self.views, self.features.index, np.array(blocks, BLOCK))
+        return listing.Lookup(self.views, self.features.index, np.array(blocks, listing.BLOCK))
 
     def listed(self, boards: Array, with_pieces: bool = True) -> tuple[Array, Array]:
         """The rows of all slots, end to end, and where each slot's end."""
-        slots, scratch = len(boards) * self.views, np.zeros(SCRATCH_SIZE, np.int64)
-        rows, ends = np.empty(slots * self.most + SLACK, np.int32), np.empty(slots, np.int64)
-        done = list_boards(self.lookup, with_pieces, np.ascontiguousarray(boards), scratch, rows, ends)
+        slots, scratch = len(boards) * self.views, np.zeros(listing.SCRATCH_SIZE, np.int64)
+        rows, ends = np.empty(slots * self.most + listing.SLACK, np.int32), np.empty(slots, np.int64)
+        done = listing.list_boards(self.lookup, with_pieces, np.ascontiguousarray(boards), scratch, rows, ends)
         self.check(scratch, boards[done : done + 1])
         return rows[: ends[-1] if slots else 0], ends
 
@@ -140,14 +131,15 @@ class Inputs:
 
     def check(self, scratch: Array, board: Array | None = None) -> None:
         """Raise the fault that listing has left in `scratch`, if there is one."""
-        kind, number, value = scratch[FAULT:].tolist()
+        kind, number, value = scratch[listing.FAULT :].tolist()
         if not kind:
             return
-        scratch[FAULT], block = 0, self.blocks[number]
+        scratch[listing.FAULT], block = 0, self.blocks[number]
+        most = f"`most` = {block.most}"
         cause = {
-            EXCEPTION: f"raised an error, or went outside an array; `out` has room for `most` = {block.most} rows",
-            BAD_COUNT: f"returned {value}, but a count must be between 0 and `most` = {block.most}",
-            BAD_ROW: f"gave the row {value}, but a row must be at least 0 and below `size` = {block.size}",
+            listing.EXCEPTION: f"raised an error, or went outside an array; `out` has room for {most} rows",
+            listing.BAD_COUNT: f"returned {value}, but a count must be between 0 and {most}",
+            listing.BAD_ROW: f"gave the row {value}, but a row must be at least 0 and below `size` = {block.size}",
         }[kind]
         where = "" if board is None else f", in {to_fens(Positions.of(board))[0]}"
         raise ConfigError(f"{type(block.definition).__name__}.active {cause}{where}")

@@ -67,14 +67,6 @@ def set_bitboards(board: Array, colour: int, scratch: Array) -> None:
 
 
 @inline
-def turn_bitboards(scratch: Array, mirrored: int) -> None:
-    """Mirror the bitboards, if the net is mirrored and the view's king stands on files e to h."""
-    if mirrored and lowest(scratch[KING]) & 4:
-        for piece in range(12):
-            scratch[piece] = swap_wings(scratch[piece])
-
-
-@inline
 def _fault(scratch: Array, kind: int, block: int, value: int) -> None:
     scratch[FAULT], scratch[FAULTY_BLOCK], scratch[FAULTY_VALUE] = kind, block, value
 
@@ -82,7 +74,9 @@ def _fault(scratch: Array, kind: int, block: int, value: int) -> None:
 @routine
 def list_blocks(blocks: Array, scratch: Array, rows: Array, at: int) -> int:
     """Append the other blocks' rows, like `list_pieces`. One that is at fault adds none, and `scratch` says so."""
-    turn_bitboards(scratch, blocks[0].mirrored)
+    if blocks[0].mirrored and lowest(scratch[KING]) & 4:  # the view's king stands on files e to h
+        for piece in range(12):
+            scratch[piece] = swap_wings(scratch[piece])
     for number in range(len(blocks)):
         block = blocks[number]
         count = call_block(block.function, block.table, scratch, rows, at)

@@ -58,10 +58,6 @@ class FeatureTable:
         return cls(table.index, table.size, factor_table(features))
 
     @property
-    def factor_count(self) -> int:
-        return 0 if self.factor is None else int(self.factor.max()) + 1
-
-    @property
     def is_mirrored(self) -> bool:
         """Whether a position and its mirror image, left to right, have the same features."""
         other = np.arange(64) ^ 7

@@ -134,9 +134,8 @@ class Threats:
             square, squares = lowest(squares) & 63, without_lowest(squares)
             piece = _piece_at(planes, square)
             sliding = bishop_attacks(square, occupied) | rook_attacks(square, occupied) | KNIGHT_ATTACKS[square]
-            attacks = append_bits(
-                sliding & EMPTY_BOARD_ATTACKS[piece, square] & occupied, (64 * piece + square) * 64, out, attacks
-            )
+            attacked = sliding & EMPTY_BOARD_ATTACKS[piece, square] & occupied
+            attacks = append_bits(attacked, (64 * piece + square) * 64, out, attacks)
         for i in range(attacks):
             row = out[count] = table[12 * out[i] + _piece_at(planes, out[i] & 63)]
             count += row >= 0

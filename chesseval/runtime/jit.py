@@ -73,6 +73,7 @@ def kernel(function: F) -> F:
     return _cached(numba.njit(**_OPTIONS)(function), function)
 
 
+@cache
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile, now, a function that kernels call through its `address`. They then need not be compiled for it."""
     compiled = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy", "_nrt": False})

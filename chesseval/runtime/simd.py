@@ -201,10 +201,8 @@ def where_between(_context: Any, vector: Any, low: Any, high: Any, chosen: Any) 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bottom, top = (_as_vector(context, builder, args[i], kind, vector) for i, kind in ((1, low), (2, high)))
         is_float = vector.element in types.real_domain
-        between = builder.and_(
-            _compare(builder, ">", args[0], bottom, is_float), _compare(builder, "<", args[0], top, is_float)
-        )
-        return builder.select(between, args[3], ir.Constant(args[3].type, None))
+        above, below = _compare(builder, ">", args[0], bottom, is_float), _compare(builder, "<", args[0], top, is_float)
+        return builder.select(builder.and_(above, below), args[3], ir.Constant(args[3].type, None))
 
     return chosen(vector, low, high, chosen), emit
 
@@ -234,9 +232,10 @@ def _as_halves(integer: bool) -> Any:
         low, high = (builder.add(builder.bitcast(part, _WORDS), _HALF) for part in parts)
         return builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _TOP))
 
-    return _unary(
-        types.int16, lambda ll, x, kind: ll.bitcast(_joined(ll, [words(ll, y) for y in _cut(ll, x, 32)]), kind)
-    )
+    def emit(builder: Any, floats: Any, kind: Any) -> Any:
+        return builder.bitcast(_joined(builder, [words(builder, part) for part in _cut(builder, floats, 32)]), kind)
+
+    return _unary(types.int16, emit)
 
 
 def _from_halves(floats: Callable[[Any, Any], list[Any]]) -> Any:
