@@ -22,7 +22,7 @@ _SCORE_EDGES = [-2000, -1000, -500, -250, -100, -25, 26, 101, 251, 501, 1001, 20
 
 
 def _fit_scale(counts: Array, result_sums: Array) -> float | None:
-    """The `loss.scale` at which scores predict results best, from totals for each whole score."""
+    """Return the `loss.scale` at which scores predict results best, from the totals for each integer score."""
     used = (counts > 0) & (np.abs(_SCORES) < MATE_THRESHOLD)
     if counts[used].sum() < 100:
         return None
@@ -33,7 +33,7 @@ def _fit_scale(counts: Array, result_sums: Array) -> float | None:
 
 
 def _spikes(counts: Array) -> dict[int, int]:
-    """Scores far more common than their neighbours: clamps and markers. Drawn positions make 0 common anyway."""
+    """Count scores far more common than their neighbours, such as clamps and markers. Draws make 0 common anyway."""
     around = np.convolve(counts, np.ones(21), "same") - counts
     least = np.where(_SCORES == 0, 0.25, 0.01) * counts.sum()
     spiked = (counts >= np.maximum(least, 20)) & (counts > 2 * around) & (np.abs(_SCORES) < MATE_THRESHOLD)
@@ -53,7 +53,7 @@ class _Statistics:
         self.add(Positions.blank(0), 0, compare=False)  # so that every count exists
 
     def _sampled(self, keys: Array) -> Array:
-        return keys[keys & (1 << self.key_shift) - 1 == 0]
+        return keys[keys & ((1 << self.key_shift) - 1) == 0]
 
     def add(self, rows: Positions, source: int, compare: bool) -> None:
         has_cp, has_result = ~np.isnan(rows.cp), ~np.isnan(rows.result)
@@ -73,8 +73,8 @@ class _Statistics:
         kept_rows(rows, FILTERS["quiet"], self.unquiet)
         bins = np.rint(rows.cp[has_cp]).astype(np.int64) - _SCORES[0]
         self.scores += np.bincount(bins, minlength=len(_SCORES))
-        for i, weights in enumerate((has_result[has_cp], np.nan_to_num(rows.result[has_cp]))):
-            self.with_both[i] += np.bincount(bins, weights, len(_SCORES))
+        self.with_both[0] += np.bincount(bins, has_result[has_cp], len(_SCORES))
+        self.with_both[1] += np.bincount(bins, np.nan_to_num(rows.result[has_cp]), len(_SCORES))
         self.pieces += np.bincount(rows.pieces, minlength=33)
         self.keys.append(self._sampled(exact_keys(rows)))
         if compare:
@@ -88,7 +88,8 @@ class _Statistics:
         sets = {source: np.unique(np.concatenate(keys)) for source, keys in self.by_source.items()}
         for (a, keys_a), (b, keys_b) in itertools.combinations(sets.items(), 2):
             if shared := len(np.intersect1d(keys_a, keys_b, assume_unique=True)):
-                names, share = [corpus.sources[a].path, corpus.sources[b].path], shared / min(len(keys_a), len(keys_b))
+                names = [corpus.sources[a].path, corpus.sources[b].path]
+                share = shared / min(len(keys_a), len(keys_b))
                 yield {"sources": names, "positions": shared << self.key_shift, "share": share}
 
     def histograms(self) -> dict[str, dict[str, int]]:

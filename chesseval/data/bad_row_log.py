@@ -23,17 +23,19 @@ class BadRowLog:
         self.doubts: dict[tuple[int, str], str] = {}  # the readers' warnings, by source and topic
 
     def note(self, number: int, found: Yield) -> None:
+        """Log what reading block `number` found. Raise an error if every row of its source has proved bad."""
         source = int(self._block_source[number])
         for topic, text in found.doubts.items():
             if self.doubts.setdefault((source, topic), text) is text:
                 log.warning("%s", text)
         if found.skipped and self._faults.setdefault(number, found.first_fault) is found.first_fault:
             if len(self._faults) <= NAMED_BLOCKS:
-                others = f", with {found.skipped - 1:,} more bad row(s) in its block" * (found.skipped > 1)
+                others = f", with {found.skipped - 1:,} more bad row(s) in its block" if found.skipped > 1 else ""
                 log.warning("%s; skipped%s", found.first_fault, others)
             elif len(self._faults) == NAMED_BLOCKS + 1:
                 log.warning("further bad rows are skipped and counted, but not named")
         self._is_empty[number] = not found.rows
         if not found.rows and self._is_empty[self._block_source == source].all():
-            for block in sorted(block for block in list(self._faults) if self._block_source[block] == source):
-                raise DataError(f"every row is bad; the first is {self._faults[block]}")
+            faulty = [block for block in list(self._faults) if self._block_source[block] == source]
+            if faulty:
+                raise DataError(f"every row is bad; the first is {self._faults[min(faulty)]}")

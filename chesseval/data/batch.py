@@ -26,7 +26,7 @@ class Batch:
 
     @classmethod
     def of(cls, positions: Positions) -> "Batch":
-        """A sparse batch that shares the positions' memory."""
+        """Make a sparse batch that shares the positions' memory."""
         columns = positions.boards, positions.cp[:, None], positions.result[:, None], positions.source
         return cls(*map(torch.from_numpy, columns))
 
@@ -46,14 +46,14 @@ class Batch:
 
     @property
     def white_to_move(self) -> Tensor:
-        """bool [B, 1]."""
+        """The mask has the labels' shape, [B, 1]."""
         return ~black_to_move(packed(self.x))[:, None]
 
     def fens(self) -> list[str]:
         return to_fens(Positions.of(packed(self.x).cpu().numpy()))
 
     def indices(self) -> Tensor:
-        """int64 [B, 32]: where each row's dense form is 1, and then -1."""
+        """Return int64 [B, 32]: the indices at which each row's dense form is 1, padded with -1."""
         return piece_squares(packed(self.x))
 
     def dense(self) -> Tensor:
@@ -70,5 +70,5 @@ class Batch:
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
-        """In page-locked memory, if there is an accelerator to copy to."""
+        """Return the batch in page-locked memory, if there is an accelerator to copy to."""
         return self._map(Tensor.pin_memory) if torch.cuda.is_available() else self

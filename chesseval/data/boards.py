@@ -14,7 +14,7 @@ def piece_of_code(device: torch.device) -> Tensor:
 
 
 def piece_squares(boards: Tensor) -> Tensor:
-    """int64 [B, 32] from packed boards: 64 * piece + square for each piece, then -1."""
+    """Return int64 [B, 32] for packed boards: 64 * piece + square for each piece, padded with -1."""
     count = torch.arange(64, device=boards.device)
     occupied = boards[:, :1] >> count & 1
     slot = torch.where(occupied == 1, occupied.cumsum(1) - 1, MAX_PIECES)
@@ -24,7 +24,7 @@ def piece_squares(boards: Tensor) -> Tensor:
 
 
 def packed(x: Tensor) -> Tensor:
-    """Packed boards from dense rows, which have no castling rights and no move counters. Packed boards pass."""
+    """Pack dense rows, which have no castling rights and no move counters. Packed boards are returned as they are."""
     if not x.is_floating_point():
         return x
     filled, piece = (x != 0).unflatten(1, (12, 64)).max(dim=1)
@@ -40,7 +40,7 @@ def black_to_move(boards: Tensor) -> Tensor:
 
 
 def piece_counts(boards: Tensor) -> Tensor:
-    """int64 [B], kings included."""
+    """Count each board's pieces, kings included, as int64 [B]."""
     bits = boards[:, 0]
     pairs = (bits & 0x5555555555555555) + (bits >> 1 & 0x5555555555555555)
     nibbles = (pairs & 0x3333333333333333) + (pairs >> 2 & 0x3333333333333333)

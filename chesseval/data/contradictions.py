@@ -1,8 +1,8 @@
-"""Labels that look like another point of view than the one that they are read in.
+"""Detecting labels that are read from the wrong point of view.
 
 Agreement with material alone proves little: it fails on tactics and on a handful of games. Three signs do hold: an
 agreement that flips with the side to move, labels that change sign with every move of a game, and labels that
-favour the side with less material throughout many games. The signs are sums, so those of small files add up.
+favour the side with less material throughout many games. The statistics are sums, so small files can be pooled.
 """
 
 import math
@@ -19,7 +19,7 @@ from chesseval.errors import DataError
 from chesseval.formats.base import DataFile
 from chesseval.runtime.jit import Array, inline, kernel
 
-FIRST_ROWS, FURTHER_ROWS = 8192, 1024  # weighed in the first block that is read of a file, and in each other one
+FIRST_ROWS, FURTHER_ROWS = 8192, 1024  # rows checked in the first block read from a file, and in each later one
 
 # A block's stats are one row of floats. It opens with the sums for a correlation (count, x, y, xx, yy, xy), for each
 # side to move, and for three pairs: score and material, result and material, result and score.
@@ -33,8 +33,8 @@ _POOLING = threading.Lock()
 @inline
 def _add_pair(stats: Array, pair: int, turn: int, x: float, y: float) -> None:
     if not np.isnan(x + y):
-        for place, value in enumerate((1.0, x, y, x * x, y * y, x * y)):
-            stats[(2 * pair + turn) * _SUMS + place] += value
+        for i, value in enumerate((1.0, x, y, x * x, y * y, x * y)):
+            stats[(2 * pair + turn) * _SUMS + i] += value
 
 
 @inline
@@ -52,11 +52,13 @@ def _squashed(x: float) -> float:
 @kernel
 def _gather_stats(boards: Array, cp: Array, results: Array, starts: Array, ends: Array, all_stats: Array) -> None:
     for block in range(len(starts)):
-        stats, tempo, scored = all_stats[block], 0.0, 0
+        stats = all_stats[block]
+        tempo, scored = 0.0, 0
         for row in range(starts[block], ends[block]):
             if not np.isnan(cp[row]):
-                tempo, scored = tempo + _squashed(cp[row] / 400) * (1 - 2 * turn_of(boards[row, 3])), scored + 1
-        tempo /= max(scored, 1)  # A weak net's scores are little else than what the move itself is worth.
+                tempo += _squashed(cp[row] / 400) * (1 - 2 * turn_of(boards[row, 3]))
+                scored += 1
+        tempo /= max(scored, 1)  # A weak net's scores are little more than a bonus for the side to move.
 
         last_score = last_result = 0.0
         for row in range(starts[block], ends[block]):
@@ -76,7 +78,7 @@ def _gather_stats(boards: Array, cp: Array, results: Array, starts: Array, ends:
 
 @inline
 def _agreement(stats: Array, pair: int, turn: int) -> float:
-    """A correlation, or 0 if chance could explain it."""
+    """Return a pair's correlation for one side to move, or 0 if chance could explain it."""
     at = (2 * pair + turn) * _SUMS
     count = max(stats[at], 1)
     x, y = stats[at + 1] / count, stats[at + 2] / count
@@ -104,14 +106,15 @@ def _verdict(stats: Array, label: int, last_pair: int) -> int:
 
 @kernel
 def _judge(stats: Array, verdicts: Array) -> None:
-    """For each block, the verdicts on its scores and its results. Sound scores are a guide to the results."""
+    """Fill in each block's verdicts on its scores and its results. Sound scores are a guide to the results."""
     for block in range(len(stats)):
         for label in range(2):
-            verdicts[block, label] = _verdict(stats[block], label, label + (label and verdicts[block, 0] == _FINE))
+            last_pair = 2 if label and verdicts[block, 0] == _FINE else label
+            verdicts[block, label] = _verdict(stats[block], label, last_pair)
 
 
 def _findings(verdicts: Array, file: DataFile, place: str, mixed: bool) -> Iterator[tuple[str, str]]:
-    """Each suspect label, with a message. `mixed`: an option for all files would turn others too."""
+    """Yield each suspect label with a message. `mixed` means that a global option would affect other files too."""
     for name, verdict in zip(("score", "result"), verdicts, strict=True):
         start = f"{place}: the {name}s"
         if verdict == _OTHER_VIEW:
@@ -129,11 +132,12 @@ def _findings(verdicts: Array, file: DataFile, place: str, mixed: bool) -> Itera
 
 
 class LabelCheck:
-    """Weighs each block when it is first read, alone and together with its source's others. Any thread may call it."""
+    """Checks each block when it is first read, alone and pooled with the rest of its source. It is thread-safe."""
 
     def __init__(self, sources: list[Source], files: list[DataFile], block_file: Array, block_source: Array) -> None:
         self._sources, self._files, self._block_file, self._block_source = sources, files, block_file, block_source
-        self._sound_blocks, self._seen_files = np.zeros(len(block_file), bool), np.zeros(len(files), bool)
+        self._sound_blocks = np.zeros(len(block_file), bool)
+        self._seen_files = np.zeros(len(files), bool)
         self._pooled = np.zeros((len(sources), _WIDTH))
         self.findings: dict[tuple[int, str], str] = {}  # by source and label; only where the source's `check` is off
 
@@ -142,13 +146,15 @@ class LabelCheck:
         if self._sound_blocks[numbers].all():
             return
         files, sources = self._block_file[numbers], self._block_source[numbers]
-        starts, stats = np.cumsum([0, *lengths[:-1]]), np.zeros((len(numbers), _WIDTH))
+        starts = np.cumsum([0, *lengths[:-1]])
+        stats = np.zeros((len(numbers), _WIDTH))
         rows = np.minimum(lengths, np.where(self._seen_files[files], FURTHER_ROWS, FIRST_ROWS))
         _gather_stats(positions.boards, positions.cp, positions.result, starts, starts + rows, stats)
         with _POOLING:
             np.add.at(self._pooled, sources, stats * ~self._sound_blocks[numbers, None])
             stats = np.vstack([stats, self._pooled[sources]])
-        _judge(stats, verdicts := np.zeros((len(stats), 2), np.int64))
+        verdicts = np.zeros((len(stats), 2), np.int64)
+        _judge(stats, verdicts)
 
         for at in np.flatnonzero(verdicts.any(axis=1)):
             source, file = int(sources[at % len(numbers)]), self._files[files[at % len(numbers)]]
@@ -158,4 +164,4 @@ class LabelCheck:
                 raise DataError("\n".join([*found.values(), "data.check=false (--no-check) reads them as they are"]))
             for label, message in found.items():
                 self.findings.setdefault((source, label), message)
-        self._sound_blocks[numbers], self._seen_files[files] = True, True
+        self._sound_blocks[numbers] = self._seen_files[files] = True

@@ -1,4 +1,4 @@
-"""`chesseval convert`. All is written in a scratch folder beside the output, and moved into place at the end."""
+"""`chesseval convert`. Files are written in a scratch folder beside the output, and moved into place at the end."""
 
 import logging
 import os
@@ -55,7 +55,7 @@ class Conversion:
             raise ConfigError(f"--fill-result must be 0, 0.5 or 1, not {self.fill_result}")
 
     def names(self) -> list[list[Path]]:
-        """The files of the main part and, with `split`, the one of the held-out part."""
+        """Return the paths of the main part and, with `split`, the path of the held-out part."""
         ending = ending_of(self.out)
         stem = self.out.name[: -len(ending)]
         shards = [self.out.with_name(f"{stem}-{number:05d}{ending}") for number in range(self.shards)]
@@ -64,12 +64,14 @@ class Conversion:
 
 
 class _Output:
-    """One file, before it is in its place."""
+    """An output file while it is being written in the scratch folder."""
 
     def __init__(self, staging: Staging, target: Path) -> None:
-        self.target, self.path, self.rows, self._ending = target, staging.path_for(target), 0, ending_of(target)
+        self.target, self.path = target, staging.path_for(target)
+        self.rows = 0
+        self._ending = ending_of(target)
         self._parts: list[Path] = []  # Parquet cannot be appended to, so it is joined at the end
-        self._last_game = Positions.blank(0)  # which the next rows may continue
+        self._last_game = Positions.blank(0)  # held back, since the next rows may continue it
 
     def _write(self, positions: Positions) -> None:
         if self._ending == writers.PARQUET:
@@ -99,7 +101,7 @@ class _Output:
 
 
 def _completed(positions: Positions, plan: Conversion, path: str, counts: Counter[str]) -> Positions:
-    """With all that the output's format needs."""
+    """Fill in or drop what the rows lack, and refuse rows that the output's format cannot hold."""
     ending = ending_of(plan.out)
     for labels, fill in ((positions.cp, plan.fill_cp), (positions.result, plan.fill_result)):
         if fill is not None:
@@ -147,7 +149,7 @@ def _deal_evenly(shuffler: DiskShuffler, outputs: list[_Output], by_game: bool) 
 
 
 def _note_units(staging: Staging, outputs: list[_Output]) -> None:
-    """A binpack cannot state its unit. If material would suggest another, a hidden file beside it has the true one."""
+    """A binpack cannot state its unit. If material would suggest a wrong one, write it to a hidden file beside it."""
     files = [scan_file(str(output.path), Reading(format="binpack")) for output in outputs]
     readings = [check_units(files, sources, {}) for sources in ([0] * len(files), range(len(files)))]
     if any(reading != files for reading in readings):
@@ -157,13 +159,14 @@ def _note_units(staging: Staging, outputs: list[_Output]) -> None:
 
 
 def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[str]]:
-    """Returns the rows in each file written, and those dropped for each reason."""
+    """Return the number of rows in each file written, and the number dropped for each reason."""
     targets = [name for part in plan.names() for name in part]
     stale = find_stale_shards(plan.out, targets, corpus.local_files)
-    expected, by_game = int(corpus.sizes(exact=False).sum()), ending_of(plan.out).startswith(GAMES)
-    dropped: Counter[str] = Counter()
+    expected = int(corpus.sizes(exact=False).sum())
+    by_game = ending_of(plan.out).startswith(GAMES)
+    share = hash_share(corpus, plan.split)
+    dropped, caveats = Counter[str](), Counter[str | None]()
 
-    share, caveats = hash_share(corpus, plan.split), Counter[str | None]()
     with Staging() as staging:
         parts = [[_Output(staging, target) for target in part] for part in plan.names()]
         scratch = parts[0][0].path.parent

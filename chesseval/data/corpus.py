@@ -55,12 +55,12 @@ class Corpus:
         expected: Expectations | None = None,
         listed: Listed | None = None,
     ) -> None:
-        """`listed` are the files to read, if not all those of the sources."""
+        """Open the files in `listed`, or by default all the files of the sources."""
         self.sources, self.index = list(sources), index or Index()
         self.threads = usable_cores() if threads is None else threads
         self.selection, self.relabelling = _EVERY_ROW, Relabelling()
-        self.finds_games = True  # in formats that do not mark them
-        self.watcher: Callable[[int, Positions], None] | None = None  # is shown each block's selected rows
+        self.finds_games = True  # whether to infer games in formats that do not mark them
+        self.watcher: Callable[[int, Positions], None] | None = None  # called with each block's selected rows
         listed = listed or list_files(sources)
         opened = open_files(sources, listed, self.index, self.threads, expected or Expectations())
         self.files, self._stamps, self._disagreements = opened
@@ -83,12 +83,12 @@ class Corpus:
 
     @property
     def assumed_units(self) -> dict[str, float]:
-        """For each format whose unit was not stated: the one in which most of its files are read."""
+        """Map each format whose unit was not stated to the unit in which most of its files are read."""
         counts = Counter((file.format, file.labels.pawn_units) for file in self.files if file.assumes_unit)
         return {name: float(units or 100) for (name, units), _ in reversed(counts.most_common())}
 
     def select(self, selection: Selection, relabelling: Relabelling | None = None) -> "Corpus":
-        """The same files, with another choice of rows. Filters see the stored labels."""
+        """Return a corpus of the same files with another selection of rows. Filters see the stored labels."""
         chosen = copy.copy(self)
         chosen.selection, chosen.relabelling, chosen._drops = selection, relabelling or Relabelling(), {}
         return chosen
@@ -97,12 +97,12 @@ class Corpus:
         return self.select(_EVERY_ROW)
 
     def selection_of(self, number: int) -> Selection:
-        """A source's. Until `select` is called, every row counts."""
+        """Return the selection for source `number`. Until `select` is called, every row is selected."""
         source, selection = self.sources[number], self.selection
         rules = selection.rules if selection is _EVERY_ROW else source.rules(selection.rules)
         rules = rules.steady() if selection.steady else rules
-        taught = self.relabelling.teaches(source.teacher_weight)
-        return replace(selection, rules=replace(rules, drop_unlabelled=False) if taught else rules)
+        has_teacher = self.relabelling.teaches(source.teacher_weight)
+        return replace(selection, rules=replace(rules, drop_unlabelled=False) if has_teacher else rules)
 
     @property
     def changes_by_epoch(self) -> bool:
@@ -110,7 +110,7 @@ class Corpus:
         return skips_at_random or self.relabelling.plies > 0
 
     def name_idle_rules(self) -> None:
-        """Say which rules cannot apply to a source, as its first block in each format shows."""
+        """Log the filter rules that cannot apply to a source, judging by its first block in each format."""
         wanted: dict[tuple[object, ...], int] = {}
         for number, source in enumerate(self.sources):
             if idle_rules(_BARE_ROW, self.selection_of(number).rules):
@@ -133,7 +133,7 @@ class Corpus:
         return source.name or name_of(source.path)
 
     def announce(self) -> None:
-        """Say how the files are read, a line for those that are read alike."""
+        """Log how the files are read, with one line for all those that are read alike."""
         alike = defaultdict(list)
         for file in self.files:
             alike[describe(file) if file.scan.blocks else "empty"].append(file.path)
@@ -143,7 +143,7 @@ class Corpus:
             log.warning("%s", warning)
 
     def warnings(self) -> list[str]:
-        """What the user should know of how the labels were found, each thing once."""
+        """Return the warnings about how the labels' meaning was found, each once."""
         paths = defaultdict(list)
         for file in self.files:
             for warning in file.scan.warnings:
@@ -151,7 +151,7 @@ class Corpus:
         return [*self._disagreements, *(f"{and_more(some)}: {warning}" for warning, some in paths.items())]
 
     def fingerprint(self) -> str:
-        """Of the files' names, beginnings, extent and meaning, wherever they lie. Runs store it: keep it stable."""
+        """Hash the files' names without folders, first bytes, blocks and labels. Runs store it: keep it stable."""
         facts = []
         for file in self.files:
             labels, name = file.labels, name_of(file.path)
@@ -160,7 +160,7 @@ class Corpus:
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     def content_mark(self) -> str:
-        """Changes with any byte beyond those that `fingerprint` looks at. An object's version is in that already."""
+        """Hash the bytes that `fingerprint` does not look at. For a remote object, that already covers its version."""
         long = {
             split_member(file.path)[0]: stamp
             for file, stamp in zip(self.files, self._stamps, strict=True)
@@ -170,19 +170,19 @@ class Corpus:
 
     @property
     def dropped(self) -> Counter[str]:
-        """Rows dropped for each reason, in the blocks read so far, each block counted once."""
+        """Count the rows dropped for each reason in the blocks read so far. A block read twice counts once."""
         return Counter({reason: int(counts.sum()) for reason, counts in list(self._drops.items()) if counts.any()})
 
     def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, FetchedBlock]]:
-        """The blocks by number, with their bytes, in groups that can be decoded together."""
+        """Yield the blocks by number, with their bytes, in groups that can be decoded together."""
         group: dict[int, FetchedBlock] = {}
         rows, kind = 0, None
         for number in map(int, numbers):
             file, block = self.file_of(number), self.blocks[number]
             source = self.sources[self.block_source[number]]
-            alike = likeness(file), repr(source.filter), source.teacher_weight
-            before, kind = kind, alike if file.scan.joinable else None
-            if group and (not kind or kind != before or rows + block.rows > JOINED_ROWS or number in group):
+            previous_kind = kind
+            kind = (likeness(file), repr(source.filter), source.teacher_weight) if file.scan.joinable else None
+            if group and (not kind or kind != previous_kind or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
                 group, rows = {}, 0
             last = block == file.scan.blocks[-1]
@@ -194,7 +194,8 @@ class Corpus:
                 raise
             if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
                 file = replace(file, scan=replace(file.scan, blocks=file.scan.blocks[:1]))
-            group[number], rows = (file, block, data), rows + block.rows
+            group[number] = file, block, data
+            rows += block.rows
         if group:
             yield group
 
@@ -203,7 +204,7 @@ class Corpus:
         uses_polars = FORMATS[self.file_of(numbers[0]).format].uses_polars
         try:
             positions, yields = with_polars(decode_blocks, parts, games) if uses_polars else decode_blocks(parts, games)
-        finally:  # a change is the better explanation of any fault
+        finally:  # if a file has changed, that explains a decoding error better than the error does
             for number, (_, _, data) in group.items():
                 self.change_guard.check_unchanged(number, data)
         for number, found in zip(numbers, yields, strict=True):
@@ -221,8 +222,8 @@ class Corpus:
         for number, rows in zip(numbers, blocks, strict=True):
             if self.watcher:
                 self.watcher(number, rows)
-            key, seed = None if selection.rules.at_random else number, [selection.seed, epoch, number]
-            self.relabelling.apply(rows, self.sources[source].teacher_weight, key, seed)
+            key = None if selection.rules.at_random else number
+            self.relabelling.apply(rows, self.sources[source].teacher_weight, key, [selection.seed, epoch, number])
         for reason, counts in {"bad_rows": bad, **dropped}.items():
             if reason not in self._drops:
                 self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
@@ -230,9 +231,9 @@ class Corpus:
         return blocks
 
     def read(self, numbers: Iterable[int] | None = None, epoch: int = 0, games: bool = True) -> Generator[Positions]:
-        """The selected rows of these blocks (default: all), a `Positions` for each, in order.
+        """Yield the selected rows of these blocks (default: all), one `Positions` for each, in order.
 
-        Without `games`, the rows' games are named only if the selection needs them.
+        Without `games`, the rows' games are identified only if the selection needs them.
         """
         games |= self.selection.holds_out
         with closing(Cursors()) as cursors:
@@ -242,11 +243,11 @@ class Corpus:
                     yield from blocks
 
     def read_all(self, purpose: str) -> Iterable[Positions]:
-        """`read`, with a progress bar."""
+        """Read every block, with a progress bar."""
         return progress_bar("block", self.read(), total=len(self.blocks), desc=purpose)
 
     def spread(self, numbers: Array, count: int) -> Array:
-        """At most `count` of these blocks, evenly spread, and cheap to reach: no deep seek in a compressed file."""
+        """Choose up to `count` of these blocks, evenly spread, and none deep inside a compressed file."""
         if len(numbers) <= count:
             return numbers
         depth = numbers - np.searchsorted(self.block_file, self.block_file[numbers])
@@ -254,7 +255,7 @@ class Corpus:
         return near[np.unique(np.linspace(0, len(near) - 1, count).round().astype(int))]
 
     def sizes(self, exact: bool) -> Array:
-        """Selected rows in each block: counted, or estimated from a few blocks of each weighted source."""
+        """Return each block's number of selected rows: counted, or estimated from a sample of each weighted source."""
         if exact:
             files = [
                 (identity(file.path, stamp), file.labels, file.scan.layout)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def _from_version_1(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The first form of `state_dict` had no version, and other names for the parts of the fingerprint."""
+    """Convert the first form of `state_dict`, which had no version and other names for the fingerprint's parts."""
     order, selection = state["order"], state["order"]["filter or holdout"]
     fingerprint = {key: order[key] for key in ("files", "shuffle_rows", "endless")}
     fingerprint |= {"filter": selection["rules"], "holdout": [selection["low"], selection["high"]]}
@@ -35,7 +35,7 @@ def _from_version_1(state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _worker() -> tuple[int | None, int]:
-    """This process's number among a DataLoader's workers, if it is one, and how many there are."""
+    """Return this process's number among a DataLoader's workers, or None, and the number of workers."""
     info = get_worker_info()
     return (info.id, info.num_workers) if info else (None, 1)
 
@@ -64,7 +64,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
 
     With a `device`, batches are shuffled there, into the same order. An endless data set stays on a GPU once it has
     been read, if it fits in `device_share` of the free memory and the filter skips no rows at random.
-    On a CPU it stays in memory likewise, if it has at most `kept_rows` rows.
+    On a CPU such a data set stays in memory if it has at most `kept_rows` rows.
     """
 
     def __init__(
@@ -132,11 +132,11 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
 
     @property
     def sources(self) -> list[Source]:
-        """The sources that `Batch.source` counts."""
+        """`Batch.source` is an index into this list."""
         return self._loader.corpus.sources
 
     def _replica(self) -> list[int]:
-        """This process's number among all that read, and how many there are."""
+        """Return this process's number among all the ranks' readers, and the number of readers."""
         worker, workers = _worker()
         return [self.rank * workers + (worker or 0), self.world_size * workers]
 
@@ -156,14 +156,14 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         return self._loader.fingerprint | {"replica": self._replica()}
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last item given, in plain values. Each rank, and each worker, has its own."""
+        """Return the position after the last item given, in plain values. Each rank and each worker has its own."""
         if self._in_workers and not get_worker_info():
             raise ConfigError("the place is known only to the DataLoader's workers; use none, or a StatefulDataLoader")
         position = {"position": list(self._loader.position), "rows_given": self._loader.rows_given}
         return {"format_version": 2, **position, "fingerprint": self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Let the next iteration go on from that position. Nothing before it is read again but its shuffle window."""
+        """Let the next iteration resume from a saved position. Only its shuffle window is read again."""
         state = state if "format_version" in state else _from_version_1(state)
         fingerprint = self._fingerprint()
         if changed := [name for name, value in state["fingerprint"].items() if fingerprint[name] != value]:

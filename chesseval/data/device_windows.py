@@ -1,4 +1,4 @@
-"""Windows that are shuffled on an accelerator, and blocks that stay there. The rows are those of `data.windows`."""
+"""Shuffling windows on an accelerator, and keeping blocks there. The result is the same as in `data.windows`."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from chesseval.data.batch import Batch
 from chesseval.data.windows import Span
 from chesseval.runtime.jit import Array, kernel
 
-# A row is int64: the board, both labels in one word, the source, and if rows are ever mirrored, the board's image.
+# A row is int64: the board, both labels in one word, the source, and the mirrored board if mirroring is on.
 LABELS, SOURCE, IMAGE = 4, 5, 6
 
 
@@ -23,17 +23,18 @@ def _pack(boards: Array, cp: Array, result: Array, source: Array, words: Array, 
     for row in range(len(boards)):
         for word in range(4):
             words[row, word] = boards[row, word]
-        floats[row, 2 * LABELS], floats[row, 2 * LABELS + 1], words[row, SOURCE] = cp[row], result[row], source[row]
+        floats[row, 2 * LABELS], floats[row, 2 * LABELS + 1] = cp[row], result[row]
+        words[row, SOURCE] = source[row]
 
 
 class DeviceShuffler:
-    """It works on a stream of its own, so that copies run beside the training steps. Several threads may use it."""
+    """Shuffles on a CUDA stream of its own, so that copies run beside the training steps. It is thread-safe."""
 
     def __init__(self, device: torch.device, rows: int, room: float, mirrors: bool) -> None:
-        """Blocks are kept if all of about `rows` rows fit in `room` bytes. `mirrors`: some will be mirrored."""
+        """Blocks are kept if the estimated `rows` all fit in `room` bytes. Set `mirrors` if any will be mirrored."""
         self._device, self._cuda = device, device.type == "cuda"
         self._stream = torch.cuda.Stream(device) if self._cuda else None
-        self._users = torch.cuda.current_stream(device) if self._cuda else None
+        self._training_stream = torch.cuda.current_stream(device) if self._cuda else None
         self._kept: dict[int, Tensor] = {}
         self._mirrors, self._lock = mirrors, threading.Lock()
         self._room = room if 8 * (IMAGE + 4 * mirrors) * rows <= room else 0
@@ -48,7 +49,8 @@ class DeviceShuffler:
         for rows, words in zip(blocks.values(), np.split(staged.numpy(), np.cumsum(lengths[:-1])), strict=False):
             _pack(rows.boards, rows.cp, rows.result, rows.source, words, words.view(np.float32))
             if images:
-                mirror_files(Positions.of(image := rows.boards.copy()), np.ones(len(rows), bool))
+                image = rows.boards.copy()
+                mirror_files(Positions.of(image), np.ones(len(rows), bool))
                 words[:, IMAGE:] = image
         uploaded = dict(zip(blocks, staged.to(self._device, non_blocking=True).split(lengths), strict=True))
         with self._lock:
@@ -71,10 +73,10 @@ class DeviceShuffler:
             rows = rows[:, :IMAGE].index_select(0, self._send(order))
             cp, result = (label.contiguous() for label in rows[:, LABELS:SOURCE].view(torch.float32).split(1, dim=1))
             window = Batch(rows[:, :LABELS].contiguous(), cp, result, rows[:, SOURCE].int())
-        if self._stream and self._users:
+        if self._stream and self._training_stream:
             self._stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
             for tensor in vars(window).values():
-                tensor.record_stream(self._users)
+                tensor.record_stream(self._training_stream)
         return window
 
     def join(self, parts: Sequence[Batch]) -> Batch:

@@ -13,16 +13,17 @@ from chesseval.board.positions import Positions
 from chesseval.data.shuffling import permutation
 from chesseval.runtime.jit import Array
 
-PILE_ROWS = 2_000_000  # what a pile is meant to hold, and what is gathered before it is dealt out
+PILE_ROWS = 2_000_000  # A pile is meant to hold this many rows. Half as many are gathered before a write.
 BLOCK_ROWS = 1 << 16
 _ROW_WORDS = 5  # a board, and both labels
 
 
 class _Piles:
-    """Rows of int64, dealt to numbered files."""
+    """Deals rows of int64 to numbered files, each small enough to be read into memory."""
 
     def __init__(self, folder: Path, expected_rows: int, width: int) -> None:
-        self.count, self._width = max(math.ceil(expected_rows / PILE_ROWS), 1), width
+        self.count = max(math.ceil(expected_rows / PILE_ROWS), 1)
+        self._width = width
         self._folder = Path(mkdtemp(dir=folder))
         self._waiting: list[tuple[Array, Array]] = []
 
@@ -58,7 +59,8 @@ class DiskShuffler:
 
     def __init__(self, folder: Path, expected_rows: int, seed: int | None, by_game: bool = False) -> None:
         """`by_game` keeps together the rows that follow from one another by their moves."""
-        self.rows, self._seed, self._by_game = 0, seed, by_game
+        self.rows = 0
+        self._seed, self._by_game = seed, by_game
         self._piles = _Piles(folder, 0 if seed is None else expected_rows, _ROW_WORDS)
         self._rng = np.random.default_rng(seed)
 
@@ -86,9 +88,9 @@ class DiskShuffler:
 
 
 def find_repeats(blocks: Iterable[Positions], folder: Path, expected_rows: int) -> Iterator[Array]:
-    """For each block, in order, a mask of the rows whose position came earlier. Move counters do not count."""
-    piles, lengths = _Piles(folder, expected_rows, 2), []
-    total = 0
+    """Yield for each block a mask of the rows whose position has occurred before. Move counters do not count."""
+    piles = _Piles(folder, expected_rows, 2)
+    lengths, total = [], 0
     for positions in blocks:
         keys, first = np.unique(exact_keys(positions), return_index=True)
         piles.add(np.stack([keys, total + first], axis=1), keys % piles.count)

@@ -17,7 +17,7 @@ class FileChangeGuard:
         self._checksums = np.full(len(block_file), -1, np.int64)
 
     def check_unchanged(self, number: int, data: bytes) -> None:
-        """Call it after a read. A file may be touched, copied or grow, if the block is known to be as it was."""
+        """Check a block after a read. Its file may be touched, copied or grow if the block is known to be the same."""
         file, known = self._block_file[number], self._checksums[number]
         now, before = stamp_of(self._paths[file]), self._stamps[file]
         if now != before and (zlib.crc32(data) != known if data and known >= 0 else now[:2] != before[:2]):
@@ -26,6 +26,6 @@ class FileChangeGuard:
             self._checksums[number] = zlib.crc32(data)
 
     def untouched(self, numbers: Iterable[int]) -> list[int]:
-        """Those of these blocks whose files need no second look."""
+        """Return those of these blocks whose files still have the stamp that they were opened with."""
         same = cache(lambda file: stamp_of(self._paths[file]) == self._stamps[file])
         return [number for number in numbers if same(self._block_file[number])]

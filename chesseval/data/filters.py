@@ -14,11 +14,11 @@ DISAGREEMENT_SCALE = 400
 
 
 def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Array]]:
-    """Each rule in force, with the rows that break it. A rule passes rows that lack what it looks at."""
+    """Yield each active rule with a mask of the rows that break it. A row that lacks what a rule tests passes."""
     if rules.drop_unlabelled:
         yield "unlabelled", np.isnan(positions.cp) & np.isnan(positions.result)
     if rules.drop_markers:
-        markers = positions.marker.copy()  # side by side, they compare faster
+        markers = positions.marker.copy()  # a contiguous copy compares faster
         for marker in (Marker.NO_SCORE, Marker.PLACEHOLDER, Marker.SIDELINE, Marker.BOUND):
             yield marker.name.lower(), markers == marker.value
     if rules.drop_mates:
@@ -43,7 +43,7 @@ def broken_rules(positions: Positions, rules: Filter) -> Iterator[tuple[str, Arr
 
 
 def idle_rules(positions: Positions, rules: Filter) -> dict[str, str]:
-    """The rules in force that look at what none of these rows has, each with what that is."""
+    """Map each active rule that tests something that none of these rows has to the name of what is lacking."""
     present = {
         "move numbers": (positions.fullmove > 0, ("min_ply", "max_ply")),
         "moves": (positions.move > 0, ("drop_tactical",)),
@@ -56,13 +56,11 @@ def idle_rules(positions: Positions, rules: Filter) -> dict[str, str]:
 
 
 def kept_rows(positions: Positions, rules: Filter, dropped: Counter[str]) -> Array:
-    """A mask of the rows that pass, random skipping aside. A row is counted under the first rule that it breaks."""
+    """Return a mask of the rows that pass, random skipping aside. `dropped` counts each row's first failure."""
     keep = np.ones(len(positions), bool)
-    left = len(positions)
     for reason, broken in broken_rules(positions, rules):
+        dropped[reason] += int(np.count_nonzero(keep & broken))
         keep &= ~broken
-        before, left = left, int(np.count_nonzero(keep))
-        dropped[reason] += before - left
     return keep
 
 

@@ -1,4 +1,4 @@
-"""The share of the rows to hold out, and what is to be said about the rows that were."""
+"""Choosing the share of the rows to hold out, and warning when the held-out rows flatter the loss."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _CAVEATS = {
 
 
 def hash_share(corpus: Corpus, share: float) -> float:
-    """The share of the hashes that holds out about `share` of the rows: in small data, at least half as many."""
+    """Return the share of the hashes that holds out about `share` of the rows, or in small data at least half."""
     if not share or not corpus.finds_games or share * sum(block.rows for block in corpus.blocks) >= FEW_HELD_ROWS:
         return share
     hashes = np.sort(unit_interval(input_keys(Positions.concat(list(corpus.unfiltered().read())), by_game=True)))
@@ -29,5 +29,5 @@ def hash_share(corpus: Corpus, share: float) -> float:
 
 
 def caveat(held_out: Positions) -> str | None:
-    """Why the loss on these rows may be lower than on new games."""
+    """Return the reason why the loss on these rows may be lower than on new games, if there is one."""
     return _CAVEATS.get(grouping_of(held_out))

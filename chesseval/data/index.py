@@ -1,4 +1,4 @@
-"""What is known about files from earlier passes, so that a resumed run need not make them again."""
+"""A cache of what passes over the files have found, so that a resumed run need not repeat them."""
 
 import hashlib
 import json
@@ -33,7 +33,7 @@ def _checksum(path: str) -> int:
 
 
 class Index:
-    """Scans and row counts by key. It is only a cache: one that is missing, damaged or of another version is empty."""
+    """Holds scans and row counts by key. A file that is missing, damaged or of another version gives an empty one."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.entries: dict[str, Any] = {}
@@ -50,7 +50,7 @@ class Index:
         return None
 
     def scan(self, named: Named, threads: int) -> Iterator[tuple[DataFile, Stamp]]:
-        """Each stamp is from before the scan."""
+        """Yield each file's scan, from the cache if possible, with a stamp that was taken before the scan."""
         paths = [path for path, _ in named]
         stamps = list(ordered_map(stamp_of, paths, threads if any(map(is_uri, paths)) else 0))
         stamped = zip(named, stamps, strict=True)
@@ -63,7 +63,7 @@ class Index:
                 yield file, stamp
 
     def content_mark(self, files: Mapping[str, Stamp], threads: int) -> str:
-        """A mark that changes whenever the content of one of these local files does."""
+        """Return a hash that changes whenever the content of one of these local files does."""
         if sum(stamp.size for stamp in files.values()) > HASHED_BYTES:
             marks = [Path(path).stat().st_mtime_ns // 10**9 for path in files]  # copies keep whole seconds
         else:

@@ -1,4 +1,4 @@
-"""The work of the data set: a corpus's rows in a fixed order, from any position in that order."""
+"""The loader behind the data set. It gives a corpus's rows in a fixed order, from any position in that order."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -51,19 +51,19 @@ class Loader:
         self.order = order
         self._memory = memory
         self._sizes = torch.full((len(corpus.blocks),), -1).share_memory_() if sizes is None else torch.tensor(sizes)
-        self.position = StreamPosition()  # after the last whole batch that was given
+        self.position = StreamPosition()  # after the last complete batch that was given
         self.rows_given = 0  # single rows that were given since `position`
 
     @property
     def sizes(self) -> Array:
-        """The selected rows in each block. Counting them is also where a bad row is found."""
+        """Return the number of selected rows in each block. Counting them may raise the error for a bad row."""
         if (self._sizes < 0).any():
             self._sizes.copy_(torch.from_numpy(self.corpus.sizes(exact=not self.order.endless)))
         return np.array(self._sizes.numpy())
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
-        """All that the meaning of `position` depends on, apart from the number of workers, in plain values."""
+        """Return, in plain values, all that the meaning of `position` depends on but the number of workers."""
         corpus, order, selection = self.corpus, self.order, self.corpus.selection
         weights = [source.weight for source in corpus.sources]
         filters = [source.filter for source in corpus.sources]

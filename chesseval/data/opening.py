@@ -27,7 +27,7 @@ def list_files(sources: Sequence[Source]) -> Listed:
 
 
 def _inode(path: str) -> object:
-    """Equal for all the names of one file."""
+    """Return a key that is equal for all the names of one file."""
     if is_uri(path):
         return path
     file, member = split_member(path)
@@ -46,7 +46,8 @@ class TrainingFiles:
     @classmethod
     def of(cls, sources: Sequence[Source], others: Sequence[Source] = ()) -> "TrainingFiles":
         """If every file is among the `others`, all are kept: the user has asked to measure on the training data."""
-        listed, taken = list_files(sources), {_inode(path) for _, path in list_files(others)}
+        listed = list_files(sources)
+        taken = {_inode(path) for _, path in list_files(others)}
         elsewhere = {path for _, path in listed if taken and _inode(path) in taken}
         elsewhere = set() if all(path in elsewhere for _, path in listed) else elsewhere
         listed = [(number, path) for number, path in listed if path not in elsewhere]
@@ -64,7 +65,7 @@ class TrainingFiles:
 
 
 def and_more(paths: Collection[str]) -> str:
-    """The first of some files, and how many others there are."""
+    """Name the first of some files, and say how many others there are."""
     return next(iter(paths)) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
@@ -80,7 +81,7 @@ class Expectations:
 def open_files(
     sources: Sequence[Source], listed: Listed, index: Index, threads: int, expected: Expectations
 ) -> tuple[list[DataFile], Sequence[Stamp], list[str]]:
-    """Scan the files and settle their labels. Also returns their stamps, and warnings about whole sources."""
+    """Return the scanned files with their labels settled, their stamps, and warnings about whole sources."""
     scans = index.scan([(path, sources[number]) for number, path in listed], threads)
     scanned, stamps = zip(*progress_bar("file", scans, total=len(listed), desc="scanning"), strict=True)
     numbers = [number for number, _ in listed]

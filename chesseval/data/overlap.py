@@ -9,14 +9,14 @@ from chesseval.board.keys import input_keys
 from chesseval.board.positions import Positions, turn_of
 from chesseval.runtime.jit import Array, inline, kernel
 
-WATCHED_ROWS = 16_384  # of each set; the sieve for so many stays in the processor's cache
-CHANCE_SHARE = 0.02  # of middlegame positions, which separate games hardly ever share
+WATCHED_ROWS = 16_384  # rows watched in each set, so few that the sieve stays in the processor's cache
+CHANCE_SHARE = 0.02  # Separate games hardly ever share more of their middlegame positions than this.
 _SIEVE_BITS = 21
 
 
 @inline
 def _slot(board: Array) -> int:
-    """A quick hash of the occupied squares, as the side to move sees them."""
+    """Hash the occupied squares quickly, as the side to move sees them."""
     occupied = swap_bytes(board[0]) if turn_of(board[3]) else board[0]
     return shr(times(occupied ^ shr(occupied, 29), 0x1E3779B97F4A7C15), 64 - _SIEVE_BITS)
 
@@ -34,20 +34,22 @@ def _sift(boards: Array, sieve: Array, passed: Array) -> None:
 
 
 class Overlap:
-    """Any thread may call `look_for`."""
+    """Records which rows of some sets have occurred in training. Any thread may call `look_for`."""
 
     def __init__(self, sets: Mapping[str, Positions]) -> None:
-        """Each set is shuffled, so that its first rows are a fair sample."""
+        """Each set must be shuffled, so that its first rows are a fair sample."""
         self._sets = {name: rows[:WATCHED_ROWS] for name, rows in sets.items()}
         watched = Positions.concat(list(self._sets.values()))
         self._keys = np.unique(input_keys(watched))
-        self._seen, self._sieve = np.zeros(len(self._keys), bool), np.zeros(1 << _SIEVE_BITS - 6, np.int64)
+        self._seen = np.zeros(len(self._keys), bool)
+        self._sieve = np.zeros(2**_SIEVE_BITS // 64, np.int64)  # a bit for each `_slot`
         self._searched: set[int] = set()
         _fill_sieve(watched.boards, self._sieve)
 
     def look_for(self, block: int, trained: Positions) -> None:
         if block not in self._searched and len(self._keys):
-            _sift(trained.boards, self._sieve, passed := np.empty(len(trained), bool))
+            passed = np.empty(len(trained), bool)
+            _sift(trained.boards, self._sieve, passed)
             keys = input_keys(trained[passed])
             places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
             self._seen[places[self._keys[places] == keys]] = True
@@ -57,7 +59,7 @@ class Overlap:
         return self._seen[np.searchsorted(self._keys, input_keys(self._sets[name]))]
 
     def shares(self) -> dict[str, float]:
-        """Of each set's rows, those that have occurred so far."""
+        """Return the share of each set's rows that has occurred in training so far."""
         return {name: float(self._seen_in(name).mean()) for name, rows in self._sets.items() if len(rows)}
 
     def is_beyond_chance(self, name: str) -> bool:

@@ -16,7 +16,7 @@ LANES = 8  # compressed files that are read side by side
 
 @dataclass(frozen=True)
 class Spans:
-    """Rows `low` to `high` of each block, out of the number that the block was taken to hold."""
+    """Each span is rows `low` to `high` of a block, out of the number of rows that the block is assumed to hold."""
 
     block: Array
     low: Array
@@ -31,7 +31,7 @@ class Spans:
         return self.high - self.low
 
     def stretch(self, start: int, stop: int) -> "Spans":
-        """Rows `start` to `stop` of all the spans laid end to end."""
+        """Return rows `start` to `stop` of all the spans laid end to end."""
         offset = np.cumsum(self.rows) - self.high
         cut = Spans(self.block, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
         return cut[cut.rows > 0]
@@ -43,7 +43,7 @@ def _shuffle_runs(spans: Spans, rng: np.random.Generator) -> Spans:
 
 
 def source_rows(corpus: Corpus, sizes: Array) -> Array:
-    """The rows that an epoch takes from each source: all, or with weights its share of their total."""
+    """Count the rows that an epoch takes from each source: all its rows, or with weights its share of the total."""
     held = np.bincount(corpus.block_source, sizes, len(corpus.sources)).astype(np.int64)
     if not any(source.weight for source in corpus.sources) or not held.any():
         return held
@@ -52,7 +52,7 @@ def source_rows(corpus: Corpus, sizes: Array) -> Array:
 
 
 def _weighted(all_spans: Spans, corpus: Corpus, sizes: Array, rng: np.random.Generator | None) -> Spans:
-    """Each source repeated or cut to its share. A cut starts anywhere, so that every row gets its turn."""
+    """Repeat or cut each source to its share. A cut starts at random, so that every row gets its turn."""
     parts = [all_spans[:0]]
     for source, wanted in enumerate(source_rows(corpus, sizes)):
         source_spans = all_spans[corpus.block_source[all_spans.block] == source]
@@ -82,7 +82,7 @@ def _interleave(spans: Spans, corpus: Corpus, rng: np.random.Generator) -> Spans
 def plan_epoch(
     corpus: Corpus, sizes: Array, seed: int | None, epoch: int, replica: int, replicas: int, unit: int
 ) -> Spans:
-    """One replica's spans. Its stretch starts at a multiple of `unit` rows. A seed of None keeps the files' order."""
+    """Return one replica's spans, which start at a multiple of `unit` rows. A seed of None keeps the files' order."""
     rng = None if seed is None else np.random.default_rng([seed, epoch])
     numbers = np.arange(len(sizes))
     run = np.where(corpus.block_sequential, np.searchsorted(corpus.block_file, corpus.block_file), numbers)

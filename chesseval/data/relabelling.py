@@ -12,7 +12,7 @@ from chesseval.runtime.jit import Array
 
 BLEND_SCALE = 400  # scores are blended as sigmoid(cp / this), so that a mate does not swamp the other
 TABLE_WIN_CP = 1000
-KEPT_ROWS = 1 << 28  # whose scores are remembered for later epochs
+KEPT_ROWS = 1 << 28  # The teacher's scores for this many rows are remembered for later epochs.
 
 
 def _blended(stored: Array, teacher_cp: Array, weight: float) -> Array:
@@ -25,9 +25,9 @@ def _blended(stored: Array, teacher_cp: Array, weight: float) -> Array:
 @dataclass
 class Relabelling:
     teacher: Callable[[Array], Array] | None = None  # from boards to centipawns for White; any thread may call it
-    weight: float = 1.0  # the teacher's, for a source that has none of its own
+    weight: float = 1.0  # the teacher's weight, for a source that has none of its own
     tables: Tablebase | None = None
-    plies: int = 0  # up to so many random moves are played in the rows that are taught
+    plies: int = 0  # up to this many random moves are played before the teacher scores a row
     _kept: dict[object, Array] = field(default_factory=dict)
     _kept_rows: int = 0
 
@@ -36,14 +36,15 @@ class Relabelling:
         if (scores := self._kept.get(key)) is None:
             scores = self.teacher(rows.boards)
             if key is not None and not self.plies and self._kept_rows < KEPT_ROWS:
-                self._kept[key], self._kept_rows = scores, self._kept_rows + len(rows)
+                self._kept[key] = scores
+                self._kept_rows += len(rows)
         return scores
 
     def teaches(self, weight: float | None) -> bool:
         return bool(self.teacher and (self.weight if weight is None else weight))
 
     def apply(self, rows: Positions, weight: float | None, key: object, seed: list[int]) -> None:
-        """In place. A `key` that is not None stands for these very rows."""
+        """Relabel the rows in place. A `key` that is not None identifies them, so that their scores can be kept."""
         if self.teaches(weight) and len(rows):
             if self.plies:
                 stray(rows, self.plies, np.random.default_rng([*seed, 2]))

@@ -14,7 +14,7 @@ from chesseval.runtime.threads import ordered_map
 from chesseval.runtime.worker_process import WorkerProcess
 from chesseval.storage.streams import HEAD_BYTES, stamp_of
 
-FILES_PER_PROCESS = 2000  # fewer small files are scanned before another process has started
+FILES_PER_PROCESS = 2000  # Scanning fewer small files takes less time than starting another process.
 FILES_PER_CALL = 100
 
 Named = Sequence[tuple[str, Reading]]
@@ -44,8 +44,8 @@ def _in_processes(named: Named, workers: int) -> Generator[DataFile]:
 
 
 def scan_files(named: Named, threads: int) -> Generator[DataFile]:
-    """In order. Scanning a small local file is mostly Python, for which threads would only fight over its lock."""
+    """Scan the files in order. Small local files get no threads, since scanning them mostly holds the GIL."""
     large = any(is_uri(path) or stamp_of(path).size > HEAD_BYTES for path, _ in named[:: len(named) // 100 + 1])
     if not large and (workers := min(threads - 1, len(named) // FILES_PER_PROCESS)) > 0:
         return _in_processes(named, workers)
-    return ordered_map(lambda item: with_polars(scan_file, *item), named, threads * large)
+    return ordered_map(lambda item: with_polars(scan_file, *item), named, threads if large else 0)

@@ -1,4 +1,4 @@
-"""Which of a corpus's rows count."""
+"""Selecting a corpus's rows, by the filter's rules and the holdout."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from chesseval.runtime.jit import Array, kernel
 
 @kernel
 def _drop(broken: Array, bounds: Array, keep: Array, counts: Array) -> None:
-    """And count, for each block, the rows that were still kept."""
+    """Clear the `broken` rows from `keep`, and count for each block the rows that this newly drops."""
     for block in range(len(counts)):
         count = 0
         for row in range(np.uint64(bounds[block]), np.uint64(bounds[block + 1])):
@@ -27,7 +27,7 @@ def _drop(broken: Array, bounds: Array, keep: Array, counts: Array) -> None:
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows that pass `rules` and whose hash, by game where known, is in [`low`, `high`)."""
+    """Selects the rows that pass `rules` and whose hash, by game where known, is in [`low`, `high`)."""
 
     rules: Filter = field(default_factory=Filter)
     low: float = 0.0
@@ -42,8 +42,10 @@ class Selection:
     def apply(
         self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int], epoch: int
     ) -> tuple[list[Positions], dict[str, Array]]:
-        """For blocks laid end to end: the rows that each keeps, and how many each drops for each reason."""
-        bounds, keep, dropped = np.cumsum([0, *lengths]), np.ones(len(positions), bool), dict[str, Array]()
+        """Return the rows that each block keeps, and how many it drops for each reason. The blocks lie end to end."""
+        bounds = np.cumsum([0, *lengths])
+        keep = np.ones(len(positions), bool)
+        dropped: dict[str, Array] = {}
         reasons = list(broken_rules(positions, self.rules))
         if self.holds_out:
             hashes = unit_interval(input_keys(positions, by_game=True))
@@ -68,7 +70,7 @@ class Selection:
         return len(rows) - int(keep.sum())
 
     def _skip(self, keep: Array, number: int, epoch: int) -> int:
-        """Other rows in each epoch, but always as many, so that an epoch's length is known."""
+        """Skip other rows in each epoch, but always as many, so that an epoch's length is known. Return how many."""
         rows = np.random.default_rng([self.seed, epoch, number]).permutation(np.flatnonzero(keep))
         skipped = rows[: round(self.rules.random_skip * len(rows))]
         keep[skipped] = False

@@ -9,7 +9,7 @@ from chesseval.runtime.simd import item
 
 @kernel
 def _fill_permutation(order: Array, seed: int) -> None:
-    """Fisher and Yates's shuffle. NumPy's own holds the GIL, which would stall the training threads."""
+    """Do a Fisher-Yates shuffle. NumPy's own holds the GIL, which would stall the training threads."""
     for i in range(len(order)):  # a loop of its own, so that the next one's cache misses overlap
         order[i] = shr(mix(seed ^ i), 32) * (i + 1) >> 32
     for i in range(len(order)):

@@ -1,6 +1,6 @@
-"""The shards and the held-out part that an earlier `convert` wrote under the same name.
+"""Stale shards: the shards and the held-out part that an earlier `convert` wrote under the same name.
 
-Left beside the new files, they would be read with them. A hidden list says which were ours, and so may be removed.
+Left beside the new files, they would be read with them. A hidden manifest lists those that may be removed.
 """
 
 import json
@@ -17,7 +17,7 @@ from chesseval.storage.writing import Staging, write_json
 log = logging.getLogger(__name__)
 
 
-def _list_of(out: Path) -> Path:
+def _manifest_of(out: Path) -> Path:
     return out.with_name(f".{out.name}.parts")
 
 
@@ -26,10 +26,10 @@ def _mark(path: Path) -> list[int]:
 
 
 def find_stale_shards(out: Path, targets: Collection[Path], inputs: Collection[Path]) -> list[Path]:
-    """Those to remove. Other files with such names stay: a shard is refused, and the rest get a warning."""
+    """Return the files to remove. An unlisted file with such a name stays: a shard is an error, others a warning."""
     ending, listed = ending_of(out), {}
     with suppress(OSError, ValueError, TypeError):
-        listed = dict(json.loads(_list_of(out).read_bytes()))
+        listed = dict(json.loads(_manifest_of(out).read_bytes()))
     family = re.compile(rf"{re.escape(out.name[: -len(ending)])}(-\d{{5}}|\.val)?(?i:{re.escape(ending)})")
     ours = []
     for path in sorted(out.parent.glob("*")):
@@ -46,9 +46,9 @@ def find_stale_shards(out: Path, targets: Collection[Path], inputs: Collection[P
 
 
 def replace_stale_shards(staging: Staging, out: Path, written: Mapping[Path, Path], stale: Collection[Path]) -> None:
-    """`written` has each target's file in `staging`."""
+    """Stage the removal of the `stale` files, and the new manifest. `written` maps each target to its staged file."""
     for path in stale:
-        staging.path_for(path)
-    place = staging.path_for(_list_of(out))
+        staging.path_for(path)  # a target is removed if nothing is written to its staged path
+    manifest = staging.path_for(_manifest_of(out))
     if list(written) != [out]:
-        write_json(place, {target.name: _mark(path) for target, path in written.items()})
+        write_json(manifest, {target.name: _mark(path) for target, path in written.items()})

@@ -36,7 +36,7 @@ _Window = tuple[StreamPosition, Any]  # a window's start, and the rows that the 
 
 @dataclass(frozen=True)
 class Stream:
-    """Its batches are `Positions`, or whatever else the `shuffler` makes."""
+    """Gives batches as `Positions`, or in whatever other form the `shuffler` makes."""
 
     corpus: Corpus
     sizes: Array  # from `Corpus.sizes`
@@ -49,11 +49,12 @@ class Stream:
     shuffler: Shuffler = field(default_factory=HostShuffler)
 
     def _read(self, start: StreamPosition, unit: int, closed: threading.Event) -> Iterator[_Unshuffled]:
-        """The spans of each window that is left of an epoch."""
+        """Yield the spans of each window from `start` to the end of its epoch."""
         plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
-        total, kept = int(plan.rows.sum()), self.shuffler.kept()
+        kept = self.shuffler.kept()
         kept = {block: kept[block] for block in self.corpus.change_guard.untouched(kept)}
-        count = -(-total // self.window_rows)  # of equal size, so that the last is as well mixed as the others
+        total = int(plan.rows.sum())
+        count = -(-total // self.window_rows)  # windows of equal size, so that the last is as well mixed as the others
         window_of = (np.cumsum(plan.rows) - plan.rows) * count // max(total, 1)
         unread = [block for block in plan.block[window_of >= start.window].tolist() if block not in kept]
         with closing(self.corpus.read(unread, start.epoch, games=False)) as blocks:
@@ -68,8 +69,9 @@ class Stream:
                 yield StreamPosition(start.epoch, number), spans
 
     def _shuffled(self, start: StreamPosition, spans: list[Span]) -> _Window:
-        """This empties `spans`, so that the blocks' memory is free at once."""
-        count, seed = sum(span.stop - span.start for span in spans), [start.epoch, self.replica, start.window]
+        """Shuffle one window. This empties `spans`, so that the blocks' memory is free at once."""
+        count = sum(span.stop - span.start for span in spans)
+        seed = [start.epoch, self.replica, start.window]
         order = np.arange(count, dtype=np.int32) if self.seed is None else permutation(count, [self.seed, *seed])
         mirrored = None
         if self.mirror and start.epoch:
@@ -95,7 +97,7 @@ class Stream:
             yield self.shuffler.join(parts), position
 
     def epoch(self, start: StreamPosition, unit: int) -> Generator[tuple[Any, StreamPosition]]:
-        """The rest of an epoch's batches, each with the position after it.
+        """Yield the rest of an epoch's batches, each with the position after it.
 
         Replicas get multiples of `unit` rows, except the one with the last rows.
         """
@@ -108,14 +110,15 @@ class Stream:
                 raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.corpus.dropped)}")
             empty_epochs += 1
             for position, spans in self._read(start, 1, closed):
-                empty_epochs *= all(span.start == span.stop for span in spans)
+                if any(span.start != span.stop for span in spans):
+                    empty_epochs = 0
                 yield position, spans
             start = StreamPosition(start.epoch + 1)
 
     def endless(self, start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
-        """Full batches from `start` on, across epochs, each with the position after it."""
-        closed, threads = threading.Event(), self.corpus.threads
-        at_once = min(-(-threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
+        """Yield full batches from `start` on, across epochs, each with the position after it."""
+        closed = threading.Event()
+        at_once = min(-(-self.corpus.threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
         with (
             closing(self._read_on(start, closed)) as read,
             closing(prefetched(lambda window: self._shuffled(*window), read, at_once)) as windows,

@@ -1,4 +1,4 @@
-"""The filter's rules that skip rows at random. Other rows go in each epoch, but always as many."""
+"""The filter's rules that skip rows at random. Each epoch skips other rows, but always as many."""
 
 import numpy as np
 
@@ -10,15 +10,16 @@ DRAW_CP, SPREAD_CP = 130, 183  # the win rates of `loss=win_rate`, at 208 units 
 
 
 def _result_chances(rows: Positions) -> Array:
-    """How likely each row's result is, given its score; 1 where it lacks either."""
+    """Return how likely each row's result is, given its score, or 1 where the row lacks either."""
     win, loss = (0.5 + np.tanh((sign * rows.cp.astype("f8") - DRAW_CP) / (2 * SPREAD_CP)) / 2 for sign in (1, -1))
     chances = np.select([rows.result > 0.75, rows.result < 0.25], [win, loss], 1 - win - loss)
     return np.where(np.isnan(rows.cp + rows.result), 1, chances)
 
 
 def _balancing_shares(pieces: Array, chances: Array, rules: Filter) -> Array:
-    """For each number of pieces, the share to keep: the commonest are cut down towards `piece_shares`."""
-    held, points = np.bincount(pieces, chances, MAX_PIECES + 1), rules.piece_shares or [1, 1]
+    """Return the share to keep for each number of pieces. The commonest are cut down towards `piece_shares`."""
+    held = np.bincount(pieces, chances, MAX_PIECES + 1)
+    points = rules.piece_shares or [1, 1]
     wanted = np.interp(np.arange(len(held)), np.linspace(0, MAX_PIECES, len(points)), points) + 1e-9
     levels = np.sort(np.append(held / wanted, 0))
     kept_at_level = np.minimum(held, levels[:, None] * wanted).sum(1)
@@ -32,9 +33,10 @@ def keep_chances(rows: Positions, rules: Filter) -> Array:
 
 
 def sample_mask(chances: Array, rng: np.random.Generator) -> Array:
-    """A mask that has each row with its chance, and as many as the chances add up to: evenly spaced marks are laid on
-    the shuffled chances, end to end."""
-    order, count, mask = rng.permutation(len(chances)), int(chances.sum() + 1e-6), np.zeros(len(chances), bool)
+    """Choose each row with its chance, and always as many rows as the chances add up to (systematic sampling)."""
+    order = rng.permutation(len(chances))
+    count = int(chances.sum() + 1e-6)
+    mask = np.zeros(len(chances), bool)
     ends = np.cumsum(chances[order])
     marks = (np.arange(count) + rng.random()) * max(chances.sum() / max(count, 1), 1)
     mask[order[np.searchsorted(ends, marks).clip(max=len(chances) - 1)]] = True

@@ -17,19 +17,19 @@ _AHEAD = 12
 
 class Span(NamedTuple):
     block: int
-    rows: Any  # all of the block's: `Positions`, or what a shuffler has `kept` of them
+    rows: Any  # all of the block's rows: `Positions`, or the form in which a shuffler has `kept` them
     start: int
     stop: int
 
 
 class Shuffler(Protocol):
-    """Its rows have a length and can be sliced."""
+    """Makes shuffled windows. A window may be of any type that has a length and can be sliced."""
 
     def kept(self) -> Mapping[int, Any]:
-        """The blocks that need not be read again."""
+        """Return the blocks that are kept in memory, and so need not be read again."""
 
     def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Any:
-        """Of the spans' rows end to end, those that `mirrored` marks are mirrored, and then all are put in `order`."""
+        """Lay the spans' rows end to end, mirror those that `mirrored` marks, and put them all in `order`."""
 
     def join(self, parts: Sequence[Any]) -> Any: ...
 
@@ -42,7 +42,7 @@ def _invert(order: Array, places: Array) -> None:
 
 @kernel
 def _put(places: Array, mirrored: Array, columns: tuple[Array, ...], into: tuple[Array, ...]) -> None:
-    """All in one loop, so that the cache misses overlap. `mirrored`, and the window's sources, may be empty."""
+    """Copy rows to `places`, in one loop so that cache misses overlap. `mirrored` and `to_source` may be empty."""
     boards, cp, result, source = columns
     to_boards, to_cp, to_result, to_source = into
     for row in range(len(places)):
@@ -61,14 +61,15 @@ def _put(places: Array, mirrored: Array, columns: tuple[Array, ...], into: tuple
 
 
 class HostShuffler:
-    """Several threads may use it."""
+    """Shuffles windows in main memory. It is thread-safe."""
 
     join = staticmethod(Positions.concat)
 
     def __init__(self, rows: int = 0, room: int = 0) -> None:
-        """Blocks are kept if all of about `rows` rows are within `room` rows."""
+        """Blocks are kept if the estimated `rows` all fit in a `room` of so many rows."""
         self._kept: dict[int, Positions] = {}
-        self._room, self._lock = room if rows <= room else 0, threading.Lock()
+        self._room = room if rows <= room else 0
+        self._lock = threading.Lock()
 
     def kept(self) -> Mapping[int, Any]:
         with self._lock:
@@ -77,17 +78,20 @@ class HostShuffler:
     def _keep(self, block: int, rows: Positions) -> None:
         with self._lock:
             if block not in self._kept and self._room > 0:
-                self._kept[block], self._room = rows, self._room - len(rows)
+                self._kept[block] = rows
+                self._room -= len(rows)
 
     def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Positions:
         """Training has no use for the rows' games, so they are left at 0."""
-        places, done = np.empty(len(order), np.uint32), 0
+        places = np.empty(len(order), np.uint32)
         _invert(order, places)
         window = Positions.of(aligned((len(order), 4), np.int64))  # so that no board lies across two cache lines
         mirrored = np.zeros(0, bool) if mirrored is None else mirrored
+        done = 0
         for block, rows, start, stop in spans:
             self._keep(block, rows)
-            taken, share = rows[start:stop], slice(done, done := done + stop - start)
-            into = window.boards, window.cp, window.result, window.source[: len(order) * bool(taken.source.any())]
+            taken, share = rows[start:stop], slice(done, done + stop - start)
+            done = share.stop
+            into = window.boards, window.cp, window.result, window.source if taken.source.any() else window.source[:0]
             _put(places[share], mirrored[share], (taken.boards, taken.cp, taken.result, taken.source), into)
         return window

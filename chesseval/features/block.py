@@ -29,7 +29,7 @@ from chesseval.features.table import MAX_FEATURES, check_factor, factor_table
 from chesseval.runtime.jit import Array, callback, inline
 
 MAX_ACTIVE = 4096
-RAISED = -(1 << 62)  # in place of a count
+RAISED = -(1 << 62)  # returned in place of a count when a user's function raises an error
 _SIGNATURE = types.int64(types.CPointer(types.int64), types.CPointer(types.int32), types.CPointer(types.int32))
 
 
@@ -65,12 +65,12 @@ class InputBlock:
         return "listed" in vars(type(self.definition))
 
     def has_rows_of(self, other: "InputBlock") -> bool:
-        """Whether the two are known to list the same rows, or are at least of one class and size."""
+        """Return whether the two blocks are known to list the same rows, or are at least of one class and size."""
         alike = type(self.definition) is type(other.definition) and self.size == other.size
         return alike and (not self.has_fast_form or np.array_equal(self.definition.table, other.definition.table))
 
     def addresses(self) -> tuple[int, int]:
-        """Of the function that `call_block` calls, and of its table."""
+        """Return the addresses of the function that `call_block` calls and of that function's table."""
         if self.has_fast_form:
             return callback(self.definition.listed, _SIGNATURE).address, self.definition.table.ctypes.data
         try:
@@ -82,7 +82,7 @@ class InputBlock:
 
 @cache
 def _guarded(active: Callable[..., int], most: int) -> Any:
-    """A user's function, with every index checked, and on a copy of the bitboards. `pieces` has room for that."""
+    """Compile a user's function with bounds checks. It runs on a copy of the bitboards, made in `pieces[12:]`."""
     checked = numba.njit(boundscheck=True)(getattr(active, "py_func", active))
     checked.compile((types.uint64[::1], types.int32[::1]))
     if not isinstance(checked.nopython_signatures[0].return_type, types.Integer):
@@ -101,7 +101,7 @@ def _guarded(active: Callable[..., int], most: int) -> Any:
 
 @inline
 def append_bits(bits: int, base: int, out: Any, count: int) -> int:
-    """For `listed`: append `base` plus each set bit's number. Four are written at once, to spare branches."""
+    """Append `base` plus each set bit's number to `out`. Four are written at once, to spare branches."""
     end = count + popcount(bits)
     while True:
         for i in range(4):
@@ -113,7 +113,7 @@ def append_bits(bits: int, base: int, out: Any, count: int) -> int:
 
 @intrinsic
 def call_block(_context: Any, function: Any, table: Any, pieces: Any, rows: Any, at: Any) -> Any:
-    """List a block's rows into `rows` from `at`, given its `addresses`. Returns how many, which is not checked."""
+    """List a block's rows into `rows` from `at`, given its `addresses`. Return their count, unchecked."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bitboards = context.make_array(pieces)(context, builder, args[2]).data

@@ -29,7 +29,7 @@ MAX_BLOCKS = 32
 
 
 def has_custom_features(config: ModelConfig) -> bool:
-    """Whether the piece-square table came from a user's class, so that only the stored table can give it back."""
+    """Return whether the piece-square table came from a user's class, and cannot be rebuilt without it."""
     return not isinstance(config.features, str | None)
 
 
@@ -52,7 +52,7 @@ def _name_of(class_name: str) -> str:
 
 
 def _block(item: Any) -> InputBlock:
-    """From a built-in block's name, or a mapping with such a `name` or a `_target_`; in Python, also from itself."""
+    """Make a block from a built-in name, a mapping with such a `name` or a `_target_`, or a class or instance."""
     if hasattr(item, "active"):
         definition = item() if isinstance(item, type) else item
         return InputBlock.of(_name_of(type(definition).__name__), definition, BlockConfig(), None)
@@ -75,7 +75,7 @@ class Inputs:
 
     @classmethod
     def of(cls, config: ModelConfig, features: FeatureTable | None = None) -> "Inputs":
-        """This imports the classes that `config` names; `model.features` only if its table is not given."""
+        """Import the classes that `config` names. That of `model.features` is needed only if `features` is None."""
         if len(config.inputs) > MAX_BLOCKS:
             raise ConfigError(f"model.inputs may have up to {MAX_BLOCKS} blocks")
         blocks: list[InputBlock] = []
@@ -88,7 +88,7 @@ class Inputs:
 
     @cached_property
     def firsts(self) -> list[int]:
-        """Where each block's rows begin, the piece-square one included, and last the number of all rows."""
+        """List each block's first row, starting with the piece-square block's, and then the number of all rows."""
         return np.cumsum([0, self.features.size, *(block.size for block in self.blocks)]).tolist()
 
     @property
@@ -97,12 +97,12 @@ class Inputs:
 
     @property
     def most(self) -> int:
-        """Rows that one view can have active."""
+        """Return the most rows that one view can have active."""
         return MAX_PIECES + sum(block.most for block in self.blocks)
 
     @cached_property
     def mirrored(self) -> bool:
-        """Whether the blocks see each view with its king on files a to d. They follow the piece-square block."""
+        """If the piece-square block is mirrored, the other blocks see each view with its king on files a to d."""
         return bool(self.blocks) and self.features.is_mirrored
 
     @cached_property
@@ -114,15 +114,16 @@ class Inputs:
         return listing.Lookup(self.views, self.features.index, np.array(blocks, listing.BLOCK))
 
     def listed(self, boards: Array, with_pieces: bool = True) -> tuple[Array, Array]:
-        """The rows of all slots, end to end, and where each slot's end."""
-        slots, scratch = len(boards) * self.views, np.zeros(listing.SCRATCH_SIZE, np.int64)
+        """Return the rows of all slots, end to end, and the offset at which each slot's rows end."""
+        slots = len(boards) * self.views
+        scratch = np.zeros(listing.SCRATCH_SIZE, np.int64)
         rows, ends = np.empty(slots * self.most + listing.SLACK, np.int32), np.empty(slots, np.int64)
         done = listing.list_boards(self.lookup, with_pieces, np.ascontiguousarray(boards), scratch, rows, ends)
         self.check(scratch, boards[done : done + 1])
         return rows[: ends[-1] if slots else 0], ends
 
     def block_rows(self, boards: Array) -> Array:
-        """int32 [board, view, some]: the rows of all but the piece-square block, padded with -1."""
+        """Return int32 [board, view, row]: the rows of all but the piece-square block, padded with -1."""
         rows, ends = self.listed(boards, with_pieces=False)
         counts = np.diff(ends, prepend=0)
         padded = np.full((len(ends), counts.max(initial=0)), -1, np.int32)
@@ -134,7 +135,8 @@ class Inputs:
         kind, number, value = scratch[listing.FAULT :].tolist()
         if not kind:
             return
-        scratch[listing.FAULT], block = 0, self.blocks[number]
+        scratch[listing.FAULT] = 0
+        block = self.blocks[number]
         most = f"`most` = {block.most}"
         cause = {
             listing.EXCEPTION: f"raised an error, or went outside an array; `out` has room for {most} rows",

@@ -1,7 +1,7 @@
 """From boards to the rows that each view turns on, in compiled code.
 
 The rows of all blocks are numbered as one table: the piece-square block's first, then each other block's.
-A slot is one view of one position. The first view is the mover's, or White's if it is the only one.
+A slot is one view of one position. The first view is that of the side to move, or White's if it is the only one.
 """
 
 from typing import NamedTuple
@@ -37,13 +37,13 @@ def colour_of(board: Array, view: int, views: int) -> int:
 
 @inline
 def king_of(board: Array, colour: int) -> int:
-    """A side's king square, as that side sees it."""
+    """Return a side's king square, as that side sees it."""
     return nth_bit(board[0], king_index(board[1], board[2], colour)) & 63 ^ 56 * colour
 
 
 @inline
 def list_pieces(table: Array, board: Array, colour: int, king: int, rows: Array, at: int) -> int:
-    """Append a view's piece-square rows to `rows`, which are used up to `at`. Returns the new end."""
+    """Append a view's piece-square rows to `rows`, which are used up to `at`. Return the new end."""
     occupied, codes = board[0], board[1]
     for i in range(popcount(occupied)):
         codes = board[2] if i == 16 else codes
@@ -56,7 +56,7 @@ def list_pieces(table: Array, board: Array, colour: int, king: int, rows: Array,
 
 @inline
 def set_bitboards(board: Array, colour: int, scratch: Array) -> None:
-    """The bitboards that `list_blocks` starts from: `colour`'s pieces first, and seen as if it were White."""
+    """Write the bitboards for `list_blocks` to `scratch`: `colour`'s pieces first, seen as if it were White."""
     for piece in range(12):
         scratch[piece] = 0
     occupied, codes = board[0], board[1]
@@ -73,7 +73,7 @@ def _fault(scratch: Array, kind: int, block: int, value: int) -> None:
 
 @routine
 def list_blocks(blocks: Array, scratch: Array, rows: Array, at: int) -> int:
-    """Append the other blocks' rows, like `list_pieces`. One that is at fault adds none, and `scratch` says so."""
+    """Append the blocks' rows at `at`, and return the new end. A faulty block adds none, and `scratch` says so."""
     if blocks[0].mirrored and lowest(scratch[KING]) & 4:  # the view's king stands on files e to h
         for piece in range(12):
             scratch[piece] = swap_wings(scratch[piece])
@@ -96,7 +96,7 @@ def list_blocks(blocks: Array, scratch: Array, rows: Array, at: int) -> int:
 
 @kernel
 def list_boards(lookup: Lookup, with_pieces: bool, boards: Array, scratch: Array, rows: Array, ends: Array) -> int:
-    """Fill `rows`, and `ends` with where each slot's rows end. Returns how many boards came before a fault."""
+    """Fill `rows`, and `ends` with where each slot's rows end. Return how many boards came before a fault."""
     at = 0
     for number in range(len(boards)):
         board = boards[number]

@@ -36,7 +36,7 @@ class PawnPairs:
 
     @staticmethod
     def between(pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
-        """Each two squares of a view's `pieces` that hold pawns, with the row that they have if they are near."""
+        """Yield each two squares of a view's `pieces` that hold pawns, with the row that they have if near."""
         pawns = sorted((8 * piece + at - 8, at) for at, piece in pieces.items() if piece % 6 == 0 and 8 <= at < 56)
         for (low, first), (high, second) in itertools.combinations(pawns, 2):
             yield first, second, high * (high - 1) // 2 + low
@@ -51,5 +51,6 @@ class PawnPairs:
                 high, near = 48 * side + square - 8, _NEIGHBOURS[square & 7]
                 first = high * (high - 1) // 2 - 8
                 count = append_bits(near & pawns & ~(-1 << square), first + 48 * side, out, count)
-                count = append_bits(near & ours, first, out, count) if side else count
+                if side:
+                    count = append_bits(near & ours, first, out, count)
         return count

@@ -31,7 +31,8 @@ class PieceSquare:
         if mirror and (ranks != ranks[:, ::-1]).any():
             raise ConfigError("with model.mirror, model.king_buckets must be 32 entries, or 64 that are symmetric")
         self.mirror, self.buckets = mirror, ranks.ravel().tolist()
-        self.merged_kings, self.square_xor, self.rows = merged_kings, square_xor, 704 if merged_kings else 768
+        self.merged_kings, self.square_xor = merged_kings, square_xor
+        self.rows = 704 if merged_kings else 768
         self.size = self.rows * (max(self.buckets) + 1)
 
     @classmethod

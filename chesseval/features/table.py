@@ -17,15 +17,15 @@ class FeatureSet(Protocol):
     size: int
 
     def index(self, king: int, piece: int, square: int) -> int:
-        """The feature for a piece, or -1 for none. Called once for each of the 64 x 12 x 64 cases.
+        """Return the feature for a piece, or -1 for none. This is called once for each of the 64 x 12 x 64 cases.
 
-        All is seen from one side, as if it were White: `king` is its king's square, and `piece` is 0 to 5 for its own
+        One side sees the board, as if it were White: `king` is its king's square, and `piece` is 0 to 5 for its own
         PNBRQK and 6 to 11 for the enemy's.
         """
 
 
 def factor_table(features: Any) -> Array | None:
-    """int32 [size]: the shared row of each feature, if the set or block has a `factor`."""
+    """Return int32 [size], the shared row of each feature, if the set or block has a `factor`."""
     if getattr(features, "factor", None) is None:
         return None
     return np.array([features.factor(index) for index in range(features.size)], np.int32)
@@ -59,16 +59,16 @@ class FeatureTable:
 
     @property
     def is_mirrored(self) -> bool:
-        """Whether a position and its mirror image, left to right, have the same features."""
+        """Return whether a position and its mirror image, left to right, have the same features."""
         other = np.arange(64) ^ 7
         return bool((self.index == self.index[other][..., other]).all())
 
     def king_groups(self) -> Array:
-        """For each king square, a number that it shares with the squares that use the same features."""
+        """Number the king squares, so that those that use the same features share a number."""
         return np.unique(self.index.max(axis=(1, 2)), return_inverse=True)[1]
 
     def king_frames(self) -> Array:
-        """For each king square, a number that changes exactly when a king's move changes other pieces' features."""
+        """Number the king squares, so that the number changes just when a king's move changes other pieces' rows."""
         others = np.delete(self.index, 5, axis=1).reshape(64, -1)
         seen: dict[bytes, int] = {}
         return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in others])

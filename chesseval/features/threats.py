@@ -22,7 +22,7 @@ _FILE_A, _FILE_H = 0x0101010101010101, signed(0x8080808080808080)
 
 
 def _empty_board_attacks() -> Array:
-    """bool [piece, square, square attacked]. A pawn on the first or last rank attacks nothing."""
+    """Return bool [piece, square, square attacked]. A pawn on the first or last rank attacks nothing."""
     attacks = (EMPTY_BOARD_ATTACKS[..., None] >> np.arange(64) & 1).astype(bool)
     attacks[PAWN::6, :8] = attacks[PAWN::6, 56:] = False
     return attacks
@@ -30,7 +30,7 @@ def _empty_board_attacks() -> Array:
 
 @inline
 def _piece_at(planes: tuple[int, int, int, int], square: int) -> int:
-    """From four bitboards that hold the bits of each square's piece number."""
+    """Return the piece on a square, from four bitboards that each hold one bit of the pieces' numbers."""
     low = shr(planes[0], square) & 1 | (shr(planes[1], square) & 1) << 1
     return low | (shr(planes[2], square) & 1) << 2 | (shr(planes[3], square) & 1) << 3
 
@@ -74,14 +74,14 @@ class Threats:
 
     @cached_property
     def table(self) -> Array:
-        """int32 [attacker, square, square attacked, target]: the row, or -1."""
+        """Return int32 [attacker, square, square attacked, target]: each threat's row, or -1."""
         table = np.full((12, 64, 64, 12), -1, np.int32)
         attacker, square, attacked = np.nonzero(self.attacks)
         place = (self.attacks.cumsum(axis=2, dtype=np.int32) - 1)[attacker, square, attacked, None]
         starts = self.starts[attacker, square]
         table[attacker, square, attacked] = np.where(starts >= 0, starts + place, -1)
-        for piece, target in itertools.product(range(12), repeat=2) if not self.mutual else ():
-            if piece % 6 == target % 6 and not (piece == target and piece % 6 == PAWN):
+        for piece, target in itertools.product(range(12), repeat=2):
+            if not self.mutual and piece % 6 == target % 6 and not (piece == target and piece % 6 == PAWN):
                 table[piece, :, :, target][np.triu_indices(64)] = -1
         return table
 
@@ -93,7 +93,7 @@ class Threats:
         return np.repeat(pairs[firsts.argsort()], np.diff(np.sort(firsts), append=self.size))
 
     def factor(self, index: int) -> int:
-        """Shared by all threats of one attacker on one target, whatever their squares."""
+        """Return the row that all threats of one attacker on one target share, whatever their squares."""
         return int(self._pairs[index])
 
     @property
@@ -114,22 +114,25 @@ class Threats:
         return active
 
     def between(self, pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
-        """Each two squares of a view's `pieces`, with the row that they have if nothing stands between them."""
+        """Yield each two squares of a view's `pieces`, with the row that they have if nothing stands between them."""
         for (square, piece), (attacked, target) in itertools.permutations(pieces.items(), 2):
             yield square, attacked, int(self.table[piece, square, attacked, target])
 
     @staticmethod
     def listed(pieces: Any, table: Any, out: Any) -> int:
-        """Nearly free of branches, since attacks cannot be predicted: first all of them, and then their rows."""
+        """List all attacks first and then look up their rows, with few branches, since attacks are unpredictable."""
         planes = (
             pieces[1] | pieces[3] | pieces[5] | pieces[7] | pieces[9] | pieces[11],
             pieces[2] | pieces[3] | pieces[6] | pieces[7] | pieces[10] | pieces[11],
             pieces[4] | pieces[5] | pieces[6] | pieces[7],
             pieces[8] | pieces[9] | pieces[10] | pieces[11],
         )
-        occupied, attacks, count = pieces[0] | planes[0] | planes[1] | planes[2] | planes[3], 0, 0
+        occupied = pieces[0] | planes[0] | planes[1] | planes[2] | planes[3]
+        attacks = count = 0
         beside = shr(occupied & ~_FILE_A, 1) | (occupied & ~_FILE_H) << 1
-        squares = occupied & ~(pieces[0] & ~shr(beside, 8) | pieces[6] & ~(beside << 8))  # without idle pawns
+        squares = occupied & ~(
+            pieces[0] & ~shr(beside, 8) | pieces[6] & ~(beside << 8)
+        )  # without pawns that hit nothing
         while squares:
             square, squares = lowest(squares) & 63, without_lowest(squares)
             piece = _piece_at(planes, square)

@@ -6,7 +6,7 @@ from chesseval.runtime.jit import Array
 
 
 def aligned(shape: int | tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line."""
+    """Return an array of zeros that starts on a cache line."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64

@@ -33,7 +33,7 @@ i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 f32: Callable[[Any], float] = np.float32  # type: ignore[assignment]
 flag: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 
-# Of the processor that kernels are compiled for. Numba keeps a cache for each.
+# The name and features of the processor that kernels are compiled for. Numba keeps a cache for each processor.
 PROCESSOR: str = numba.config.CPU_NAME or binding.get_host_cpu_name()
 FEATURES: str = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 
@@ -43,7 +43,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 
 class _Compiling(event.Listener):
-    """Explains the wait, and shows how it goes."""
+    """Tells the user that Numba is compiling, and shows its progress."""
 
     bar: Any = None
     depth = 0
@@ -75,7 +75,7 @@ def kernel(function: F) -> F:
 
 @cache
 def callback(function: Callable[..., Any], signature: Any) -> Any:
-    """Compile, now, a function that kernels call through its `address`. They then need not be compiled for it."""
+    """Compile, now, a function that kernels call through its `address`, so that they need no recompiling for it."""
     compiled = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy", "_nrt": False})
     _cached(compiled, function).compile()
     return compiled
@@ -97,14 +97,14 @@ def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
 
 
 def _load_directly(cached: Any, signature: Any, context: Any) -> Any:
-    """Numba would first import all that compiling needs, which takes half a second."""
+    """Load cached code without first importing all that compiling needs, which takes Numba half a second."""
     rtsys.initialize(context)
     with cached._guard_against_spurious_io_errors():
         return cached._load_overload(signature, context)
 
 
 def _readable_index(load: Callable[[], dict[Any, str]]) -> dict[Any, str]:
-    """An index outlives an upgrade, and Numba unpickles the argument types in it before it sees that it is stale."""
+    """Treat an unreadable index as empty. After an upgrade, Numba unpickles it before seeing that it is stale."""
     try:
         return load()
     except (ImportError, AttributeError, TypeError, EOFError, pickle.UnpicklingError):
@@ -117,13 +117,13 @@ def inline(function: F) -> F:
 
 
 def routine(function: F) -> F:
-    """Like `inline`, for a helper too large to copy into each caller."""
+    """Compile a helper that only other compiled code calls, and that is too large to copy into each caller."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 @cache
 def source_stamp(file: Path) -> str:
-    """A digest of a source file and of all that it imports from this package."""
+    """Return a digest of a source file and of all that it imports from this package."""
     source = file.read_bytes()
     digest = hashlib.sha256(source)
     for module in _IMPORT.findall(source):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def bundled(in_wheel: str, in_checkout: str) -> Path:
-    """A folder that a wheel holds inside the package and a checkout holds beside it."""
+    """Return the path of a folder that a wheel holds inside the package and a checkout holds beside it."""
     package = Path(__file__).resolve().parents[1]
     return package / in_wheel if (package / in_wheel).is_dir() else package.parent / in_checkout
 

@@ -21,7 +21,7 @@ class _Lines:
 
 
 def progress_bar(unit: str, items: Iterable[Any] = (), hidden: bool = False, **options: Any) -> "tqdm[Any]":
-    """A bar that appears only once the work has proved slow, and only where notices are shown. `options` are tqdm's."""
+    """Make a bar that appears only once the work proves slow, and only if notices are shown. tqdm gets `options`."""
     style: dict[str, Any] = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
     if not sys.stderr.isatty():
         style = dict.fromkeys(["delay", "mininterval", "maxinterval"], LOG_FILE_SECONDS) | {"file": _Lines()}

@@ -26,7 +26,7 @@ def is_uri(path: str) -> bool:
 
 
 def _known() -> dict[str, dict[str, str]]:
-    """By host: the secret that each placeholder stands for."""
+    """Return, for each host, the secret that each placeholder stands for."""
     return json.loads(os.environ.get(_VARIABLE, "{}"))
 
 
@@ -54,14 +54,15 @@ def _exchanged(text: str, exchange: Callable[[str, str], str]) -> str:
         scheme, login, host, path, query = found.group("scheme", "login", "host", "path", "query")
         if login is not None and (":" in login or scheme not in _CONTAINER_SCHEMES):
             login = exchange(host, login)
-        query = None if query is None else "&".join(parameter(host, item) for item in query.split("&"))
-        return scheme + ("" if login is None else f"{login}@") + host + path + ("" if query is None else f"?{query}")
+        if query is not None:
+            path += "?" + "&".join(parameter(host, item) for item in query.split("&"))
+        return scheme + ("" if login is None else f"{login}@") + host + path
 
     return _URI.sub(uri, text) if is_uri(text) else text
 
 
 def hidden(value: Any) -> Any:
-    """A text, or lists and mappings that hold texts, without secrets."""
+    """Replace the secrets in a text, or in lists and mappings that hold texts, with placeholders."""
     if isinstance(value, Mapping):
         return {key: hidden(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -70,7 +71,7 @@ def hidden(value: Any) -> Any:
 
 
 def revealed(text: str) -> str:
-    """The inverse of `hidden`. A placeholder that an earlier process made stays as it is."""
+    """Put the secrets back into a text. A placeholder that an earlier process made stays as it is."""
     return _exchanged(text, lambda host, part: _known().get(host, {}).get(part, part))
 
 

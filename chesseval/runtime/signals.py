@@ -21,7 +21,7 @@ else:
 
 @contextmanager
 def handling_stops(handle: Callable[[int, FrameType | None], object]) -> Iterator[None]:
-    """Signals that the system lacks are passed over, and so is SIGHUP under nohup."""
+    """Send the stop signals to `handle`, except those that the system lacks, and SIGHUP under nohup."""
     known = {name: getattr(signal, name) for name in _NAMES if hasattr(signal, name)}
     if "SIGHUP" in known and signal.getsignal(known["SIGHUP"]) == signal.SIG_IGN:
         del known["SIGHUP"]
@@ -35,13 +35,13 @@ def handling_stops(handle: Callable[[int, FrameType | None], object]) -> Iterato
 
 
 def stop_is_requested() -> bool:
-    """For a wait that could otherwise hold up the work's next safe point."""
+    """Return whether a stop signal has come, so that a long wait need not hold up the work's next safe point."""
     return any(stop.is_set() for stop in _listening)
 
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """An event that the signals set, for work that stops at its next safe point. A second Ctrl-C interrupts it."""
+    """Give an event that the signals set, for work that stops at its next safe point. A second Ctrl-C interrupts."""
     stop = threading.Event()
 
     def handle(number: int, _frame: FrameType | None) -> None:

@@ -59,7 +59,7 @@ def _elementwise(function: Callable[..., Any], emit: Callable[..., Any]) -> None
 
     @type_callable(function)
     def _typer(_context: Any) -> Any:
-        return lambda a, b: a if isinstance(a, Vector) else b if isinstance(b, Vector) else None
+        return lambda a, b: next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = signature.return_type
@@ -75,12 +75,12 @@ def _compare(builder: Any, how: str, a: Any, b: Any, is_float: bool) -> Any:
 
 
 def at_least(vector: Any, low: Any) -> Any:
-    """Compiled code only. Keeps NaN."""
+    """Clamp a vector from below, keeping NaN. Only compiled code can call this."""
     raise NotImplementedError
 
 
 def at_most(vector: Any, high: Any) -> Any:
-    """Compiled code only. Keeps NaN."""
+    """Clamp a vector from above, keeping NaN. Only compiled code can call this."""
     raise NotImplementedError
 
 
@@ -115,7 +115,7 @@ def store(_context: Any, array: Any, at: Any, vector: Any) -> Any:
 
 @intrinsic
 def item(_context: Any, array: Any, at: Any) -> Any:
-    """An integer element as int64, without the test for a negative index that `array[at]` makes."""
+    """Load an integer element as int64, without the test for a negative index that `array[at]` makes."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         value = builder.load(_address(context, builder, array, args, context.get_value_type(array.dtype)))
@@ -126,7 +126,7 @@ def item(_context: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def element(_context: Any, array: Any, at: Any) -> Any:
-    """Like `item`, in the array's own type."""
+    """Load an element in the array's own type, without the test for a negative index that `array[at]` makes."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, args, context.get_value_type(array.dtype)))
@@ -136,7 +136,7 @@ def element(_context: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def prefetch(_context: Any, array: Any, at: Any) -> Any:
-    """Into the nearest cache: on Zen 5, a load still stalls after a hint for a farther one."""
+    """Prefetch into the nearest cache. On Zen 5, a load still stalls after a hint for a farther one."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         address = _address(context, builder, array, args, ir.IntType(8))
@@ -171,7 +171,7 @@ as_int64 = _unary(types.int64, lambda ll, x, kind: ll.sext(x, kind))
 
 @intrinsic
 def total(_context: Any, vector: Any) -> Any:
-    """The sum of the lanes, whose number is a power of two."""
+    """Sum the lanes of a vector. Their number must be a power of two."""
 
     def emit(_c: Any, builder: Any, _signature: Any, args: Any) -> Any:
         value, lanes = args[0], vector.lanes
@@ -185,7 +185,7 @@ def total(_context: Any, vector: Any) -> Any:
 
 @intrinsic
 def lanes_equal(_context: Any, vector: Any, value: Any) -> Any:
-    """A bit for each of an integer vector's 64 lanes."""
+    """Return a bit for each of an integer vector's 64 lanes, set where the lane equals `value`."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         wanted = _as_vector(context, builder, args[1], value, vector)
@@ -196,7 +196,7 @@ def lanes_equal(_context: Any, vector: Any, value: Any) -> Any:
 
 @intrinsic
 def where_between(_context: Any, vector: Any, low: Any, high: Any, chosen: Any) -> Any:
-    """The lanes of `chosen` where a vector lies strictly between two numbers, and 0 for the others."""
+    """Return the lanes of `chosen` where `vector` lies strictly between two numbers, and 0 for the others."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bottom, top = (_as_vector(context, builder, args[i], kind, vector) for i, kind in ((1, low), (2, high)))
@@ -249,13 +249,13 @@ def _from_halves(floats: Callable[[Any, Any], list[Any]]) -> Any:
 as_bfloat16, as_whole = _as_halves(integer=False), _as_halves(integer=True)
 from_bfloat16 = _from_halves(lambda ll, x: [ll.bitcast(y, _FLOATS) for y in (ll.shl(x, _SIXTEEN), ll.and_(x, _TOP))])
 from_whole = _from_halves(lambda ll, x: [ll.sitofp(ll.ashr(y, _SIXTEEN), _FLOATS) for y in (ll.shl(x, _SIXTEEN), x)])
-# For integers that are not negative.
+# `from_natural` unpacks halves that hold integers, none of which is negative.
 from_natural = _from_halves(lambda ll, x: [ll.sitofp(y, _FLOATS) for y in (ll.and_(x, _BOTTOM), ll.lshr(x, _SIXTEEN))])
 
 
 @intrinsic
 def stream(_context: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Store a whole cache line, past the caches. Needs a `fence` afterwards."""
+    """Store a whole cache line, past the caches. A `fence` must follow."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         stored = builder.store(args[2], _address(context, builder, array, args, args[2].type), align=64)
@@ -274,7 +274,7 @@ def fence(_context: Any) -> Any:
 
 @intrinsic
 def pair_products(_context: Any, a: Any, b: Any) -> Any:
-    """int32 sums of neighbouring products of two int16 vectors: one instruction on most machines."""
+    """Multiply two int16 vectors and add neighbouring products as int32. Most machines do it in one instruction."""
 
     def emit(_c: Any, builder: Any, _signature: Any, args: Any) -> Any:
         products = builder.mul(*(builder.sext(arg, ir.VectorType(_I32, a.lanes)) for arg in args))

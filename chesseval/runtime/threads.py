@@ -10,7 +10,7 @@ B = TypeVar("B")
 
 
 def ordered_map(function: Callable[[A], B], items: Iterable[A], threads: int, ahead: int = 2) -> Generator[B]:
-    """`map` on threads, at most `ahead` items a thread in front of the consumer. With 0 threads, plain `map`."""
+    """Map on threads, at most `ahead` items a thread in front of the consumer. With 0 threads, use plain `map`."""
     if threads < 1:
         yield from map(function, items)
         return
@@ -28,7 +28,7 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], threads: int, ah
 
 
 def prefetched(function: Callable[[A], B], items: Iterator[A], threads: int) -> Generator[B]:
-    """`map`, with so many results in the making while the last is in use. With 0 threads, plain `map`.
+    """Map on threads, which make the next results while the last is in use. With 0 threads, use plain `map`.
 
     Unlike in `ordered_map`, the items are drawn on a thread too, and no result waits for a later item.
     """
@@ -39,7 +39,7 @@ def prefetched(function: Callable[[A], B], items: Iterator[A], threads: int) -> 
         started = (pool.submit(function, item) for item in items)
         coming = deque(drawer.submit(next, started, None) for _ in range(threads))
         if first := coming[0].result():
-            first.result()  # nothing slows the start, and later items may depend on it
+            first.result()  # Draw no more items until the first is done: they would slow it, and may depend on it.
         while future := coming.popleft().result():
             coming.append(drawer.submit(next, started, None))
             yield future.result()

@@ -6,11 +6,11 @@ Unlike the workers of `multiprocessing`, it does not import the user's script ag
 import os
 import pickle
 import pkgutil
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from subprocess import PIPE, Popen
 from typing import Any, TypeVar
 
 from chesseval.runtime.signals import OWN_GROUP
@@ -23,16 +23,16 @@ class WorkerError(OSError):
 
 
 class WorkerProcess:
-    """For one thread at a time."""
+    """A child interpreter that runs functions. Only one thread may use it at a time."""
 
     def __init__(self, *modules: str, **settings: str) -> None:
-        """It imports the `modules` at once. `settings` are added to its environment."""
+        """Start the process, which imports the `modules` at once. `settings` are added to its environment."""
         settings["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        command, pipe = [sys.executable, "-P", "-m", __name__, *modules], subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | settings, **OWN_GROUP)
+        command = [sys.executable, "-P", "-m", __name__, *modules]
+        self._process = Popen(command, stdin=PIPE, stdout=PIPE, env=os.environ | settings, **OWN_GROUP)
 
     def call(self, function: Callable[..., T] | str, *arguments: Any) -> T:
-        """A module-level function, or `module:name` for one whose module this process need not import."""
+        """Call a module-level function in the child. Give it as `module:name` to spare this process the import."""
         process = self._process
         assert process.stdin and process.stdout
         try:
