@@ -23,6 +23,9 @@ class Labels:
     mates_are_flags: bool = False  # a table's mate column says whether the score is a mate's, and not in how many moves
 
 
+INFERRED_LABELS = Labels(pawn_units=None, result_coding=None)
+
+
 @dataclass
 class Scan:
     """What one pass over a file found. It is plain data, so that a run can store it."""

@@ -4,35 +4,14 @@ import numpy as np
 
 from chesseval.board.bits import highest, lowest, nth_bit, popcount, shr, without_lowest
 from chesseval.board.faults import BAD_KINGS, BAD_MOVE, BAD_PIECE, BAD_RESULT, CUT_OFF, OK, TOO_MANY_PIECES
-from chesseval.board.moves import (
-    CASTLES,
-    ORDINARY,
-    PROMOTES,
-    TAKES_EN_PASSANT,
-    encode_move,
-    is_playable,
-    pawn_move,
-    play,
-    settle_en_passant,
-    targets,
-)
+from chesseval.board.moves import CASTLES, encode_move, is_playable, pawn_move, play, settle_en_passant, targets
 from chesseval.board.positions import KING, MAX_PIECES, NO_SQUARE, PAWN, ROOK, Positions
-from chesseval.board.state import (
-    CASTLING,
-    COLOUR,
-    EN_PASSANT,
-    FULLMOVE,
-    HALFMOVE,
-    TURN,
-    kind_at,
-    new_states,
-    pack,
-)
+from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, FULLMOVE, HALFMOVE, TURN, kind_at, new_states, pack
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import Decoded, Format, Scan
 from chesseval.formats.records import int16_at
-from chesseval.formats.stockfish import LABELS, follow_games
+from chesseval.formats.stockfish import BINPACK_MOVE_TYPES, LABELS, follow_games
 from chesseval.runtime.jit import Array, inline, kernel, routine
 from chesseval.runtime.simd import item
 from chesseval.storage.streams import Block, content_size, opened
@@ -41,7 +20,6 @@ MAGIC = b"BINP"
 MAX_CHUNK_BYTES = 100 << 20
 STEM_BYTES = 34  # with the count of the chain's further records
 _LONGEST_CHAIN = 1 << 16
-MOVE_TYPES = np.array([ORDINARY, PROMOTES, CASTLES, TAKES_EN_PASSANT])
 _PADDING = 24  # zero bytes after the payload: more than one record can read past its end
 
 
@@ -124,9 +102,8 @@ def _read_score(data: Array, at: int, previous: int) -> tuple[int, int]:
     """Up to four groups of five bits: whether another follows, and four of the change, the lowest first."""
     groups = _bits(data, at, 20)
     count = min((19 - highest(~groups & 0x84210)) // 5 + 1, 4)
-    folded = (groups >> 15 & 0xF | groups >> 6 & 0xF0 | groups << 3 & 0xF00 | groups << 12 & 0xF000) & ~(
-        -1 << 4 * count
-    )
+    folded = groups >> 15 & 0xF | groups >> 6 & 0xF0 | groups << 3 & 0xF00 | groups << 12 & 0xF000
+    folded &= ~(-1 << 4 * count)
     return int16_at(_unfold(folded) - previous, 0), at + 5 * count
 
 
@@ -147,7 +124,7 @@ def _read_chains(
         if progress >> 14 == 3:
             return byte, row, BAD_RESULT
         ply, result = progress & 0x3FFF, _unfold(progress >> 14)
-        move = encode_move(stored >> 8 & 63, stored >> 2 & 63, MOVE_TYPES[stored >> 14]) | (stored & 3) << 12
+        move = encode_move(stored >> 8 & 63, stored >> 2 & 63, BINPACK_MOVE_TYPES[stored >> 14]) | (stored & 3) << 12
         if not is_playable(state, move):
             if further:
                 return byte, row, BAD_MOVE

@@ -21,13 +21,13 @@ from chesseval.board.state import (
     unpack,
 )
 from chesseval.errors import DataError
-from chesseval.formats.binpack import MAGIC, MOVE_TYPES, STEM_BYTES, choice_bits
+from chesseval.formats.binpack import MAGIC, STEM_BYTES, choice_bits
 from chesseval.formats.records import int16_at
-from chesseval.formats.stockfish import NO_SCORE, UNITS_PER_PAWN
+from chesseval.formats.stockfish import BINPACK_MOVE_TYPES, NO_SCORE, UNITS_PER_PAWN
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine
 
 CHUNK_ROWS = 1 << 16
-_STORED_TYPES = np.argsort(MOVE_TYPES)
+_STORED_TYPES = np.argsort(BINPACK_MOVE_TYPES)
 
 
 @routine
@@ -73,12 +73,8 @@ def _put_step(out: Array, at: int, state: Array, move: int, change: int) -> int:
     reach, rooks = targets(state, kind, origin), state[CASTLING] & ours if kind == KING else 0
     index = popcount(reach) + _below(rooks, target) if move >> 14 == CASTLES else _below(reach, target)
     promotion_bits = 2 if move >> 14 == PROMOTES else 0
-    at = _put(
-        out,
-        at,
-        index << promotion_bits | move >> 12 & 3,
-        choice_bits(popcount(reach) + popcount(rooks) << promotion_bits),
-    )
+    choice = index << promotion_bits | move >> 12 & 3
+    at = _put(out, at, choice, choice_bits(popcount(reach) + popcount(rooks) << promotion_bits))
     folded = _fold(change)
     while folded > 15:
         at = _put(out, at, 16 | folded & 15, i64(5))

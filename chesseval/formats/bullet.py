@@ -8,24 +8,9 @@ import numpy as np
 from chesseval.board.bits import nth_bit, popcount, shr, swap_bytes
 from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK
 from chesseval.board.planes import planes_of, set_planes
-from chesseval.board.positions import (
-    KING,
-    NIBBLE_ONES,
-    NO_SQUARE,
-    Positions,
-    code_at,
-    king_index,
-    turn_of,
-)
-from chesseval.formats.base import Format, Labels
-from chesseval.formats.records import (
-    decode_records,
-    int16_at,
-    mostly_sound,
-    read_pieces,
-    scan_records,
-    whole_scores,
-)
+from chesseval.board.positions import KING, NIBBLE_ONES, NO_SQUARE, Positions, code_at, king_index, turn_of
+from chesseval.formats.base import Labels
+from chesseval.formats.records import int16_at, read_pieces, record_format, whole_scores
 from chesseval.runtime.jit import Array, inline, kernel
 
 
@@ -80,11 +65,4 @@ def encode(positions: Positions) -> bytes:
     return records.tobytes()
 
 
-FORMAT = Format(
-    name="bullet",
-    unit="record",
-    labels=Labels("stm", "stm", result_coding="points"),
-    recognise=lambda head: mostly_sound(decode_records(_decode, head)),
-    scan=scan_records,
-    decode=lambda _file, _block, data: decode_records(_decode, data),
-)
+FORMAT = record_format("bullet", Labels("stm", "stm", result_coding="points"), _decode)

@@ -59,12 +59,12 @@ class _Reader:
     def __init__(self, comments: pl.Series, game: Array, black: Array) -> None:
         self._comments, self._game, self._black = comments, game, black
         self._follows_a_move = np.diff(game, prepend=-1) == 0
-        self._unread = comments.str.contains("[0-9]").to_numpy().copy()
+        self.unread = comments.str.contains("[0-9]").to_numpy().copy()
         movers, whites, chessbase = np.full((3, len(game)), np.nan)
         self.scores = Scores(movers, whites, chessbase, doubts={})
 
     def _find(self, pattern: str, after_a_move: bool = True) -> _Found:
-        rows = np.flatnonzero(self._unread & (self._follows_a_move | (not after_a_move)))
+        rows = np.flatnonzero(self.unread & (self._follows_a_move | (not after_a_move)))
         cells = self._comments.gather(rows).str.extract_groups(pattern).struct.unnest()
         return _Found(rows, cells).only(cells["score"].is_not_null().to_numpy())
 
@@ -88,7 +88,7 @@ class _Reader:
         impossible = is_mate & (np.abs(numbers) % 2 != wins) & (numbers != 0)
         in_moves = counts_moves | (self._games_with(found.rows[impossible])[found.rows] > 0)
         plies = np.where(in_moves, np.maximum(2 * np.abs(numbers) - wins, 0), np.abs(numbers))
-        self._unread[found.rows] = False
+        self.unread[found.rows] = False
         return np.where(is_mate, np.copysign(MATE_CP - np.minimum(plies, 1000), numbers), _from_pawns(numbers))
 
     def read_tags(self) -> None:
@@ -101,7 +101,7 @@ class _Reader:
         depth = found.numbers("depth")
         searched = is_whole & ~self._is_book(found.rows, (numbers == 0) & (depth <= 1) & no_time, depth)
         self.scores.chessbase[found.rows[searched]] = chessbase_cp(numbers[searched])
-        self._unread[found.rows] = False
+        self.unread[found.rows] = False
 
     def read_profiles(self) -> None:
         """A list with a score for each ply. It gives way to the scores of single moves."""
@@ -118,11 +118,8 @@ class _Reader:
     def read_tcec(self) -> None:
         found = self._find(_TCEC)
         comments = self._comments.gather(found.rows)
-        effort = {
-            "depth": comments.str.extract(r"\bd=\s*([0-9]+)"),
-            "time": comments.str.extract(r"\bmt=\s*([0-9:.]+)"),
-        }
-        found = found._replace(cells=found.cells.with_columns(**effort))
+        depth, time = comments.str.extract(r"\bd=\s*([0-9]+)"), comments.str.extract(r"\bmt=\s*([0-9:.]+)")
+        found = found._replace(cells=found.cells.with_columns(depth=depth, time=time))
         cp = self._engine_cp(found, turned=self._black[found.rows - 1])
         self.scores.whites[found.rows - 1] = self._without_book(found, cp)
 
@@ -131,7 +128,7 @@ class _Reader:
         company = self._games_with(np.append(whole.rows, found.rows[found.has("M")]))[whole.rows] > 1
         whole = whole.only(company | whole.cells["time"].is_not_null().to_numpy())  # a lone 1/2 is no score
         self.scores.movers[whole.rows - 1] = self._without_book(whole, whole.numbers())
-        self._unread[whole.rows] = False
+        self.unread[whole.rows] = False
         counts_moves = self._games_with(np.append(whole.rows, found.rows[found.has("^M")]))[found.rows] > 0
         self.scores.movers[found.rows - 1] = self._without_book(found, self._engine_cp(found, counts_moves))
         found = self._find(_OPENBENCH)
@@ -146,16 +143,11 @@ class _Reader:
             self.scores.doubts["bare"] = row, f"the comment {self._quoted(row)} does not say whose score it is"
 
     def name_unread(self) -> None:
-        rows = np.flatnonzero(self._unread & self._follows_a_move)
+        rows = np.flatnonzero(self.unread & self._follows_a_move)
         numbered = self._comments.gather(rows).str.replace_all(_NO_SCORES, "").str.contains(_NUMBER).to_numpy()
         for row in rows[numbered][:1].tolist():
-            self.scores.doubts["unread"] = (
-                row,
-                f"the comment {self._quoted(row)} is in no known dialect, and gives no score",
-            )
-
-    def has_unread(self) -> bool:
-        return bool(self._unread.any())
+            warning = f"the comment {self._quoted(row)} is in no known dialect, and gives no score"
+            self.scores.doubts["unread"] = row, warning
 
     def _quoted(self, row: int) -> str:
         return repr(f"{{{self._comments[row].strip()[:80]}}}")
@@ -176,6 +168,6 @@ def scores_in(comments: pl.Series, text: bytes, game: Array, black: Array) -> Sc
         (b"", reader.read_bare),
         (b"", reader.name_unread),
     ):
-        if sign in text and (sign == b"%evp" or reader.has_unread()):
+        if sign in text and (sign == b"%evp" or reader.unread.any()):
             read()
     return reader.scores

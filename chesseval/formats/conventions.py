@@ -5,7 +5,7 @@ those disagree with each other or with the little that it shows.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -47,10 +47,6 @@ def _shown_unit(signs: Evidence) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
-def _hinted_unit(signs: Evidence) -> str | None:
-    return _shown_unit(signs) or ("pawns" if signs.get("pawns") else None)
-
-
 def _shown_coding(signs: Evidence) -> str | None:
     best = max(TELLING_RESULT, key=lambda coding: signs.get(coding, 0))
     return best if signs.get(best) else None
@@ -71,18 +67,19 @@ class _Circle:
     def add(self, file: DataFile) -> None:
         signs = file.scan.evidence
         self.pooled.update({name: count for name, count in signs.items() if isinstance(count, int)})
-        for witnesses, shown in ((self.units, _hinted_unit(signs)), (self.codings, _shown_coding(signs))):
-            if shown:
-                witnesses.setdefault(shown, file.path)
+        if (unit := _shown_unit(signs)) or signs.get("pawns"):
+            self.units.setdefault(unit or "pawns", file.path)
+        if coding := _shown_coding(signs):
+            self.codings.setdefault(coding, file.path)
 
 
-def _nearest(circles: Sequence[_Circle], witnesses_of: Callable[[_Circle], Witnesses]) -> Witnesses:
-    return next(filter(None, map(witnesses_of, circles)), {})
+def _nearest_units(circles: Sequence[_Circle]) -> Witnesses:
+    return next((circle.units for circle in circles if circle.units), {})
 
 
 def _check_own_scores(path: str, signs: Evidence, circles: Sequence[_Circle]) -> None:
     """Refuse scores that are in neither unit, or in both."""
-    others = _nearest(circles, lambda circle: circle.units)
+    others = _nearest_units(circles)
     in_pawns = signs.get("pawns") or signs.get("named_pawns")
     may_be_grouped = signs.get("grouped") and not in_pawns and "pawns" not in others
     if signs.get("mixed") or (may_be_grouped and (others or circles[0].pooled["grouped"] >= HANDFUL)):
@@ -106,13 +103,13 @@ def _settle_unit(path: str, signs: Evidence, circles: Sequence[_Circle]) -> str:
     _check_own_scores(path, signs, circles)
     if shown := _shown_unit(signs):
         return shown
-    others = dict(_nearest(circles, lambda circle: circle.units))
+    others = dict(_nearest_units(circles))
     if any(signs.get(sign) for sign in ("pawns", "fractions", "grouped")):
-        if "cp" not in _nearest(circles[:2], lambda circle: circle.units):
+        if "cp" not in _nearest_units(circles[:2]):
             return "pawns"
         others.setdefault("pawns", path)
     elif signs.get("few_large", 0) > 2:
-        if "pawns" not in _nearest(circles[:2], lambda circle: circle.units):
+        if "pawns" not in _nearest_units(circles[:2]):
             return "cp"
         others.setdefault("cp", path)
     if len(others) > 1 and signs.get("scores"):
@@ -133,7 +130,7 @@ def _settle_coding(path: str, signs: Evidence, circles: Sequence[_Circle]) -> st
         return shown
     if not (signs.get("bare_0_or_1") or signs.get("pointed_0_or_1")):
         return "unit"
-    others = _nearest(circles, lambda circle: circle.codings)
+    others = next((circle.codings for circle in circles if circle.codings), {})
     doubt = f"{path}: every result is 0 or 1, so a 0 could be a loss or a draw, and a 1 a win or a draw"
     if len(others) > 1:
         raise DataError(f"{doubt}; {_disagreement(others)}. {_CODING_ADVICE}, or {_SPLIT_ADVICE}")

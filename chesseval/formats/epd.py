@@ -62,9 +62,8 @@ def _operations(line: str) -> dict[str, str]:
 def _operand(opcode: str) -> pl.Expr:
     """What a quoted text holds is no opcode."""
     line, bare, start = pl.col("line"), pl.col("bare"), rf"[\s;,|]{opcode}"
-    quoted = pl.when(bare.str.contains(rf"{start}\s*[:=\s]\s*_")).then(
-        line.str.extract(rf'{start}\s*[:=\s]\s*"([^"]*)')
-    )
+    is_quoted = bare.str.contains(rf"{start}\s*[:=\s]\s*_")
+    quoted = pl.when(is_quoted).then(line.str.extract(rf'{start}\s*[:=\s]\s*"([^"]*)'))
     if _STANDARD.fullmatch(opcode):
         return pl.coalesce(quoted, bare.str.extract(rf"{start}\s+([^;]*)"))
     keyed = line.str.extract(rf'{start}\s*[:=]\s*"?({_VALUE})')
@@ -168,6 +167,5 @@ def recognise(head: bytes) -> bool:
     return 2 * sum(map(_has_operations, filled)) >= len(filled) > 0
 
 
-FORMAT = Format(
-    "epd", "line", Labels("stm", result_coding=None), recognise, scan, decode, uses_polars=True, is_text=True
-)
+_LABELS = Labels("stm", result_coding=None)
+FORMAT = Format("epd", "line", _LABELS, recognise, scan, decode, uses_polars=True, is_text=True)

@@ -5,16 +5,9 @@ from chesseval.board.positions import details_word
 from chesseval.board.state import CASTLING, new_states, pack, unpack
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
+from chesseval.formats import records
 from chesseval.formats.base import Decoded, Format, Labels, Scan
-from chesseval.formats.records import (
-    decode_records,
-    grant_castling,
-    int16_at,
-    mostly_sound,
-    read_pieces,
-    scan_records,
-    state_fault,
-)
+from chesseval.formats.records import grant_castling, int16_at, read_pieces, state_fault
 from chesseval.runtime.jit import Array, i64, kernel
 from chesseval.storage.streams import read_head
 
@@ -22,11 +15,11 @@ HEADER_BYTES = 1288
 
 
 @kernel
-def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Array, state: Array) -> None:
-    for row in range(len(records)):
-        board, rest = boards[row], records[row, 3]
+def _decode(words: Array, boards: Array, cp: Array, result: Array, faults: Array, state: Array) -> None:
+    for row in range(len(words)):
+        board, rest = boards[row], words[row, 3]
         cp[row], result[row] = int16_at(rest, 32), rest << 8 >> 56
-        problem = read_pieces(records[row, 2], records[row, 0], records[row, 1], board)
+        problem = read_pieces(words[row, 2], words[row, 0], words[row, 1], board)
         board[3] = details_word(rest >> 23 & 1, min(rest >> 24 & 0xFF, 127), rest >> 8 & 0xFF, rest & 0xFF)
         if problem == OK:
             unpack(board, state)
@@ -37,7 +30,7 @@ def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Arr
 
 
 def decode(data: bytes) -> Decoded:
-    return decode_records(_decode, data, new_states(1)[0])
+    return records.decode_records(_decode, data, new_states(1)[0])
 
 
 def _claimed(head: bytes) -> int:
@@ -45,7 +38,7 @@ def _claimed(head: bytes) -> int:
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    found, head = scan_records(path, reading, header=HEADER_BYTES), read_head(path, HEADER_BYTES)[0]
+    found, head = records.scan_records(path, reading, header=HEADER_BYTES), read_head(path, HEADER_BYTES)[0]
     if (held := sum(block.rows for block in found.blocks)) != _claimed(head) or len(head) < HEADER_BYTES:
         cause = "has grown" if held > _claimed(head) else "is truncated"
         raise DataError(f"{path}: the file {cause}: its header says {_claimed(head):,} records, and it holds {held:,}")
@@ -56,7 +49,7 @@ FORMAT = Format(
     name="grapheus",
     unit="record",
     labels=Labels(result_coding="signed"),
-    recognise=lambda head: _claimed(head) < 1 << 48 and mostly_sound(decode(head[HEADER_BYTES:])),
+    recognise=lambda head: _claimed(head) < 1 << 48 and records.mostly_sound(decode(head[HEADER_BYTES:])),
     scan=scan,
     decode=lambda _file, _block, data: decode(data),
 )

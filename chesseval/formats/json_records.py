@@ -17,7 +17,7 @@ import polars as pl
 from chesseval.board.faults import BAD_OBJECT
 from chesseval.config.data import Reading
 from chesseval.errors import DataError, option
-from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, Scan
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
 from chesseval.formats.tables.keyed import KeySurvey
@@ -89,8 +89,8 @@ def parse_objects(lines: pl.Series, kind: pl.Struct) -> pl.Series:
     return _decoded(lines.set(unfit, None), kind)
 
 
-def _columns(lines: pl.Series, keys: Iterable[str]) -> pl.Series:
-    return parse_objects(lines, pl.Struct(dict.fromkeys(keys, pl.String)))
+def _by_role(lines: pl.Series, keys: dict[str, str]) -> pl.Series:
+    return parse_objects(lines, pl.Struct(dict.fromkeys(keys.values(), pl.String))).struct.rename_fields(list(keys))
 
 
 def _nested_keys(value: Any, depth: int = 3) -> Iterator[str]:
@@ -133,22 +133,20 @@ def _scan(path: str, reading: Reading, parts: Iterable[tuple[Block, bytes]]) -> 
             _check_nested(path, lines, survey.roles.names)
         blocks.append(block)
         if labels := {role: key for role, key in survey.roles.names.items() if role in WEIGHED_ROLES}:
-            cells = _columns(lines, labels.values()).struct.rename_fields(list(labels)).struct.unnest()
+            cells = _by_role(lines, labels).struct.unnest()
             result_key = re.escape(labels.get("result", "").encode())
             pointed = bool(re.search(rb'"%b"\s*:\s*\d\.\d' % result_key, data[:16384]))
             weigh(cells, reading.decimal, survey.evidence, pointed)
     roles = survey.roles
     if blocks and "fen" not in roles.names:
-        raise DataError(
-            f"{path}: found no key named like a FEN, in an object on one line or in a list under `positions`"
-        )
+        problem = "found no key named like a FEN, in an object on one line or in a list under `positions`"
+        raise DataError(f"{path}: {problem}")
     return roles.scan(blocks, {"columns": roles.names, "decimal": reading.decimal}, survey.evidence, roles.notes())
 
 
 def _decode_lines(file: DataFile, _block: Block, data: bytes) -> Decoded:
-    columns = file.scan.layout["columns"]
-    objects = _columns(read_lines(data), columns.values())
-    decoded = decode_cells(objects.struct.rename_fields(list(columns)).struct.unnest(), file)
+    objects = _by_role(read_lines(data), file.scan.layout["columns"])
+    decoded = decode_cells(objects.struct.unnest(), file)
     decoded.faults[objects.is_null().to_numpy()] = BAD_OBJECT
     return drop_non_rows(decoded, data)
 
@@ -199,7 +197,7 @@ def _listed_blocks(path: str) -> Iterator[tuple[Block, bytes]]:
 LINES = Format(
     name="jsonl",
     unit="line",
-    labels=Labels(pawn_units=None, result_coding=None),
+    labels=INFERRED_LABELS,
     recognise=lambda head: bool(re.match(rb'\s*+\{\s*+"', head)),
     scan=lambda path, reading: _scan(path, reading, text_blocks(path)),
     decode=_decode_lines,

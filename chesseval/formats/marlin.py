@@ -4,8 +4,8 @@ import numpy as np
 
 from chesseval.board.faults import BAD_EN_PASSANT, BAD_RESULT, OK
 from chesseval.board.positions import NO_SQUARE, Positions
-from chesseval.formats.base import Format, Labels
-from chesseval.formats.records import decode_records, int16_at, mostly_sound, read_pieces, scan_records
+from chesseval.formats.base import Labels
+from chesseval.formats.records import int16_at, read_pieces, record_format
 from chesseval.runtime.jit import Array, inline, kernel
 
 
@@ -38,11 +38,4 @@ def encode_boards(positions: Positions) -> Array:
     return records
 
 
-FORMAT = Format(
-    name="marlin",
-    unit="record",
-    labels=Labels(result_coding="points"),
-    recognise=lambda head: mostly_sound(decode_records(_decode, head)),
-    scan=scan_records,
-    decode=lambda _file, _block, data: decode_records(_decode, data),
-)
+FORMAT = record_format("marlin", Labels(result_coding="points"), _decode)

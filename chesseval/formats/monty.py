@@ -6,17 +6,7 @@ from chesseval.board.bits import shr
 from chesseval.board.faults import BAD_MOVE, BAD_PIECE, BAD_RESULT, BAD_TURN, OK
 from chesseval.board.moves import castling_move, is_playable, pawn_move, play, settle_en_passant
 from chesseval.board.positions import BISHOP, KING, KNIGHT, NO_SQUARE, PAWN, QUEEN, ROOK, Positions
-from chesseval.board.state import (
-    CASTLING,
-    COLOUR,
-    EN_PASSANT,
-    FULLMOVE,
-    HALFMOVE,
-    TURN,
-    king_square,
-    new_states,
-    pack,
-)
+from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, FULLMOVE, HALFMOVE, TURN, king_square, new_states, pack
 from chesseval.formats.base import Decoded, Format, Labels
 from chesseval.formats.records import int16_at, mostly_sound, scan_games, state_fault
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine

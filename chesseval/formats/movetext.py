@@ -124,9 +124,7 @@ def _word(text: Array, at: int, sign: int, states: Array) -> tuple[int, int]:
         end += 1
     if not has_square:
         return end, -1
-    foreign = (
-        text[at - 1] > 127 and text[at - 1] != 0xA0 and text[at - 1] != 0x85
-    )  # a piece's letter, in another script
+    foreign = text[at - 1] > 127 and text[at - 1] != 0xA0 and text[at - 1] != 0x85  # a piece letter in another script
     return end, 0 if foreign else read_move(text, at, end, states[0], states[1])
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from chesseval.config.data import Reading
 from chesseval.errors import DataError, option
-from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, Scan
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.columns import Column, choose_roles, fen_column
 from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
@@ -78,7 +78,7 @@ def decode_files(files: Sequence[DataFile]) -> Decoded:
 FORMAT = Format(
     name="parquet",
     unit="row",
-    labels=Labels(pawn_units=None, result_coding=None),
+    labels=INFERRED_LABELS,
     recognise=lambda head: head.startswith(b"PAR1"),
     scan=scan,
     decode=decode,

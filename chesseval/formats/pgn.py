@@ -34,10 +34,8 @@ _AFTER_A_RESULT = re.compile(rb'\s(?:1-0|0-1|1/2-1/2|\*)\s*+(?=\[\w+ "|(?<=\n)1\
 
 def _outcomes(games: Games, last_comments: pl.Series) -> tuple[Array, Array]:
     """Each game's result and fault. A game that was forfeited has no result."""
-    tagged, final = (
-        np.array([_TAGGED_POINTS.get(x, np.nan) for x in games.tag("Result")]),
-        _POINTS[games.records[:, RESULT]],
-    )
+    tagged = np.array([_TAGGED_POINTS.get(result, np.nan) for result in games.tag("Result")])
+    final = _POINTS[games.records[:, RESULT]]
     faults = np.where(np.abs(tagged - final) > 0, BAD_OUTCOME, games.records[:, FAULT])
     faults[[not _CHESS.fullmatch(name) for name in games.tag("Variant")]] = BAD_GAME
     endings = pl.Series([text.decode(errors="replace") for text in games.tag("Termination")], dtype=pl.String)
@@ -75,17 +73,13 @@ def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
 
 
 def _before_last_game(data: bytes) -> int:
-    ends = (
-        max((found.end() for found in sign.finditer(data)), default=0)
-        for sign in (_AFTER_A_BLANK_LINE, _AFTER_A_RESULT)
-    )
-    return next(filter(None, ends), 0)
+    borders = list(_AFTER_A_BLANK_LINE.finditer(data)) or list(_AFTER_A_RESULT.finditer(data))
+    return borders[-1].end() if borders else 0
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    blocks = [
-        block._replace(rows=len(data) // 25 + 1) for block, data in text_blocks(path, _before_last_game, BLOCK_BYTES)
-    ]
+    parts = text_blocks(path, _before_last_game, BLOCK_BYTES)
+    blocks = [block._replace(rows=len(data) // 25 + 1) for block, data in parts]
     return Scan(blocks, {"view_is_given": bool(reading.score_pov), "chessbase_for_mover": reading.score_pov == "stm"})
 
 

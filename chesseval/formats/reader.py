@@ -92,10 +92,8 @@ def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tup
     decoded = _converted(entry.decode(file, block, data), file.labels, games)
     if file.scan.layout.get("has_lines") and block != file.scan.blocks[0]:
         mark_cut_lines(decoded.positions)
-    doubts = {
-        topic: f"{file.path}, {entry.unit} {block.first + place}: {text}"
-        for topic, (place, text) in decoded.doubts.items()
-    }
+    prefix = f"{file.path}, {entry.unit}"
+    doubts = {topic: f"{prefix} {block.first + place}: {text}" for topic, (place, text) in decoded.doubts.items()}
     if not (bad := int(np.count_nonzero(decoded.faults))):
         return decoded.positions, Yield(len(decoded.positions), doubts=doubts)
     fault = _first_fault(file, block, data, decoded)

@@ -11,7 +11,7 @@ from chesseval.board.positions import KING, MAX_PIECES, NO_SQUARE, ROOK, Positio
 from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, king_square, occupancy
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import Decoded, Scan
+from chesseval.formats.base import Decoded, Format, Labels, Scan
 from chesseval.runtime.jit import Array, inline, routine
 from chesseval.storage.streams import Block, content_size, opened
 
@@ -57,6 +57,18 @@ def scan_games(path: str, whole_games: Callable[[bytes], tuple[int, int]]) -> Sc
 def mostly_sound(decoded: Decoded) -> bool:
     """For recognising a format: a damaged record should get its own error, not hide what the file is."""
     return 2 * int(np.count_nonzero(decoded.faults)) < len(decoded.faults)
+
+
+def record_format(name: str, labels: Labels, decode: Callable[..., None]) -> Format:
+    """Return the format of files that hold only 32-byte records, which the kernel `decode` reads."""
+    return Format(
+        name=name,
+        unit="record",
+        labels=labels,
+        recognise=lambda head: mostly_sound(decode_records(decode, head)),
+        scan=scan_records,
+        decode=lambda _file, _block, data: decode_records(decode, data),
+    )
 
 
 @inline

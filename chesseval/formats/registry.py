@@ -81,8 +81,6 @@ def holds_positions(path: str) -> bool:
     if chosen in (table.FORMAT, LINES):
         lines = [line for line in head_lines(head)[:100] if line.strip()]
         return 2 * sum(bool(BOARD.search(line)) for line in lines) >= len(lines) > 0
-    return (
-        not chosen.is_text
-        or chosen is pgn.FORMAT
-        or bool(BOARD.search(head.decode(errors="replace").replace("\\", "")))
-    )
+    if not chosen.is_text or chosen is pgn.FORMAT:
+        return True
+    return bool(BOARD.search(head.decode(errors="replace").replace("\\", "")))

@@ -2,25 +2,16 @@
 
 from chesseval.board.bits import shr
 from chesseval.board.faults import BAD_KINGS, BAD_PIECE, BAD_RESULT, OK, TOO_MANY_PIECES
-from chesseval.board.moves import (
-    CASTLES,
-    ORDINARY,
-    PROMOTES,
-    TAKES_EN_PASSANT,
-    encode_move,
-    is_playable,
-    settle_en_passant,
-)
+from chesseval.board.moves import encode_move, is_playable, settle_en_passant
 from chesseval.board.positions import KING, NO_SQUARE, QUEEN
 from chesseval.board.state import COLOUR, EN_PASSANT, FULLMOVE, HALFMOVE, TURN, new_states, pack
 from chesseval.config.data import Reading
 from chesseval.formats.base import Decoded, Format, Scan
 from chesseval.formats.records import decode_records, grant_castling, int16_at, mostly_sound, scan_records, state_fault
-from chesseval.formats.stockfish import LABELS, follow_games
+from chesseval.formats.stockfish import LABELS, SFBIN_MOVE_TYPES, follow_games
 from chesseval.runtime.jit import Array, i64, inline, kernel
 
 RECORD_BYTES = 40
-_MOVE_TYPES = (ORDINARY, PROMOTES, TAKES_EN_PASSANT, CASTLES)
 _LONGEST_BOARD = 13 + 62 + 4 * 30  # bits
 
 
@@ -74,7 +65,7 @@ def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Arr
             state[FULLMOVE] = (ply >> 1) + 1
         settle_en_passant(state)
         stored = labels >> 16 & 0xFFFF
-        move = encode_move(stored >> 6 & 63, stored & 63, _MOVE_TYPES[stored >> 14]) | stored & 0x3000
+        move = encode_move(stored >> 6 & 63, stored & 63, SFBIN_MOVE_TYPES[stored >> 14]) | stored & 0x3000
         pack(state, move if is_playable(state, move) else 0, boards[row])
 
 

@@ -1,8 +1,9 @@
-"""What Stockfish's data formats share: conventions, game borders and placeholder scores."""
+"""What Stockfish's data formats share: conventions, move types, game borders and placeholder scores."""
 
 import numpy as np
 
 from chesseval.board.bits import popcount
+from chesseval.board.moves import CASTLES, ORDINARY, PROMOTES, TAKES_EN_PASSANT
 from chesseval.board.positions import Marker, turn_of
 from chesseval.formats.base import Decoded, Labels
 from chesseval.runtime.jit import Array, kernel
@@ -11,6 +12,9 @@ UNITS_PER_PAWN = 208
 LABELS = Labels("stm", "stm", pawn_units=UNITS_PER_PAWN, result_coding="signed")
 NO_SCORE = 32002
 LONGEST_GAP = 16  # plies that a filter may have taken out of a game
+# The top two bits of a stored move are an index into one of these.
+BINPACK_MOVE_TYPES = np.array([ORDINARY, PROMOTES, CASTLES, TAKES_EN_PASSANT])
+SFBIN_MOVE_TYPES = (ORDINARY, PROMOTES, TAKES_EN_PASSANT, CASTLES)
 _PLACEHOLDER = int(Marker.PLACEHOLDER)
 
 

@@ -1,6 +1,7 @@
 """Text with a position on each line: CSV and its relatives, bullet's text, and `FEN [result]` books."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from chesseval.board.fen import parse_fen_spans
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError
-from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
+from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, Scan
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.evidence import ENOUGH_ROWS, WEIGHED_ROLES, weigh, weigh_labels
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
@@ -57,21 +58,14 @@ def _split_delimited(data: bytes, layout: dict[str, Any], roles: list[str]) -> t
     separator, faults = layout["separator"], np.zeros(count_lines(data), np.uint8)
     marks = [count_byte(part, separator.encode()) for part in (data, data.partition(b"\n")[0])]
     if marks == [len(faults) * (layout["width"] - 1), layout["width"] - 1] and b'"' not in data:
-        try:
+        with suppress(pl.exceptions.PolarsError):
             # polars refuses a long line only when it reads the last column; then none can be short either.
             last = {**layout, "roles": {**layout["roles"], "last": layout["width"] - 1}}
             return _read_csv(data, separator, last, [*roles, "last"]).drop("last"), faults
-        except pl.exceptions.PolarsError:
-            pass
     text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8).copy()
     _mark_fields(text, ord(separator), layout["width"], faults)
-    lenient = {
-        "truncate_ragged_lines": True,
-        "missing_columns": "insert",
-        "extra_columns": "ignore",
-        "encoding": "utf8-lossy",
-    }
-    return _read_csv(text.tobytes(), chr(_UNIT_SEPARATOR), layout, roles, **lenient), faults
+    any_width = {"truncate_ragged_lines": True, "missing_columns": "insert", "extra_columns": "ignore"}
+    return _read_csv(text.tobytes(), chr(_UNIT_SEPARATOR), layout, roles, encoding="utf8-lossy", **any_width), faults
 
 
 def _split_spaced(data: bytes, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
@@ -127,13 +121,4 @@ def scan(path: str, reading: Reading) -> Scan:
     return roles.scan(blocks, layout, evidence, notes)
 
 
-FORMAT = Format(
-    name="table",
-    unit="line",
-    labels=Labels(pawn_units=None, result_coding=None),
-    recognise=looks_like_text,
-    scan=scan,
-    decode=decode,
-    uses_polars=True,
-    is_text=True,
-)
+FORMAT = Format("table", "line", INFERRED_LABELS, looks_like_text, scan, decode, uses_polars=True, is_text=True)

@@ -55,9 +55,8 @@ def ending_of(path: Path) -> str:
     for ending in ENDINGS:
         if path.name.lower().endswith(ending):
             return ending
-    raise ConfigError(
-        f"{path}: the name must end in {PARQUET}, or in {', '.join(_ENCODERS)} with or without .gz or .zst"
-    )
+    others = ", ".join(_ENCODERS)
+    raise ConfigError(f"{path}: the name must end in {PARQUET}, or in {others} with or without .gz or .zst")
 
 
 def encode(positions: Positions, ending: str) -> bytes:

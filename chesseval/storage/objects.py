@@ -85,9 +85,8 @@ def _keys_under(folder: str) -> list[str]:
 
 def _fetch(uri: str, version: str | None, start: int, end: int) -> bytes:
     with _located(uri) as (store, key):
-        return bytes(
-            store.get(key, options={"range": (start, end)} | ({"if_match": version} if version else {})).bytes()
-        )
+        condition = {"if_match": version} if version else {}
+        return bytes(store.get(key, options={"range": (start, end)} | condition).bytes())
 
 
 def size_and_version(uri: str) -> tuple[int, str | None]:

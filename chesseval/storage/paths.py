@@ -51,9 +51,8 @@ def _walk(root: Path) -> Iterator[str]:
     waiting, linked, seen = deque([root]), deque[Path](), set()
     while waiting or linked:
         folder = (waiting or linked).popleft()
-        if (real := folder.resolve()) in seen or (
-            folder != root and (is_run(folder) or root.resolve().is_relative_to(real))
-        ):
+        real = folder.resolve()
+        if real in seen or (folder != root and (is_run(folder) or root.resolve().is_relative_to(real))):
             continue
         seen.add(real)
         inside = "".join(f"{part}/" for part in folder.relative_to(root).parts)

@@ -108,10 +108,8 @@ def write_rows(path: Path, frames: Iterable[pl.DataFrame], group: int) -> None:
     frames = iter(frames)
     waiting = next(frames)
     schema = waiting.clear().to_arrow().schema
-    with (
-        path.open("wb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
-    ):
+    options = {"compression": "zstd", "write_page_checksum": True}
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         for frame in frames:
             waiting = waiting.vstack(frame)
             if whole := len(waiting) // group * group:

@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -95,7 +95,7 @@ def scratch_beside(out: Path) -> Iterator[Path]:
         remove(folder)
 
 
-class Staging:
+class Staging(AbstractContextManager["Staging"]):
     """Files that take the places of others together or, after an error, not at all."""
 
     def __init__(self) -> None:
@@ -107,9 +107,6 @@ class Staging:
         if target.parent not in self._folders:
             self._folders[target.parent] = self._stack.enter_context(scratch_beside(target))
         return self._targets.setdefault(target, self._folders[target.parent] / target.name)
-
-    def __enter__(self) -> "Staging":
-        return self
 
     def __exit__(self, *failure: Any) -> None:
         if failure[0]:

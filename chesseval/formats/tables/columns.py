@@ -184,9 +184,8 @@ class _Chooser:
                 role = contents.likely_role(column.sample) or ("cp" if unlabelled and is_number else None)
                 role = role if role and self._is_vacant(role) else None
             if role in LABEL_ROLES and self._is_vacant(role):
-                raise self._refusal(
-                    f"{column.name!r} may be the {_IN_WORDS[role]}, but its name or its cells leave that open"
-                )
+                cause = f"{column.name!r} may be the {_IN_WORDS[role]}, but its name or its cells leave that open"
+                raise self._refusal(cause)
             if role in LABEL_ROLES:
                 self.roles.warnings.append(f"{column.name!r} looks like a second {_IN_WORDS[role]}, and is not read")
             if is_number:

@@ -16,10 +16,6 @@ _SPELT_SCORE = re.compile(r"%eval|PovScore\(|^\W*(?:score )?(?:cp|mate) [+-]?\d"
 _KEYED_CELL = re.compile(r"\s*(\w+)\s*[:=]\s*\S+\s*")
 
 
-def _filled(cells: Sample) -> list[str]:
-    return [cell for cell in cells if word_in(cell)]
-
-
 @lru_cache(4096)
 def kind_of(cells: Sample) -> str:
     """One of empty, result, either (only 0, 1, 2 and -1), soft (from 0 to 1), cp, index, move and text."""
@@ -53,7 +49,7 @@ def fits(role: str, cells: Sample) -> bool:
 
 def stated_role(cells: Sample) -> str | None:
     """The role of cells that say what they are, as `1-0`, `[%eval 0.3]` and `lowerbound` do."""
-    filled = _filled(cells)
+    filled = [cell for cell in cells if word_in(cell)]
     words = set(map(word_in, filled))
     if not filled:
         return None

@@ -6,16 +6,7 @@ import numpy as np
 import polars as pl
 
 from chesseval.board.positions import MATE_THRESHOLD
-from chesseval.formats.tables.cells import (
-    FOR_WHITE,
-    NUMBER,
-    TYPE_WORDS,
-    parse_column,
-    parse_mates,
-    parse_result,
-    parse_score,
-    parse_words,
-)
+from chesseval.formats.tables import cells
 from chesseval.runtime.jit import Array
 
 ENOUGH_ROWS = 100
@@ -65,22 +56,22 @@ def _weigh_mates(moves: Array, scores: Array, evidence: Counter[str]) -> None:
     evidence["scored_mate_ones"] += int(np.count_nonzero((moves == 1) & (np.abs(scores) > 0)))
 
 
-def weigh(cells: pl.DataFrame, decimal: str | None, evidence: Counter[str], pointed: bool = False) -> None:
+def weigh(table: pl.DataFrame, decimal: str | None, evidence: Counter[str], pointed: bool = False) -> None:
     """Add what a block's label columns show. `pointed`: the results had a fraction that the cells have lost."""
-    scores = results = np.full(len(cells), np.nan, np.float32)
-    if "cp" in cells:
-        scores, kinds = parse_column(cells["cp"], parse_score, decimal)
-        scores[kinds == FOR_WHITE] = np.nan
-    if "mate" in cells:
-        moves = parse_mates(cells["mate"])[0]
+    scores = results = np.full(len(table), np.nan, np.float32)
+    if "cp" in table:
+        scores, kinds = cells.parse_column(table["cp"], cells.parse_score, decimal)
+        scores[kinds == cells.FOR_WHITE] = np.nan
+    if "mate" in table:
+        moves = cells.parse_mates(table["mate"])[0]
         _weigh_mates(moves, scores, evidence)
         scores = np.where(np.abs(moves) > 0, np.nan, scores)
-    if "score_type" in cells:
-        scores = np.where(parse_words(cells["score_type"], TYPE_WORDS)[0], np.nan, scores)
-    if "result" in cells:
-        column = cells["result"]
-        results, kinds = parse_column(column, parse_result, None)
-        results[kinds != NUMBER] = np.nan
+    if "score_type" in table:
+        scores = np.where(cells.parse_words(table["score_type"], cells.TYPE_WORDS)[0], np.nan, scores)
+    if "result" in table:
+        column = table["result"]
+        results, kinds = cells.parse_column(column, cells.parse_result, None)
+        results[kinds != cells.NUMBER] = np.nan
         if column.dtype.is_numeric():
             pointed = not column.dtype.is_integer()
         else:

@@ -86,11 +86,8 @@ def suggested_role(name: str) -> str | None:
     """The label that an unusual name hints at: cp, mate, result, or `label` for any of them."""
     if _has(name, _OTHER_MEASURE_WORD):
         return None
-    for role, word in (
-        ("mate", "mate|ismate|dtm"),
-        ("result", _RESULT_WORD),
-        ("cp", f"{_SCORE_WORD}|{_VAGUE_SCORE_WORD}|{_CHANCE_WORD}"),
-    ):
+    any_score_word = f"{_SCORE_WORD}|{_VAGUE_SCORE_WORD}|{_CHANCE_WORD}"
+    for role, word in (("mate", "mate|ismate|dtm"), ("result", _RESULT_WORD), ("cp", any_score_word)):
         if _has(name, word):
             return role
     is_bare = re.fullmatch(rf"(?:(?:{_TARGET_WORD}|{_ENGINE_WORD}|d|depth|\d+) ?)+", _words(name))

@@ -53,9 +53,8 @@ def _fen_index(cells: list[str]) -> int:
 
 def _find_separator(sample: list[str]) -> str:
     """The one that sets whole FENs apart. Failing that, one that gives three columns; failing that, spaces."""
-    splits = {
-        mark: [split(line, mark) for line in sample] for mark in SEPARATORS if any(mark in line for line in sample)
-    }
+    marks = [mark for mark in SEPARATORS if any(mark in line for line in sample)]
+    splits = {mark: [split(line, mark) for line in sample] for mark in marks}
     for mark, rows in splits.items():
         if 2 * sum(len(row) > 1 and bool(_WHOLE_FEN.fullmatch(row[_fen_index(row)])) for row in rows) >= len(rows):
             return mark
@@ -72,9 +71,8 @@ def _is_data(line: str, separator: str, width: int) -> bool:
     """Whether a line above the first FEN is a damaged row rather than a title or a header."""
     cells = split(line, separator)
     numbers = [cell for cell in cells if parse_score(cell)[1] != BAD and re.search(r"\d", cell)]
-    numbered_header = (
-        cells[-2:] == [str(width - 2), str(width - 1)] and "0" in cells[:2] and len(numbers) >= width - 1 > 1
-    )
+    counts_from_zero = cells[-2:] == [str(width - 2), str(width - 1)] and "0" in cells[:2]
+    numbered_header = counts_from_zero and len(numbers) >= width - 1 > 1
     if line.lstrip().startswith("#") or numbered_header:
         return False
     return line.count("/") >= 4 or (separator != " " and len(cells) == width and bool(numbers))
