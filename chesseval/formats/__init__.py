@@ -1,1 +1,1 @@
-"""A module for each data format. `registry` lists them, and `reader` is the door that all rows come through."""
+"""Each data format has a module. `registry` lists them, and all rows are read through `reader`."""

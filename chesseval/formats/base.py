@@ -1,4 +1,4 @@
-"""What a format provides."""
+"""The interface between a format and the reader."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,13 +14,13 @@ from chesseval.storage.streams import Block
 
 @dataclass(frozen=True)
 class Labels:
-    """What stored labels mean. None: to be inferred from the content."""
+    """What stored labels mean. A field that is None is inferred from the content."""
 
     score_pov: str = "white"
     result_pov: str = "white"
     pawn_units: float | None = 100
     result_coding: str | None = "unit"
-    mates_are_flags: bool = False  # a table's mate column says whether the score is a mate's, and not in how many moves
+    mates_are_flags: bool = False  # a table's mate column flags mate scores, instead of counting the moves to mate
 
 
 INFERRED_LABELS = Labels(pawn_units=None, result_coding=None)
@@ -50,7 +50,7 @@ class DataFile:
     labels: Labels
     skip_bad_rows: bool
     head_checksum: int  # tells a file from another of the same name and size
-    assumes_unit: bool = False  # the unit is only the format's custom: neither the file nor the user has stated it
+    assumes_unit: bool = False  # the unit is the format's default: neither the file nor the user has stated it
 
 
 @dataclass
@@ -61,8 +61,8 @@ class Decoded:
     faults: Array  # uint8 [n], from `board.faults`
     places: Array | None = None  # each row's line or record, counted from the block's first; None if consecutive
     starts: Array | None = None  # bool [n]: the row opens a game
-    white_result: Array | None = None  # results that were spelt out (1-0), so need no convention; else NaN
-    white_cp: Array | None = None  # scores that came with their view and unit; else NaN
+    white_result: Array | None = None  # results that were spelt out (1-0) and need no convention; else NaN
+    white_cp: Array | None = None  # scores that state their point of view and unit; else NaN
     doubts: dict[str, tuple[int, str]] = field(default_factory=dict)  # by topic: the place, and a warning
     mated: Array = field(init=False)  # bool [n]: the score says that the side to move is mated
 
@@ -85,16 +85,16 @@ class Decoded:
 @dataclass(frozen=True)
 class Format:
     name: str
-    unit: str  # what errors count in: "line" for text
+    counts_in: str  # what error messages count: "line" for text
     labels: Labels
     recognise: Callable[[bytes], bool]  # from the first bytes of the content
     scan: Callable[[str, Reading], Scan]
     decode: Callable[[DataFile, Block, bytes], Decoded]
-    # For a format whose blocks are no byte ranges, so that `decode` gets no bytes: whole files, alike, as one block.
+    # Decodes files of one layout as one block. Set it if blocks are not byte ranges; `decode` then gets no bytes.
     decode_files: Callable[[Sequence[DataFile]], Decoded] | None = None
     uses_polars: bool = False
     is_text: bool = False
-    # For a format whose unit is only a custom: how many bytes of its first block to check that on.
+    # If the score unit is only a convention, it is checked on this many bytes of the first block.
     unit_sample: int = 0
 
     @property

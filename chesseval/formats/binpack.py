@@ -25,7 +25,7 @@ _PADDING = 24  # zero bytes after the payload: more than one record can read pas
 
 @inline
 def _bits(data: Array, at: int, count: int) -> int:
-    """Up to 24 bits from bit `at`, most significant first."""
+    """Return up to 24 bits from bit `at`, the most significant first."""
     window = 0
     for i in range(4):
         window = window << 8 | item(data, (at >> 3) + i)
@@ -38,8 +38,8 @@ def choice_bits(choices: int) -> int:
 
 
 @inline
-def _unfold(folded: int) -> int:
-    return folded >> 1 ^ -(folded & 1)
+def _unzigzag(zigzag: int) -> int:
+    return zigzag >> 1 ^ -(zigzag & 1)
 
 
 @routine
@@ -58,9 +58,11 @@ def _read_stem(data: Array, byte: int, state: Array) -> int:
         if code == 12:
             if square >> 3 != 3 and square >> 3 != 4:
                 return BAD_PIECE
-            kind, colour, state[EN_PASSANT] = PAWN, (square >> 3) - 3, square ^ 8
+            kind, colour = PAWN, (square >> 3) - 3
+            state[EN_PASSANT] = square ^ 8
         elif code == 15:
-            kind, colour, state[TURN] = KING, 1, 1
+            kind, colour = KING, 1
+            state[TURN] = 1
         elif code > 12:
             kind, colour = ROOK, code - 13
             state[CASTLING] |= 1 << square
@@ -73,7 +75,7 @@ def _read_stem(data: Array, byte: int, state: Array) -> int:
 
 @inline
 def _read_move(data: Array, at: int, state: Array) -> tuple[int, int]:
-    """A move of the bit stream (-1 if it names none), and the bit after it."""
+    """Return the move at bit `at` (-1 if it is invalid), and the offset of the bit after it."""
     ours = state[COLOUR + state[TURN]]
     width = choice_bits(popcount(ours))
     origin = nth_bit(ours, _bits(data, at, width))
@@ -99,31 +101,34 @@ def _read_move(data: Array, at: int, state: Array) -> tuple[int, int]:
 
 @inline
 def _read_score(data: Array, at: int, previous: int) -> tuple[int, int]:
-    """Up to four groups of five bits: whether another follows, and four of the change, the lowest first."""
+    """Return the score and the next bit. A change is up to four groups, lowest first, of a "more" bit and 4 bits."""
     groups = _bits(data, at, 20)
     count = min((19 - highest(~groups & 0x84210)) // 5 + 1, 4)
-    folded = groups >> 15 & 0xF | groups >> 6 & 0xF0 | groups << 3 & 0xF00 | groups << 12 & 0xF000
-    folded &= ~(-1 << 4 * count)
-    return int16_at(_unfold(folded) - previous, 0), at + 5 * count
+    zigzag = groups >> 15 & 0xF | groups >> 6 & 0xF0 | groups << 3 & 0xF00 | groups << 12 & 0xF000
+    zigzag &= ~(-1 << 4 * count)
+    return int16_at(_unzigzag(zigzag) - previous, 0), at + 5 * count
 
 
 @kernel
 def _read_chains(
     data: Array, byte: int, state: Array, boards: Array, scores: Array, results: Array
 ) -> tuple[int, int, int]:
-    """Decode chains from `byte` while the output has room. Returns the next byte, the rows made and a fault."""
+    """Decode chains from `byte` while the output has room. Return the next byte, the row count and a fault."""
     size, row = len(data) - _PADDING, 0
     while byte < size and row + _LONGEST_CHAIN <= len(boards):
-        problem = CUT_OFF if byte + STEM_BYTES > size else _read_stem(data, byte, state)
-        if problem:
-            return byte, row, problem
+        fault = CUT_OFF if byte + STEM_BYTES > size else _read_stem(data, byte, state)
+        if fault:
+            return byte, row, fault
         at = 8 * (byte + 24)
-        stored, score, progress = _bits(data, at, 16), _unfold(_bits(data, at + 16, 16)), _bits(data, at + 32, 16)
-        state[HALFMOVE], further = _bits(data, at + 56, 8), _bits(data, at + 64, 16)
+        stored = _bits(data, at, 16)
+        score = _unzigzag(_bits(data, at + 16, 16))
+        progress = _bits(data, at + 32, 16)
+        state[HALFMOVE] = _bits(data, at + 56, 8)
+        further = _bits(data, at + 64, 16)
         at += 80
         if progress >> 14 == 3:
             return byte, row, BAD_RESULT
-        ply, result = progress & 0x3FFF, _unfold(progress >> 14)
+        ply, result = progress & 0x3FFF, _unzigzag(progress >> 14)
         move = encode_move(stored >> 8 & 63, stored >> 2 & 63, BINPACK_MOVE_TYPES[stored >> 14]) | (stored & 3) << 12
         if not is_playable(state, move):
             if further:
@@ -146,27 +151,29 @@ def _read_chains(
 
 
 def decode(payload: bytes) -> Decoded:
-    """One chunk. Nothing after a fault can be found again, so the fault stands for the rest of the chunk."""
+    """Decode one chunk. Decoding cannot resume after a fault, so one bad row stands for the rest of the chunk."""
     data, state = np.frombuffer(payload + bytes(_PADDING), np.uint8), new_states(1)[0]
-    parts, byte, problem = [], 0, OK
-    while byte < len(payload) and not problem:
+    parts = []
+    byte, fault = 0, OK
+    while byte < len(payload) and not fault:
         part = Positions.blank(min(len(payload), 1 << 21) // 3 + _LONGEST_CHAIN + 1)
-        byte, rows, problem = _read_chains(data, byte, state, part.boards[:-1], part.cp, part.result)
-        parts.append(part[: rows + bool(problem)])
+        byte, rows, fault = _read_chains(data, byte, state, part.boards[:-1], part.cp, part.result)
+        parts.append(part[: rows + bool(fault)])
     positions = Positions.concat(parts)
     faults = np.zeros(len(positions), np.uint8)
-    faults[-1:] = problem
+    faults[-1:] = fault
     return follow_games(Decoded(positions, faults))
 
 
 def scan(path: str, _reading: Reading) -> Scan:
-    """A block for each chunk. Errors count in chunks, since the records before one are not known."""
+    """Make a block of each chunk. Errors count in chunks, since the number of records before one is not known."""
     blocks: list[Block] = []
     size, start = content_size(path), 0
     with opened(path) as stream:
         while start < size:
             stream.seek(start)
-            header, place = stream.read(8), f"{path}, chunk {len(blocks) + 1}"
+            header = stream.read(8)
+            place = f"{path}, chunk {len(blocks) + 1}"
             length = int.from_bytes(header[4:], "little")
             if not MAGIC.startswith(header[:4]):
                 raise DataError(f"{place}: it does not start with BINP")
@@ -181,7 +188,7 @@ def scan(path: str, _reading: Reading) -> Scan:
 
 FORMAT = Format(
     name="binpack",
-    unit="chunk",
+    counts_in="chunk",
     labels=LABELS,
     recognise=lambda head: head.startswith(MAGIC),
     scan=scan,

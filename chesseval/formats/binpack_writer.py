@@ -1,4 +1,4 @@
-"""Games as a Stockfish binpack."""
+"""Writing games as a Stockfish binpack."""
 
 import itertools
 
@@ -38,7 +38,7 @@ def _put(out: Array, at: int, value: int, count: int) -> int:
 
 
 @inline
-def _fold(value: int) -> int:
+def _zigzag(value: int) -> int:
     return value << 1 ^ value >> 63
 
 
@@ -59,27 +59,29 @@ def _put_stem(out: Array, at: int, state: Array, move: int, score: int, result: 
         out[(at >> 3) + 8 + (i >> 1)] |= (15 if code == 2 * KING + 1 and state[TURN] else code) << 4 * (i & 1)
         occupied = without_lowest(occupied)
     stored = _STORED_TYPES[move >> 14] << 14 | (move & 63) << 8 | (move >> 6 & 63) << 2 | move >> 12 & 3
-    progress = _fold(result) << 14 | 2 * min(max(state[FULLMOVE] - 1, 0), 0x1FFF) + state[TURN]
+    progress = _zigzag(result) << 14 | 2 * min(max(state[FULLMOVE] - 1, 0), 0x1FFF) + state[TURN]
     at = _put(out, at, occupancy(state), i64(64)) + 128
-    at = _put(out, at, stored << 32 | _fold(score) << 16 | progress, i64(48))
+    at = _put(out, at, stored << 32 | _zigzag(score) << 16 | progress, i64(48))
     return _put(out, at, state[HALFMOVE] << 16 | further, i64(32))
 
 
 @inline
 def _put_step(out: Array, at: int, state: Array, move: int, change: int) -> int:
-    origin, target, ours = move & 63, move >> 6 & 63, state[COLOUR + state[TURN]]
+    origin, target = move & 63, move >> 6 & 63
+    ours = state[COLOUR + state[TURN]]
     at = _put(out, at, _below(ours, origin), choice_bits(popcount(ours)))
     kind = kind_at(state, origin)
-    reach, rooks = targets(state, kind, origin), state[CASTLING] & ours if kind == KING else 0
+    reach = targets(state, kind, origin)
+    rooks = state[CASTLING] & ours if kind == KING else 0
     index = popcount(reach) + _below(rooks, target) if move >> 14 == CASTLES else _below(reach, target)
     promotion_bits = 2 if move >> 14 == PROMOTES else 0
     choice = index << promotion_bits | move >> 12 & 3
     at = _put(out, at, choice, choice_bits(popcount(reach) + popcount(rooks) << promotion_bits))
-    folded = _fold(change)
-    while folded > 15:
-        at = _put(out, at, 16 | folded & 15, i64(5))
-        folded >>= 4
-    return _put(out, at, folded, i64(5))
+    zigzag = _zigzag(change)
+    while zigzag > 15:
+        at = _put(out, at, 16 | zigzag & 15, i64(5))
+        zigzag >>= 4
+    return _put(out, at, zigzag, i64(5))
 
 
 @kernel
@@ -109,13 +111,15 @@ def _is_standard(boards: Array, state: Array) -> bool:
 
 
 def encode_games(rows: Positions, starts: Array) -> bytes:
-    """From positions with their moves and results. `starts` is True on the first of each game."""
+    """Encode positions that have moves and results. `starts` is True on the first position of each game."""
     if not _is_standard(rows.boards, new_states(1)[0]):
         raise DataError("binpack cannot hold the castling rights of Chess960; write viriformat")
     sign = np.where(rows.black_to_move, -1, 1)
     units = np.rint(rows.cp * np.float64(UNITS_PER_PAWN) / 100).clip(1 - MATE_THRESHOLD, MATE_THRESHOLD - 1)
     scores = np.nan_to_num(sign * np.where(rows.is_mate, rows.cp, units), nan=NO_SCORE).astype(np.int64)
-    results, firsts, chunks = (sign * (2 * rows.result - 1)).astype(np.int64), np.flatnonzero(starts), []
+    results = (sign * (2 * rows.result - 1)).astype(np.int64)
+    firsts = np.flatnonzero(starts)
+    chunks = []
     cuts = np.unique(firsts // CHUNK_ROWS, return_index=True)[1].tolist()
     bounds = np.append(firsts, len(rows))
     for first, end in itertools.pairwise([*cuts, len(firsts)]):

@@ -1,6 +1,6 @@
 """bulletformat: 32 bytes a position, with the board and the labels seen from the side to move.
 
-The real colours are lost, so each record reads as a position with White to move.
+The original colours are lost, so each record reads as a position with White to move.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from chesseval.board.faults import BAD_KING_BYTES, BAD_PIECE, BAD_RESULT, OK
 from chesseval.board.planes import planes_of, set_planes
 from chesseval.board.positions import KING, NIBBLE_ONES, NO_SQUARE, Positions, code_at, king_index, turn_of
 from chesseval.formats.base import Labels
-from chesseval.formats.records import int16_at, read_pieces, record_format, whole_scores
+from chesseval.formats.records import int16_at, integer_scores, read_pieces, record_format
 from chesseval.runtime.jit import Array, inline, kernel
 
 
@@ -24,18 +24,18 @@ def _stands_on(board: Array, square: int, code: int) -> bool:
 def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Array) -> None:
     for row in range(len(records)):
         board, labels = boards[row], records[row, 3]
-        problem = read_pieces(records[row, 0], records[row, 1], records[row, 2], board)
+        fault = read_pieces(records[row, 0], records[row, 1], records[row, 2], board)
         board[3] = NO_SQUARE
         cp[row], result[row] = int16_at(labels, 0), labels >> 16 & 0xFF
-        if problem == OK:
+        if fault == OK:
             own_king, other_king = labels >> 24 & 0xFF, labels >> 32 & 0xFF ^ 56
             if (board[1] >> 1 & board[1] >> 2 | board[2] >> 1 & board[2] >> 2) & NIBBLE_ONES:
-                problem = BAD_PIECE
+                fault = BAD_PIECE
             elif not _stands_on(board, own_king, KING) & _stands_on(board, other_king, KING + 8):
-                problem = BAD_KING_BYTES
+                fault = BAD_KING_BYTES
             elif result[row] > 2:
-                problem = BAD_RESULT
-        faults[row] = problem
+                fault = BAD_RESULT
+        faults[row] = fault
 
 
 @kernel
@@ -56,11 +56,11 @@ def _encode_boards(boards: Array, records: Array) -> None:
 
 
 def encode(positions: Positions) -> bytes:
-    """Records for rows that have both labels."""
+    """Return the records of rows that have both a score and a result."""
     records = np.zeros((len(positions), 4), np.int64)
     _encode_boards(positions.boards, records)
     black = positions.black_to_move
-    records.view(np.int16)[:, 12] = np.where(black, -1, 1) * whole_scores(positions)
+    records.view(np.int16)[:, 12] = np.where(black, -1, 1) * integer_scores(positions)
     records.view(np.uint8)[:, 26] = 2 * np.where(black, 1 - positions.result, positions.result)
     return records.tobytes()
 

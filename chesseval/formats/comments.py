@@ -18,7 +18,7 @@ _PAWNS, _MATE = r"[+-]?[0-9]+[.,][0-9]+", r"[+-]?M[0-9]{1,4}"
 _TIME = r"(?:\s+(?<time>[0-9][0-9.,:]*))?"
 _CUTECHESS = rf"(?:^|\s)(?<score>{_PAWNS}|{_MATE})/(?<depth>[0-9]+){_TIME}"
 _OPENBENCH = rf"^\s*(?<score>{_PAWNS}|{_MATE}) +(?<depth>[0-9]+)/[0-9]+{_TIME}"
-_WHOLE_CP = r"^\s*(?<score>[+-]?[0-9]+)/(?<depth>[0-9]+)(?:\s+(?<time>[0-9][0-9.]*)m?s)?\s*(?:$|,)"
+_INTEGER_CP = r"^\s*(?<score>[+-]?[0-9]+)/(?<depth>[0-9]+)(?:\s+(?<time>[0-9][0-9.]*)m?s)?\s*(?:$|,)"
 _BARE = rf"^\s*(?<score>[+-]?[0-9]+\.[0-9]+|{_MATE})\s*(?:$|,\s*[A-Za-z])"
 _TCEC = r"\bwv=\s*(?<score>[+-]?[0-9]+(?:\.[0-9]+)?|[+-]?(?:M#?|#)-?[0-9]{1,4})"
 _EVAL = r"\[%eval\s+(?<score>#?[+-]?[0-9]+(?:\.[0-9]+)?)(?:\s*,\s*(?<depth>-?[0-9]+))?"
@@ -28,15 +28,15 @@ _NUMBER = r"(?:^|[^\w.:/-])[+-]?[0-9]+(?:[.,][0-9]+)?(?:$|[^\w.:-])"
 
 
 class Scores(NamedTuple):
-    """For each row, in centipawns or as a mate; NaN where there is none."""
+    """Each array has a score for each row, in centipawns or as a mate, and NaN where there is none."""
 
-    movers: Array  # as engines wrote them: for the side to move, unless the user says otherwise
-    whites: Array
-    chessbase: Array  # White's, unless the user says otherwise
+    engine: Array  # as engines wrote them: for the side to move, unless the user says otherwise
+    white: Array
+    chessbase: Array  # for White, unless the user says otherwise
     doubts: dict[str, tuple[int, str]]  # by topic: a row, and a warning
 
 
-class _Found(NamedTuple):
+class _Matches(NamedTuple):
     rows: Array
     cells: pl.DataFrame
 
@@ -47,44 +47,45 @@ class _Found(NamedTuple):
     def has(self, pattern: str) -> Array:
         return self.cells["score"].str.contains(pattern).to_numpy()
 
-    def only(self, keep: Array) -> "_Found":
-        return _Found(self.rows[keep], self.cells.filter(keep))
+    def only(self, keep: Array) -> "_Matches":
+        return _Matches(self.rows[keep], self.cells.filter(keep))
 
-    def is_idle(self) -> Array:
-        """For each score, whether it is a zero with no depth and no time to speak of."""
+    def is_unsearched(self) -> Array:
+        """Return, for each score, whether it is a zero with a depth of at most 1 and no time."""
         return (self.numbers() == 0) & (self.numbers("depth") <= 1) & (self.numbers("time") == 0) & ~self.has("[M#]")
 
 
-class _Reader:
+class _CommentReader:
     def __init__(self, comments: pl.Series, game: Array, black: Array) -> None:
         self._comments, self._game, self._black = comments, game, black
         self._follows_a_move = np.diff(game, prepend=-1) == 0
         self.unread = comments.str.contains("[0-9]").to_numpy().copy()
-        movers, whites, chessbase = np.full((3, len(game)), np.nan)
-        self.scores = Scores(movers, whites, chessbase, doubts={})
+        engine, white, chessbase = np.full((3, len(game)), np.nan)
+        self.scores = Scores(engine, white, chessbase, doubts={})
 
-    def _find(self, pattern: str, after_a_move: bool = True) -> _Found:
+    def _find(self, pattern: str, after_a_move: bool = True) -> _Matches:
         rows = np.flatnonzero(self.unread & (self._follows_a_move | (not after_a_move)))
         cells = self._comments.gather(rows).str.extract_groups(pattern).struct.unnest()
-        return _Found(rows, cells).only(cells["score"].is_not_null().to_numpy())
+        return _Matches(rows, cells).only(cells["score"].is_not_null().to_numpy())
 
     def _games_with(self, rows: Array) -> Array:
-        """For each row, how many of these are in its game."""
+        """Return, for every row, how many of `rows` are in its game."""
         return np.bincount(self._game[rows], minlength=self._game[-1] + 1)[self._game]
 
-    def _is_book(self, rows: Array, idle: Array, depth: Array) -> Array:
-        """Which of these `idle` zeros are no scores. After a side's first search, one at depth 1 is a quick draw."""
-        side, first_search = 2 * self._game[rows] + self._black[rows], np.full(2 * self._game[-1] + 2, len(self._game))
-        np.minimum.at(first_search, side[~idle], rows[~idle])
-        return idle & ((depth < 1) | (rows < first_search[side]))
+    def _is_book(self, rows: Array, unsearched: Array, depth: Array) -> Array:
+        """Return which `unsearched` zeros are book moves. After a side's first search, one at depth 1 is a draw."""
+        side = 2 * self._game[rows] + self._black[rows]
+        first_search = np.full(2 * self._game[-1] + 2, len(self._game))
+        np.minimum.at(first_search, side[~unsearched], rows[~unsearched])
+        return unsearched & ((depth < 1) | (rows < first_search[side]))
 
-    def _without_book(self, found: _Found, cp: Array) -> Array:
-        return np.where(self._is_book(found.rows, found.is_idle(), found.numbers("depth")), np.nan, cp)
+    def _without_book(self, found: _Matches, cp: Array) -> Array:
+        return np.where(self._is_book(found.rows, found.is_unsearched(), found.numbers("depth")), np.nan, cp)
 
-    def _engine_cp(self, found: _Found, counts_moves: Array | bool = False, turned: Array | bool = False) -> Array:
-        """Mates count plies, unless the game has one that cannot: the mover mates in an odd number of them."""
+    def _engine_cp(self, found: _Matches, counts_moves: Array | bool = False, flipped: Array | bool = False) -> Array:
+        """Return centipawns. Mates count plies, unless one in the game cannot: the side to move mates in odd plies."""
         numbers, is_mate = found.numbers(), found.has("[M#]")
-        wins = ~np.signbit(numbers) ^ turned
+        wins = ~np.signbit(numbers) ^ flipped
         impossible = is_mate & (np.abs(numbers) % 2 != wins) & (numbers != 0)
         in_moves = counts_moves | (self._games_with(found.rows[impossible])[found.rows] > 0)
         plies = np.where(in_moves, np.maximum(2 * np.abs(numbers) - wins, 0), np.abs(numbers))
@@ -94,17 +95,17 @@ class _Reader:
     def read_tags(self) -> None:
         found = self._find(_EVAL, after_a_move=False)
         numbers, is_mate = found.numbers(), found.has("#")
-        is_whole = ~found.has("[.#]") & found.cells["depth"].is_not_null().to_numpy()
+        is_integer = ~found.has("[.#]") & found.cells["depth"].is_not_null().to_numpy()
         cp = np.where(is_mate, np.where(numbers == 0, np.nan, mate_cp(numbers)), _from_pawns(numbers))
-        self.scores.whites[found.rows[~is_whole]] = cp[~is_whole]
+        self.scores.white[found.rows[~is_integer]] = cp[~is_integer]
         no_time = self._comments.gather(found.rows).str.contains(r"%emt\s+[0:.]+\s*\]").to_numpy()
         depth = found.numbers("depth")
-        searched = is_whole & ~self._is_book(found.rows, (numbers == 0) & (depth <= 1) & no_time, depth)
+        searched = is_integer & ~self._is_book(found.rows, (numbers == 0) & (depth <= 1) & no_time, depth)
         self.scores.chessbase[found.rows[searched]] = chessbase_cp(numbers[searched])
         self.unread[found.rows] = False
 
     def read_profiles(self) -> None:
-        """A list with a score for each ply. It gives way to the scores of single moves."""
+        """Read [%evp] lists, which have a score for each ply. The score of a single move takes precedence."""
         for row in self._comments.str.contains("%evp", literal=True).arg_true():
             first, end = np.searchsorted(self._game, [self._game[row], self._game[row] + 1])
             listed = _PROFILE.search(self._comments[row])
@@ -112,7 +113,7 @@ class _Reader:
             if cells.has_nulls() or len(cells) < 3 or cells[0] < 0 or cells[1] - cells[0] != len(cells) - 3:
                 self.scores.doubts.setdefault("evp", (row, "a [%evp] list is damaged, and is passed over"))
                 continue
-            own = self.scores.whites[min(first + cells[0], end) : min(first + cells[1] + 1, end)]
+            own = self.scores.white[min(first + cells[0], end) : min(first + cells[1] + 1, end)]
             np.copyto(own, chessbase_cp(cells[2 : 2 + len(own)].to_numpy()), where=np.isnan(own))
 
     def read_tcec(self) -> None:
@@ -120,29 +121,29 @@ class _Reader:
         comments = self._comments.gather(found.rows)
         depth, time = comments.str.extract(r"\bd=\s*([0-9]+)"), comments.str.extract(r"\bmt=\s*([0-9:.]+)")
         found = found._replace(cells=found.cells.with_columns(depth=depth, time=time))
-        cp = self._engine_cp(found, turned=self._black[found.rows - 1])
-        self.scores.whites[found.rows - 1] = self._without_book(found, cp)
+        cp = self._engine_cp(found, flipped=self._black[found.rows - 1])
+        self.scores.white[found.rows - 1] = self._without_book(found, cp)
 
     def read_engines(self) -> None:
-        found, whole = self._find(_CUTECHESS), self._find(_WHOLE_CP)
-        company = self._games_with(np.append(whole.rows, found.rows[found.has("M")]))[whole.rows] > 1
-        whole = whole.only(company | whole.cells["time"].is_not_null().to_numpy())  # a lone 1/2 is no score
-        self.scores.movers[whole.rows - 1] = self._without_book(whole, whole.numbers())
-        self.unread[whole.rows] = False
-        counts_moves = self._games_with(np.append(whole.rows, found.rows[found.has("^M")]))[found.rows] > 0
-        self.scores.movers[found.rows - 1] = self._without_book(found, self._engine_cp(found, counts_moves))
+        found, in_cp = self._find(_CUTECHESS), self._find(_INTEGER_CP)
+        has_others = self._games_with(np.append(in_cp.rows, found.rows[found.has("M")]))[in_cp.rows] > 1
+        in_cp = in_cp.only(has_others | in_cp.cells["time"].is_not_null().to_numpy())  # a single 1/2 is a result
+        self.scores.engine[in_cp.rows - 1] = self._without_book(in_cp, in_cp.numbers())
+        self.unread[in_cp.rows] = False
+        counts_moves = self._games_with(np.append(in_cp.rows, found.rows[found.has("^M")]))[found.rows] > 0
+        self.scores.engine[found.rows - 1] = self._without_book(found, self._engine_cp(found, counts_moves))
         found = self._find(_OPENBENCH)
-        self.scores.movers[found.rows - 1] = self._without_book(found, self._engine_cp(found))
+        self.scores.engine[found.rows - 1] = self._without_book(found, self._engine_cp(found))
 
     def read_bare(self) -> None:
-        """In a game where none has a sign, they could be times."""
+        """Read comments that are only a number. Skip games in which none has a sign, since they could be times."""
         found = self._find(_BARE)
         found = found.only(self._games_with(found.rows[found.has("^[+-]")])[found.rows] > 0)
-        self.scores.movers[found.rows - 1] = self._engine_cp(found)
+        self.scores.engine[found.rows - 1] = self._engine_cp(found)
         for row in found.rows[:1].tolist():
             self.scores.doubts["bare"] = row, f"the comment {self._quoted(row)} does not say whose score it is"
 
-    def name_unread(self) -> None:
+    def warn_of_unread(self) -> None:
         rows = np.flatnonzero(self.unread & self._follows_a_move)
         numbered = self._comments.gather(rows).str.replace_all(_NO_SCORES, "").str.contains(_NUMBER).to_numpy()
         for row in rows[numbered][:1].tolist():
@@ -158,16 +159,16 @@ def _from_pawns(pawns: Array) -> Array:
 
 
 def scores_in(comments: pl.Series, text: bytes, game: Array, black: Array) -> Scores:
-    """`text` is all the comments; `game` numbers each row's game from 0."""
-    reader = _Reader(comments, game, black)
-    for sign, read in (
+    """Return the scores in the comments. `text` is all the comments; `game` numbers each row's game from 0."""
+    reader = _CommentReader(comments, game, black)
+    for mark, read in (
         (b"%eval", reader.read_tags),
         (b"wv=", reader.read_tcec),
         (b"/", reader.read_engines),
         (b"%evp", reader.read_profiles),
         (b"", reader.read_bare),
-        (b"", reader.name_unread),
+        (b"", reader.warn_of_unread),
     ):
-        if sign in text and (sign == b"%evp" or reader.unread.any()):
+        if mark in text and (mark == b"%evp" or reader.unread.any()):
             read()
     return reader.scores

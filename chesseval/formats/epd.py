@@ -1,6 +1,6 @@
 """EPD with opcodes. Scores are for the side to move, in `ce`, `dm`, `bm #2`, `cdb eval:` or Rebel's `sf11=35`.
 
-The result is White's in `c9` (Texel, Zurichess), and the mover's in Rebel's `pgn=1.0`.
+The result is for White in `c9` (Texel, Zurichess), and for the side to move in Rebel's `pgn=1.0`.
 Any other opcodes, and items such as `score:-31`, are like a table's named columns.
 """
 
@@ -18,7 +18,7 @@ from chesseval.config.data import Reading, named_role
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.contents import fits
-from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
+from chesseval.formats.tables.evidence import EVIDENCE_ROLES, add_evidence
 from chesseval.formats.tables.keyed import KeySurvey
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.formats.tables.sniff import BOARD, SAMPLE_LINES, SPACED_CLOCKS, head_lines
@@ -40,11 +40,11 @@ _DIALECTS = re.compile(rf"cdb eval:[^;]*|{_REBEL}[^;]*")
 
 # The standard's opcodes, which are read as it defines them or else hold no label.
 _STANDARD = re.compile(r"ac[dnsm]|[abps]m|c\d|ce|dm|eco|fmvn|hmvc|id|nic|noop|pv|rc|sv|v\d")
-_SIGNS = {"cp": rf"[\s;]ce\s|cdb eval:|{_REBEL}", "mate": r"[\s;](?:dm\s|bm\s+#)", "result": rf"[\s;]c9\s|{_REBEL}"}
+_MARKS = {"cp": rf"[\s;]ce\s|cdb eval:|{_REBEL}", "mate": r"[\s;](?:dm\s|bm\s+#)", "result": rf"[\s;]c9\s|{_REBEL}"}
 
 
 def _cdb_score(bare: pl.Expr) -> pl.Expr:
-    """Its mates are in plies."""
+    """Extract the score after `cdb eval:`, whose mates count plies."""
     cell = bare.str.extract(r"cdb eval:\s*([^\s,;]*)")
     plies = cell.str.extract(r"^[+-]?M(\d{1,3})$").cast(pl.Int32)
     mate = pl.when(cell.str.starts_with("-")).then(plies - MATE_CP).otherwise(MATE_CP - plies).cast(pl.String)
@@ -52,7 +52,7 @@ def _cdb_score(bare: pl.Expr) -> pl.Expr:
 
 
 def _operations(line: str) -> dict[str, str]:
-    """A line's FEN, and its operands by opcode."""
+    """Return a line's FEN, and its operands by opcode."""
     if not (fen := re.match(_FEN, line)):
         return {}
     found = _OPERATION.findall(_DIALECTS.sub(";", line[fen.end() :][:4000]))
@@ -60,8 +60,9 @@ def _operations(line: str) -> dict[str, str]:
 
 
 def _operand(opcode: str) -> pl.Expr:
-    """What a quoted text holds is no opcode."""
-    line, bare, start = pl.col("line"), pl.col("bare"), rf"[\s;,|]{opcode}"
+    """Extract an opcode's operand. A word inside a quoted text is not an opcode."""
+    line, bare = pl.col("line"), pl.col("bare")
+    start = rf"[\s;,|]{opcode}"
     is_quoted = bare.str.contains(rf"{start}\s*[:=\s]\s*_")
     quoted = pl.when(is_quoted).then(line.str.extract(rf'{start}\s*[:=\s]\s*"([^"]*)'))
     if _STANDARD.fullmatch(opcode):
@@ -72,7 +73,8 @@ def _operand(opcode: str) -> pl.Expr:
 
 def _standard_cells(data: bytes, reads_c9: bool) -> dict[str, pl.Expr]:
     line, bare = pl.col("line"), pl.col("bare")
-    scores, mates, results = [_operand("ce")], [_operand("dm")], [_operand("c9")] if reads_c9 else []
+    scores, mates = [_operand("ce")], [_operand("dm")]
+    results = [_operand("c9")] if reads_c9 else []
     columns = {}
     if b"#" in data:
         mates.append(bare.str.extract(r"[\s;]bm\s+#([^\s;]*)"))
@@ -81,7 +83,7 @@ def _standard_cells(data: bytes, reads_c9: bool) -> dict[str, pl.Expr]:
     if b"=" in data:
         scores.append(bare.str.replace_all("pgn=", "-").str.extract(rf"{_REBEL}[\w.]+=([^\s;]+)"))
         columns["move"] = bare.str.extract(r";\s*([a-h][1-8][a-h][1-8]\w?)\s+\S{1,4}\s+\w+=")
-        columns["movers_result"] = bare.str.extract(r"\spgn=([^\s;]*)")
+        columns["stm_result"] = bare.str.extract(r"\spgn=([^\s;]*)")
     results.append(line.str.extract(rf'[\s;]c[0-8]\s+"?({_SPELT_RESULT})"?\s*(?:;|$)'))
     return columns | {"cp": pl.coalesce(scores), "mate": pl.coalesce(mates), "result": pl.coalesce(results)}
 
@@ -96,7 +98,7 @@ def _cells(data: bytes, layout: Mapping[str, Any]) -> pl.DataFrame:
     return read_lines(data).to_frame().with_columns(bare=line.str.replace_all(r'\s"[^"]*"', " _")).select(**columns)
 
 
-def _read_movers_results(column: pl.Series, decoded: Decoded) -> None:
+def _read_stm_results(column: pl.Series, decoded: Decoded) -> None:
     results, given = column.cast(pl.Float32, strict=False).to_numpy(), column.is_not_null().to_numpy()
     decoded.fault(given & ~((results >= 0) & (results <= 1)), BAD_RESULT)
     others = np.nan if decoded.white_result is None else decoded.white_result
@@ -106,14 +108,14 @@ def _read_movers_results(column: pl.Series, decoded: Decoded) -> None:
 def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
     cells = _cells(data, file.scan.layout)
     decoded = decode_cells(cells, file)
-    if "movers_result" in cells:
-        _read_movers_results(cells["movers_result"], decoded)
+    if "stm_result" in cells:
+        _read_stm_results(cells["stm_result"], decoded)
     decoded.faults[cells["cut"].to_numpy()] = CUT_OFF
     return drop_non_rows(decoded, data)
 
 
 def _has_results_in_c9(lines: pl.Series) -> bool:
-    """Test suites put lists of moves there."""
+    """Return whether c9 holds results. Test suites put lists of moves there instead."""
     sample = lines.filter(lines.str.contains(r"[\s;]c9\s")).head(SAMPLE_LINES)
     operands = [_operations(line).get("c9", "") for line in sample]
     return not operands or 2 * sum(fits("result", (operand,)) for operand in operands) >= len(operands)
@@ -130,21 +132,23 @@ def scan(path: str, reading: Reading) -> Scan:
         found = _operations(line).items()
         return {key: value for key, value in found if by_place or key in given.values() or not _STANDARD.fullmatch(key)}
 
-    survey, blocks = KeySurvey(path, reading, other_operations, _KEY), list[Block]()
+    survey = KeySurvey(path, reading, other_operations, _KEY)
+    blocks: list[Block] = []
     layout: dict[str, Any] = {"standard": not by_place, "reads_c9": True, "columns": {}, "decimal": reading.decimal}
     taken: list[str] = []
     for block, data in text_blocks(path):
         lines = read_lines(data)
         if not blocks:
             layout["reads_c9"] = _has_results_in_c9(lines) and given.get("skip") != "c9"
-            taken = [role for role, sign in _SIGNS.items() if lines.head(1000).str.contains(sign).any()]
+            taken = [role for role, pattern in _MARKS.items() if lines.head(1000).str.contains(pattern).any()]
             taken = [role for role in taken if role != "result" or layout["reads_c9"]]
         blocks.append(block)
         survey.look_at(lines, taken)
         layout["columns"] = {role: key for role, key in survey.roles.names.items() if role != "fen"}
-        weighed = {"result", *(role for role in layout["columns"] if role in WEIGHED_ROLES)}
+        label_roles = {"result", *(role for role in layout["columns"] if role in EVIDENCE_ROLES)}
         cells = _cells(data, layout)
-        weigh(cells.select(role for role in cells.columns if role in weighed), reading.decimal, survey.evidence)
+        labels = cells.select(role for role in cells.columns if role in label_roles)
+        add_evidence(labels, reading.decimal, survey.evidence)
 
     notes = survey.roles.notes() if layout["columns"] or survey.roles.passed_over else []
     if not layout["reads_c9"]:

@@ -19,37 +19,44 @@ def _decode(words: Array, boards: Array, cp: Array, result: Array, faults: Array
     for row in range(len(words)):
         board, rest = boards[row], words[row, 3]
         cp[row], result[row] = int16_at(rest, 32), rest << 8 >> 56
-        problem = read_pieces(words[row, 2], words[row, 0], words[row, 1], board)
+        fault = read_pieces(words[row, 2], words[row, 0], words[row, 1], board)
         board[3] = details_word(rest >> 23 & 1, min(rest >> 24 & 0xFF, 127), rest >> 8 & 0xFF, rest & 0xFF)
-        if problem == OK:
+        if fault == OK:
             unpack(board, state)
-            problem = BAD_PIECE if state[CASTLING] else BAD_RESULT if abs(result[row]) > 1 else state_fault(state)
+            if state[CASTLING]:
+                fault = BAD_PIECE
+            elif abs(result[row]) > 1:
+                fault = BAD_RESULT
+            else:
+                fault = state_fault(state)
             grant_castling(state, rest >> 16 & 15)
             pack(state, i64(0), board)
-        faults[row] = problem
+        faults[row] = fault
 
 
 def decode(data: bytes) -> Decoded:
     return records.decode_records(_decode, data, new_states(1)[0])
 
 
-def _claimed(head: bytes) -> int:
+def _rows_in_header(head: bytes) -> int:
     return int.from_bytes(head[:8], "little")
 
 
 def scan(path: str, reading: Reading) -> Scan:
-    found, head = records.scan_records(path, reading, header=HEADER_BYTES), read_head(path, HEADER_BYTES)[0]
-    if (held := sum(block.rows for block in found.blocks)) != _claimed(head) or len(head) < HEADER_BYTES:
-        cause = "has grown" if held > _claimed(head) else "is truncated"
-        raise DataError(f"{path}: the file {cause}: its header says {_claimed(head):,} records, and it holds {held:,}")
+    found = records.scan_records(path, reading, header=HEADER_BYTES)
+    head = read_head(path, HEADER_BYTES)[0]
+    claimed, held = _rows_in_header(head), sum(block.rows for block in found.blocks)
+    if held != claimed or len(head) < HEADER_BYTES:
+        cause = "has grown" if held > claimed else "is truncated"
+        raise DataError(f"{path}: the file {cause}: its header says {claimed:,} records, and it holds {held:,}")
     return found
 
 
 FORMAT = Format(
     name="grapheus",
-    unit="record",
+    counts_in="record",
     labels=Labels(result_coding="signed"),
-    recognise=lambda head: _claimed(head) < 1 << 48 and records.mostly_sound(decode(head[HEADER_BYTES:])),
+    recognise=lambda head: _rows_in_header(head) < 1 << 48 and records.mostly_valid(decode(head[HEADER_BYTES:])),
     scan=scan,
     decode=lambda _file, _block, data: decode(data),
 )

@@ -1,6 +1,6 @@
 """JSON objects with a table's column names as keys: one on each line, or in a list.
 
-The list is the whole document, or stands under its key `positions`.
+The list is the entire document, or stands under its key `positions`.
 """
 
 import codecs
@@ -19,7 +19,7 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError, option
 from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
+from chesseval.formats.tables.evidence import EVIDENCE_ROLES, add_evidence
 from chesseval.formats.tables.keyed import KeySurvey
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.formats.tables.names import role_of_name, suggested_role
@@ -43,14 +43,15 @@ def _deepest(text: Array) -> int:
 
 @kernel
 def _one_a_line(text: Array) -> tuple[int, int]:
-    """Give each object of a list's inside a line. Returns where the last whole one ends, and where the list does."""
-    depth = whole = 0
+    """Put each object of a list on its own line. Return the ends of the last complete object and of the list."""
+    depth = complete = 0
     quoted = escaped = False
     for at in range(len(text)):
         byte = text[at]
         text[at] = ord(" ") if byte == ord("\n") else byte
         if quoted:
-            quoted, escaped = escaped or byte != ord('"'), not escaped and byte == ord("\\")
+            quoted = escaped or byte != ord('"')
+            escaped = not escaped and byte == ord("\\")
         elif byte == ord('"'):
             quoted = True
         elif byte | 32 == ord("{"):  # or [
@@ -58,20 +59,21 @@ def _one_a_line(text: Array) -> tuple[int, int]:
         elif byte | 32 == ord("}"):
             depth -= 1
             if depth < 0:
-                return whole, at
+                return complete, at
         elif byte == ord(",") and not depth:
-            text[at], whole = ord("\n"), at + 1
-    return whole, -1
+            text[at] = ord("\n")
+            complete = at + 1
+    return complete, -1
 
 
 def _as_lines(data: bytes) -> tuple[bytes, int, int]:
     text = np.frombuffer(data, np.uint8).copy()
-    whole, end = _one_a_line(text)
-    return text.tobytes(), whole, end
+    complete, end = _one_a_line(text)
+    return text.tobytes(), complete, end
 
 
 def _decoded(lines: pl.Series, kind: pl.Struct) -> pl.Series:
-    """polars does not say which line it refuses, so halve until it shows."""
+    """Decode lines of JSON, with null for a bad one. polars does not say which line it refuses, so bisect."""
     with suppress(pl.exceptions.PolarsError):
         if len(records := lines.str.json_decode(kind)) == len(lines):
             return records
@@ -81,7 +83,7 @@ def _decoded(lines: pl.Series, kind: pl.Struct) -> pl.Series:
 
 
 def parse_objects(lines: pl.Series, kind: pl.Struct) -> pl.Series:
-    """Null for a line that is no such object. Python's NaN counts as null."""
+    """Parse each line as an object of this kind, or as null if it is none. Python's NaN counts as null."""
     lines = lines.str.strip_chars().str.replace_all(r'(":\s*)NaN', "${1}null")
     unfit = ~(lines.str.starts_with("{") & lines.str.ends_with("}"))
     for row in (lines.str.count_matches(r"[\[{]") > MAX_DEPTH).arg_true():  # the parser would run out of stack
@@ -106,7 +108,9 @@ def _check_nested(path: str, lines: pl.Series, columns: dict[str, str]) -> None:
     """Refuse a label that stands in a list or an inner object, unless the record has that label itself."""
     for record in map(_parsed, lines.head(_SAMPLED_OBJECTS)):
         for key, value in record.items():
-            for name in (key, *_nested_keys(value)) if isinstance(value, dict | list) else ():
+            if not isinstance(value, dict | list):
+                continue
+            for name in (key, *_nested_keys(value)):
                 role = role_of_name(name) or suggested_role(name)
                 if role in ("cp", "result") and columns.get(role, key) == key:
                     problem = f"the key {key!r} seems to hold a label, but in lists or objects and not as single values"
@@ -121,22 +125,24 @@ def _parsed(line: str) -> dict[str, Any]:
 
 
 def _cells_of(line: str) -> dict[str, str]:
-    """A record's values as a table would spell them."""
+    """Return a record's values as a table would spell them."""
     return {key: "nested" if isinstance(x, dict | list) else str(x) for key, x in _parsed(line).items()}
 
 
 def _scan(path: str, reading: Reading, parts: Iterable[tuple[Block, bytes]]) -> Scan:
-    survey, blocks = KeySurvey(path, reading, _cells_of, r'"[^"\\]{1,60}"\s*:'), list[Block]()
+    survey = KeySurvey(path, reading, _cells_of, r'"[^"\\]{1,60}"\s*:')
+    blocks: list[Block] = []
     for block, data in parts:
-        survey.look_at(lines := read_lines(data))
+        lines = read_lines(data)
+        survey.look_at(lines)
         if not blocks and not reading.columns:
             _check_nested(path, lines, survey.roles.names)
         blocks.append(block)
-        if labels := {role: key for role, key in survey.roles.names.items() if role in WEIGHED_ROLES}:
+        if labels := {role: key for role, key in survey.roles.names.items() if role in EVIDENCE_ROLES}:
             cells = _by_role(lines, labels).struct.unnest()
             result_key = re.escape(labels.get("result", "").encode())
-            pointed = bool(re.search(rb'"%b"\s*:\s*\d\.\d' % result_key, data[:16384]))
-            weigh(cells, reading.decimal, survey.evidence, pointed)
+            has_point = bool(re.search(rb'"%b"\s*:\s*\d\.\d' % result_key, data[:16384]))
+            add_evidence(cells, reading.decimal, survey.evidence, has_point)
     roles = survey.roles
     if blocks and "fen" not in roles.names:
         problem = "found no key named like a FEN, in an object on one line or in a list under `positions`"
@@ -152,7 +158,7 @@ def _decode_lines(file: DataFile, _block: Block, data: bytes) -> Decoded:
 
 
 def _list_start(head: bytes) -> int | None:
-    """Where the list's inside starts."""
+    """Return the offset just after the list's opening bracket, or None if there is no list."""
     if found := re.match(rb"(?:%b)?\s*+\[(?=\s*+[{\]])" % codecs.BOM_UTF8, head):
         return found.end()
     if re.match(rb"(?:%b)?\s*+\{" % codecs.BOM_UTF8, head):
@@ -164,15 +170,15 @@ def _list_start(head: bytes) -> int | None:
 
 
 def _listed_blocks(path: str) -> Iterator[tuple[Block, bytes]]:
-    """Blocks of objects, each with its text as an object on each line."""
+    """Yield blocks of objects, each with its text rewritten as one object on each line."""
     head = read_text_head(path)[0]
     if (start := _list_start(head)) is None:
         raise DataError(f"{path}: this is no JSON list of objects, nor a document with one under the key `positions`")
     first, rest = 1, None
 
     def border(data: bytes) -> int:
-        _, whole, end = _as_lines(data)
-        return len(data) if rest is not None or end >= 0 else whole
+        _, complete, end = _as_lines(data)
+        return len(data) if rest is not None or end >= 0 else complete
 
     for block, data in text_blocks(path, border, skip_bytes=start):
         if rest is not None:
@@ -196,7 +202,7 @@ def _listed_blocks(path: str) -> Iterator[tuple[Block, bytes]]:
 
 LINES = Format(
     name="jsonl",
-    unit="line",
+    counts_in="line",
     labels=INFERRED_LABELS,
     recognise=lambda head: bool(re.match(rb'\s*+\{\s*+"', head)),
     scan=lambda path, reading: _scan(path, reading, text_blocks(path)),
@@ -207,7 +213,7 @@ LINES = Format(
 DOCUMENT = replace(
     LINES,
     name="json",
-    unit="record",
+    counts_in="record",
     recognise=lambda head: _list_start(head) is not None,
     scan=lambda path, reading: replace(_scan(path, reading, _listed_blocks(path)), joinable=False),
     decode=lambda file, block, data: _decode_lines(file, block, _as_lines(data)[0]),

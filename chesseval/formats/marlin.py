@@ -1,4 +1,4 @@
-"""marlinformat: 32 bytes a position, the real board, labels for White."""
+"""marlinformat: 32 bytes a position, with the original colours and labels for White."""
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from chesseval.runtime.jit import Array, inline, kernel
 @inline
 def read_record(record: Array, board: Array) -> int:
     """Fill a board from four words, and return its fault."""
-    problem = read_pieces(record[0], record[1], record[2], board)
+    fault = read_pieces(record[0], record[1], record[2], board)
     board[3] = record[3] & 0xFFFFFFFF
     en_passant = record[3] & 127
-    if problem:
-        return problem
+    if fault:
+        return fault
     if en_passant != NO_SQUARE and en_passant >> 3 != 2 and en_passant >> 3 != 5:
         return BAD_EN_PASSANT
     return BAD_RESULT if record[3] >> 48 & 0xFF > 2 else OK
@@ -31,7 +31,7 @@ def _decode(records: Array, boards: Array, cp: Array, result: Array, faults: Arr
 
 
 def encode_boards(positions: Positions) -> Array:
-    """uint8 [n, 32]: records with their results, and a score of 0."""
+    """Return uint8 [n, 32]: the records, with their results and a score of 0."""
     records = positions.boards.copy().view(np.uint8)
     records[:, 28:] = 0
     records[:, 30] = 2 * positions.result

@@ -1,4 +1,4 @@
-"""Monty's value format: games, each a start of 43 bytes, then 4 (move, score) a position, then 4 zero bytes."""
+"""Monty's value format: games, each a start of 43 bytes, then 4 bytes (move, score) a position, then 4 zero bytes."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from chesseval.board.moves import castling_move, is_playable, pawn_move, play, s
 from chesseval.board.positions import BISHOP, KING, KNIGHT, NO_SQUARE, PAWN, QUEEN, ROOK, Positions
 from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, FULLMOVE, HALFMOVE, TURN, king_square, new_states, pack
 from chesseval.formats.base import Decoded, Format, Labels
-from chesseval.formats.records import int16_at, mostly_sound, scan_games, state_fault
+from chesseval.formats.records import int16_at, mostly_valid, scan_games, state_fault
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine
 
 START_BYTES = 43
@@ -23,7 +23,7 @@ def _number(data: Array, at: int, size: int) -> int:
 
 
 @kernel
-def _whole_games(data: Array) -> tuple[int, int]:
+def _complete_games(data: Array) -> tuple[int, int]:
     end = rows = 0
     at = START_BYTES
     while at + 4 <= len(data):
@@ -44,7 +44,8 @@ def _read_start(data: Array, at: int, state: Array) -> int:
     state[BISHOP], state[QUEEN], state[KING] = pbq & nbk, pbq & rqk, nbk & rqk
     state[COLOUR], state[COLOUR + 1] = occupied & ~black, black
     state[TURN], state[EN_PASSANT] = data[at + 32], data[at + 33] or NO_SQUARE
-    state[HALFMOVE], state[FULLMOVE], state[CASTLING] = data[at + 35], _number(data, at + 36, i64(2)), 0
+    state[HALFMOVE], state[FULLMOVE] = data[at + 35], _number(data, at + 36, i64(2))
+    state[CASTLING] = 0
     if rqk & nbk & pbq or black & ~occupied:
         return BAD_PIECE
     if state[TURN] > 1 or data[at + 42] > 2:
@@ -71,33 +72,34 @@ def _replay(data: Array, state: Array, boards: Array, cp: Array, result: Array, 
     """Decode complete games. A fault spoils the rest of its game."""
     at = row = 0
     while row < len(boards):
-        problem, outcome = _read_start(data, at, state), data[at + 42]
-        if problem == OK:
+        fault, outcome = _read_start(data, at, state), data[at + 42]
+        if fault == OK:
             settle_en_passant(state)
         starts[row] = True
         at += START_BYTES
         while _number(data, at, i64(4)):
             entry = _number(data, at, i64(4))
-            if problem == OK:
+            if fault == OK:
                 move = _move(state, entry & 0xFFFF)
                 if is_playable(state, move):
                     pack(state, move, boards[row])
                     play(state, move)
                 else:
-                    problem = BAD_MOVE
-            cp[row], result[row], faults[row] = int16_at(entry, 16), outcome, problem
+                    fault = BAD_MOVE
+            cp[row], result[row], faults[row] = int16_at(entry, 16), outcome, fault
             row += 1
             at += 4
         at += 4
 
 
-def whole_games(data: bytes) -> tuple[int, int]:
-    return _whole_games(np.frombuffer(data, np.uint8))
+def complete_games(data: bytes) -> tuple[int, int]:
+    return _complete_games(np.frombuffer(data, np.uint8))
 
 
 def decode(data: bytes) -> Decoded:
-    rows = whole_games(data)[1]
-    positions, faults, starts = Positions.of(np.zeros((rows, 4), np.int64)), np.empty(rows, "u1"), np.zeros(rows, bool)
+    rows = complete_games(data)[1]
+    positions = Positions.of(np.zeros((rows, 4), np.int64))
+    faults, starts = np.empty(rows, np.uint8), np.zeros(rows, bool)
     columns = positions.boards, positions.cp, positions.result, faults, starts
     _replay(np.frombuffer(data, np.uint8), new_states(1)[0], *columns)
     return Decoded(positions, faults, starts=starts)
@@ -105,15 +107,15 @@ def decode(data: bytes) -> Decoded:
 
 def recognise(head: bytes) -> bool:
     """A file of one cut-off game has no terminator, so the head is given one."""
-    decoded = decode(head if whole_games(head)[1] else head[: len(head) - (len(head) - START_BYTES) % 4] + bytes(4))
-    return mostly_sound(decoded) and not decoded.faults[0]
+    decoded = decode(head if complete_games(head)[1] else head[: len(head) - (len(head) - START_BYTES) % 4] + bytes(4))
+    return mostly_valid(decoded) and not decoded.faults[0]
 
 
 FORMAT = Format(
     name="monty",
-    unit="record",
+    counts_in="record",
     labels=Labels(result_coding="points"),
     recognise=recognise,
-    scan=lambda path, _reading: scan_games(path, whole_games),
+    scan=lambda path, _reading: scan_games(path, complete_games),
     decode=lambda _file, _block, data: decode(data),
 )

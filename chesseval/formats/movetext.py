@@ -18,21 +18,21 @@ from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 
 TAGS = ("FEN", "Result", "Termination", "Variant", "Event")
 RESULTS = ("1-0", "0-1", "1/2-1/2", "*")
-# A game's record: then come the start and the end of each tag's value.
+# The fields of a game's record. From `_SPANS` on, it holds the start and the end of each tag's value.
 FIRST_ROW, LINE, FAULT, RESULT, _SPANS = range(5)
 _RECORD = _SPANS + 2 * len(TAGS)
 
-_WORDS = (*TAGS, *RESULTS, "O-O-O", "0-0-0", "O-O", "0-0", "--", "Z0", "0000", "@@@@", "\n[Event ")
+_KEYWORDS = (*TAGS, *RESULTS, "O-O-O", "0-0-0", "O-O", "0-0", "--", "Z0", "0000", "@@@@", "\n[Event ")
 _FIRST_RESULT = len(TAGS)
 _LONG_CASTLING = _FIRST_RESULT + len(RESULTS)
 _NULL_MOVE = _LONG_CASTLING + 4
-_NEW_GAME = len(_WORDS) - 1
-_SPELLINGS = np.array([list(word.encode().ljust(12, b"\0")) for word in _WORDS], np.uint8)
+_NEW_GAME = len(_KEYWORDS) - 1
+_SPELLINGS = np.array([list(word.encode().ljust(12, b"\0")) for word in _KEYWORDS], np.uint8)
 _PADDING = 16
 _NEWLINE, _SPACE, _QUOTE = b'\n "'
-_ALPHANUMERIC = np.array([chr(byte).isalnum() or byte == ord("_") if byte < 128 else False for byte in range(256)])
+_ALPHANUMERIC = np.array([byte < 128 and (chr(byte).isalnum() or byte == ord("_")) for byte in range(256)])
 _IN_A_WORD = _ALPHANUMERIC | np.isin(np.arange(256), list(b"-=:@"))
-_STARTS_A_SIGN = np.isin(np.arange(256), list(b"01*O-Z@"))
+_STARTS_A_KEYWORD = np.isin(np.arange(256), list(b"01*O-Z@"))
 _TYPOGRAPHY = {
     **dict(zip("\u2654\u2655\u2656\u2657\u2658\u265a\u265b\u265c\u265d\u265e", "KQRBNKQRBN", strict=True)),
     **{"\u00bd": "1/2", "\u2026": "...", "\u00d7": "x", "\u2659": "", "\u265f": "", "\ufeff": ""},
@@ -48,14 +48,14 @@ class Games(NamedTuple):
     comments: bytes
 
     def tag(self, name: str) -> list[bytes]:
-        """Each game's value; empty where it has none."""
+        """Return each game's value of a tag; it is empty where the game has none."""
         first = _SPANS + 2 * TAGS.index(name)
         return [self.text[start:end].strip() for start, end in self.records[:, first : first + 2].tolist()]
 
 
 @routine
-def _spelt(text: Array, at: int, first: int, end: int) -> tuple[int, int]:
-    """Which of these `_WORDS` stands here, or -1, and where it ends."""
+def _keyword_at(text: Array, at: int, first: int, end: int) -> tuple[int, int]:
+    """Return which of `_KEYWORDS[first:end]` stands at `at` (-1 if none), and where it ends."""
     for word in range(first, end):
         size = 0
         while _SPELLINGS[word, size] and _SPELLINGS[word, size] == text[at + size]:
@@ -67,7 +67,7 @@ def _spelt(text: Array, at: int, first: int, end: int) -> tuple[int, int]:
 
 @inline
 def _tag_value(text: Array, at: int, size: int) -> tuple[int, int]:
-    """Where the value of the tag at `at` starts and ends; 0 and 0 if this is no tag."""
+    """Return where the value of the tag at `at` starts and ends, or 0 and 0 if there is no tag."""
     name = at = at + 1
     while _IN_A_WORD[text[at]] or text[at] == ord("+") or text[at] == ord("#"):
         at += 1
@@ -88,9 +88,9 @@ def _tag_value(text: Array, at: int, size: int) -> tuple[int, int]:
 
 @inline
 def _comment_end(text: Array, at: int, size: int) -> int:
-    """Its brace; or, if that is missing, the line feed before the next game or the end of the text."""
+    """Return the offset of the closing brace or, failing that, of the line feed before the next game or the end."""
     while at < size and text[at] != ord("}"):
-        if text[at] == _NEWLINE and _spelt(text, at, i64(_NEW_GAME), i64(_NEW_GAME + 1))[0] >= 0:
+        if text[at] == _NEWLINE and _keyword_at(text, at, i64(_NEW_GAME), i64(_NEW_GAME + 1))[0] >= 0:
             break
         at += 1
     return at
@@ -99,21 +99,21 @@ def _comment_end(text: Array, at: int, size: int) -> int:
 @inline
 def _set_up(text: Array, game: Array, start: Array, board: Array, state: Array, scratch: Array, words: Array) -> int:
     has_fen = game[_SPANS + 1] > game[_SPANS]
-    problem = read_fen(text, game[_SPANS], game[_SPANS + 1], board, scratch, words) if has_fen else OK
-    unpack(board if has_fen and not problem else start, state)
+    fault = read_fen(text, game[_SPANS], game[_SPANS + 1], board, scratch, words) if has_fen else OK
+    unpack(board if has_fen and not fault else start, state)
     state[FULLMOVE] = max(state[FULLMOVE], 1)
     settle_en_passant(state)
     pack(state, i64(0), board)
-    return BAD_GAME if problem else OK
+    return BAD_GAME if fault else OK
 
 
 @inline
-def _word(text: Array, at: int, sign: int, states: Array) -> tuple[int, int]:
-    """Where the word ends, and its move: 0 if it is not legal, -1 if it is no move, and -2 for a null move."""
-    if sign >= _NULL_MOVE:
+def _word(text: Array, at: int, keyword: int, states: Array) -> tuple[int, int]:
+    """Return where the word ends, and its move: 0 if illegal, -1 if it is no move, and -2 for a null move."""
+    if keyword >= _NULL_MOVE:
         return at, -2 if text[at - 3] != ord("+") else -1
-    if sign >= _LONG_CASTLING:
-        return at, castle(states[0], castling_move(states[0], flag(sign >= _LONG_CASTLING + 2)), states[1])
+    if keyword >= _LONG_CASTLING:
+        return at, castle(states[0], castling_move(states[0], flag(keyword >= _LONG_CASTLING + 2)), states[1])
     end, has_square = at, False
     if ord("0") <= text[at] <= ord("9"):
         while ord("0") <= text[end] <= ord("9"):
@@ -132,41 +132,50 @@ def _word(text: Array, at: int, sign: int, states: Array) -> tuple[int, int]:
 def _read_games(
     text: Array, start: Array, states: Array, scratch: Array, words: Array, games: Array, boards: Array, notes: Array
 ) -> tuple[int, int, int]:
-    """Returns how many games, rows and bytes of comments there are. `text` has `_PADDING` at both ends."""
-    size, state, at = len(text) - _PADDING, states[0], _PADDING
+    """Return the number of games, of rows and of comment bytes. `text` has `_PADDING` at both ends."""
+    size, at = len(text) - _PADDING, _PADDING
+    state, game = states[0], games[0]
     count = row = noted = first_note = line = counted = depth = 0
-    game, is_open, moving = games[0], False, False
+    is_open = in_moves = False
     while True:
         byte = text[at] if at < size else 0
         value, end = _tag_value(text, at, size) if byte == ord("[") else (0, 0)
-        tag, sign, after = _spelt(text, at + 1, i64(0), i64(len(TAGS)))[0] if value else -1, -1, at
-        if _STARTS_A_SIGN[byte]:
-            sign, after = _spelt(text, at, i64(_FIRST_RESULT), i64(_NEW_GAME))
-        is_result = _FIRST_RESULT <= sign < _LONG_CASTLING
-        is_word = not is_result and (sign >= 0 or _ALPHANUMERIC[byte])
-        over = is_open and game[RESULT] >= 0
-        if is_word and sign < 0 and (over or not is_open):  # between games, only a move counts
-            after, move = _word(text, at, sign, states)
+        tag = _keyword_at(text, at + 1, i64(0), i64(len(TAGS)))[0] if value else -1
+        keyword, after = -1, at
+        if _STARTS_A_KEYWORD[byte]:
+            keyword, after = _keyword_at(text, at, i64(_FIRST_RESULT), i64(_NEW_GAME))
+        is_result = _FIRST_RESULT <= keyword < _LONG_CASTLING
+        is_word = not is_result and (keyword >= 0 or _ALPHANUMERIC[byte])
+        has_result = is_open and game[RESULT] >= 0
+        if is_word and keyword < 0 and (has_result or not is_open):  # between games, only a move counts
+            after, move = _word(text, at, keyword, states)
             if move == -1:
                 at = after
                 continue
         repeats = is_open and tag >= 0 and game[_SPANS + 2 * tag] != 0
-        if is_open and (at >= size or (value and moving) or repeats or (over and is_word)):
-            game[FAULT] = game[FAULT] or (OK if over else CUT_OFF)
+        if is_open and (at >= size or (value and in_moves) or repeats or (has_result and is_word)):
+            game[FAULT] = game[FAULT] or (OK if has_result else CUT_OFF)
             if game[FAULT]:
                 row, noted = game[FIRST_ROW], first_note
                 pack(state, i64(0), boards[row])
             notes[noted] = _NEWLINE
-            row, noted, is_open = row + 1, noted + 1, False
+            row, noted = row + 1, noted + 1
+            is_open = False
         if at >= size:
             return count, row, noted
         if not is_open and (value or is_word or is_result):
             while counted < at:
-                line, counted = line + (text[counted] == _NEWLINE), counted + 1
-            game, count, is_open, moving, depth, first_note = games[count], count + 1, True, False, 0, noted
+                line += text[counted] == _NEWLINE
+                counted += 1
+            game = games[count]
+            count += 1
+            is_open, in_moves = True, False
+            depth = 0
+            first_note = noted
             game[FIRST_ROW], game[LINE], game[RESULT] = row, line, -1
-        if is_open and not moving and (is_word or is_result or byte == ord("{")):
-            game[FAULT], moving = _set_up(text, game, start, boards[row], state, scratch, words), True
+        if is_open and not in_moves and (is_word or is_result or byte == ord("{")):
+            game[FAULT] = _set_up(text, game, start, boards[row], state, scratch, words)
+            in_moves = True
 
         if value:
             if tag >= 0:
@@ -174,17 +183,19 @@ def _read_games(
             at = end
         elif byte == ord("{"):
             end = _comment_end(text, at, size)
-            for i in range(at + 1, end + 1 if is_open and not depth else 0):
-                notes[noted] = _SPACE if i == end else max(text[i], _SPACE)
-                noted += 1
+            if is_open and not depth:
+                for i in range(at + 1, end + 1):
+                    notes[noted] = _SPACE if i == end else max(text[i], _SPACE)
+                    noted += 1
             at = end
         elif byte == ord(";") or (byte == ord("%") and (at == _PADDING or text[at - 1] == _NEWLINE)):
             while at < size and text[at] != _NEWLINE:
                 at += 1
         elif is_result:
-            game[RESULT], at = game[RESULT] if depth or over else sign - _FIRST_RESULT, after
+            game[RESULT] = game[RESULT] if depth or has_result else keyword - _FIRST_RESULT
+            at = after
         elif is_word and not depth and not game[FAULT]:
-            at, move = _word(text, after if sign >= 0 else at, sign, states)
+            at, move = _word(text, after if keyword >= 0 else at, keyword, states)
             if move == 0:
                 game[FAULT] = BAD_GAME
             elif move != -1:
@@ -193,7 +204,9 @@ def _read_games(
                     play(state, move)
                 else:
                     state[FULLMOVE] += state[TURN]
-                    state[TURN], state[EN_PASSANT], state[HALFMOVE] = 1 - state[TURN], NO_SQUARE, state[HALFMOVE] + 1
+                    state[TURN] = 1 - state[TURN]
+                    state[EN_PASSANT] = NO_SQUARE
+                    state[HALFMOVE] += 1
                 notes[noted] = _NEWLINE
                 row, noted = row + 1, noted + 1
                 pack(state, i64(0), boards[row])
@@ -201,13 +214,14 @@ def _read_games(
             while _IN_A_WORD[text[at]]:
                 at += 1
         else:
-            depth, at = max(depth + (byte == ord("(")) - (byte == ord(")")), 0), at + 1
+            depth = max(depth + (byte == ord("(")) - (byte == ord(")")), 0)
+            at += 1
 
 
 def read_games(data: bytes) -> Games:
     if not data.isascii():
-        for sign, plain in _TYPOGRAPHY.items():
-            data = data.replace(sign.encode(), plain.encode())
+        for symbol, plain in _TYPOGRAPHY.items():
+            data = data.replace(symbol.encode(), plain.encode())
     text = b" " * _PADDING + data + bytes(_PADDING)
     # A game takes at least a byte, and a move two. Pages that are not written take no memory.
     games, boards = np.zeros((len(data) + 1, _RECORD), np.int64), np.empty((len(data) + 1, 4), np.int64)

@@ -12,7 +12,7 @@ from chesseval.errors import DataError, option
 from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, Scan
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.columns import Column, choose_roles, fen_column
-from chesseval.formats.tables.evidence import WEIGHED_ROLES, weigh
+from chesseval.formats.tables.evidence import EVIDENCE_ROLES, add_evidence
 from chesseval.formats.tables.names import role_of_name
 from chesseval.storage.row_groups import parquet_errors, read_rows, survey
 from chesseval.storage.streams import Block
@@ -28,7 +28,7 @@ def _select(path: str, columns: dict[str, str], block: Block) -> pl.DataFrame:
 
 
 def _sampled_columns(path: str, fields: list[Any], first_span: tuple[int, int]) -> list[Column]:
-    """Only columns with unusual names need a sample. Those that hold lists or records get a placeholder."""
+    """Sample the columns that have unusual names. Those that hold lists or records get a placeholder."""
     plain = [field.name for field in fields if _PLAIN_TYPE.match(str(field.type))]
     unusual = [name for name, count in Counter(plain).items() if count == 1 and not role_of_name(name)]
     samples: dict[str, tuple[str, ...]] = dict.fromkeys(plain, ())
@@ -55,10 +55,10 @@ def scan(path: str, reading: Reading) -> Scan:
     blocks = [Block(start, end, start + 1, end - start) for start, end in spans]
 
     evidence: Counter[str] = Counter()
-    if labels := {role: name for role, name in roles.names.items() if role in WEIGHED_ROLES}:
+    if labels := {role: name for role, name in roles.names.items() if role in EVIDENCE_ROLES}:
         for block in blocks:
             with parquet_errors(path):
-                weigh(_select(path, labels, block), reading.decimal, evidence)
+                add_evidence(_select(path, labels, block), reading.decimal, evidence)
     found = roles.scan(blocks, {"columns": roles.names, "decimal": reading.decimal}, evidence, roles.notes())
     found.joinable &= len(blocks) == 1
     return found
@@ -77,7 +77,7 @@ def decode_files(files: Sequence[DataFile]) -> Decoded:
 
 FORMAT = Format(
     name="parquet",
-    unit="row",
+    counts_in="row",
     labels=INFERRED_LABELS,
     recognise=lambda head: head.startswith(b"PAR1"),
     scan=scan,

@@ -1,6 +1,6 @@
 """The unit of a format that cannot state it, from what a lead in material is worth in the file's scores.
 
-The sign is a histogram of the leading side's score for each pawn of its lead, in quiet positions. Its median
+The evidence is a histogram of the leading side's score for each pawn of its lead, in quiet positions. Its median
 is steady to within about 5% in a few thousand rows.
 """
 
@@ -26,7 +26,7 @@ LARGEST_LEAD = 5  # pawns; beyond that, scores level off or jump to a win
 PIECE_LEAD = 3  # Small leads and large ones must both speak against a unit, since engines weigh them differently.
 USUAL_WORTH = 1.1  # of a pawn of lead, in pawns of score: the embedded data has 1.07 to 1.12
 LEAST_ROWS = 1000
-ROWS_A_TRIAL = 25  # the rows of one game are much alike
+ROWS_PER_TRIAL = 25  # the rows of one game are much alike
 FAR_OFF, FILE_FAR_OFF = 1.45, 1.6  # factors between an estimate and a unit: for a source, and for one of its files
 KNOWN_UNITS = (100, 208, 361)  # centipawns, Stockfish's data tools, and Stockfish 15.1
 NEAR = 1.15  # an estimate within this factor of a known unit is that unit
@@ -34,7 +34,7 @@ _EDGES = 2 ** np.arange(0, 15.01, 0.125)
 
 
 class Estimate(NamedTuple):
-    """Of the stored score of a pawn, with about a 95% interval."""
+    """An estimate of a pawn's stored score, with an interval of about 95%."""
 
     low: float
     units: float
@@ -49,8 +49,8 @@ class Estimate(NamedTuple):
         return next(near, float(f"{self.units:.2g}"))
 
 
-def weigh_material(decoded: Decoded) -> dict[str, list[int]]:
-    """Evidence from rows whose scores are still as stored, for the side to move."""
+def material_evidence(decoded: Decoded) -> dict[str, list[int]]:
+    """Return the histograms. The scores must still be as stored, for the side to move."""
     rows = decoded.positions[:SAMPLED_ROWS][decoded.faults[:SAMPLED_ROWS] == 0]
     lead = material_leads(rows.boards) * np.where(rows.black_to_move, -1, 1)
     usable = (lead != 0) & (np.abs(lead) <= LARGEST_LEAD) & (np.abs(rows.cp) < MATE_THRESHOLD) & (rows.marker == 0)
@@ -72,20 +72,20 @@ def _units_at(counts: Array, shares: list[float]) -> list[float]:
 
 
 def estimate(files: Sequence[DataFile]) -> Estimate | None:
-    """None if there are too few rows, or if their scores do not follow material."""
+    """Estimate the files' unit. Return None if there are too few rows, or if scores do not follow material."""
     counts, of_pieces = _pooled(files, "worth"), _pooled(files, "worth_of_pieces")
     if counts.sum() < LEAST_ROWS or not of_pieces.any():
         return None
-    reach = (ROWS_A_TRIAL / counts.sum()) ** 0.5
-    low, units, high = _units_at(counts, [0.5 - reach, 0.5, 0.5 + reach])
-    if counts[0] >= (0.5 - reach) * counts.sum() or high > 2 * low:
+    margin = (ROWS_PER_TRIAL / counts.sum()) ** 0.5
+    low, units, high = _units_at(counts, [0.5 - margin, 0.5, 0.5 + margin])
+    if counts[0] >= (0.5 - margin) * counts.sum() or high > 2 * low:
         return None
     (by_pieces,) = _units_at(of_pieces, [0.5])
     return Estimate(min(low, by_pieces), units, max(high, by_pieces))
 
 
 def note_of(path: Path) -> Path:
-    """Where `convert` records the unit of a file that would be taken for one in another unit."""
+    """Return where `convert` records the unit of a file whose unit would otherwise be misjudged."""
     return path.with_name(f".{path.name}.unit")
 
 
@@ -101,7 +101,8 @@ def _checked(files: Sequence[DataFile], assumed: float) -> Iterator[DataFile]:
     pooled = estimate(files)
     shared = pooled.rounded() if pooled and pooled.rules_out(assumed, FAR_OFF) else assumed
     for file in files:
-        own, units = estimate([file]) if len(files) > 1 else None, shared
+        own = estimate([file]) if len(files) > 1 else None
+        units = shared
         if own and own.rules_out(shared, FILE_FAR_OFF):
             units = own.rounded() if own.rules_out(assumed, FAR_OFF) else assumed
         if units != file.labels.pawn_units and not noted_unit(file):

@@ -25,7 +25,7 @@ _CHESS = re.compile(
     re.IGNORECASE,
 )
 _FORFEIT = r"(?i)time forfeit|abandon|illegal move|moved illegally|infraction|on time\b|disconnect|\bstall|crashed"
-_LAST_WORDS = (
+_FORFEIT_COMMENT = (
     r"(?i)(?:los[et]s?|wins|won|forfeits) on time|disconnect|illegal move|connection stalls|by timeout|time forfeit"
 )
 _AFTER_A_BLANK_LINE = re.compile(rb'\n[ \t\r]*+\n(?=\[\w+ ")')
@@ -33,22 +33,22 @@ _AFTER_A_RESULT = re.compile(rb'\s(?:1-0|0-1|1/2-1/2|\*)\s*+(?=\[\w+ "|(?<=\n)1\
 
 
 def _outcomes(games: Games, last_comments: pl.Series) -> tuple[Array, Array]:
-    """Each game's result and fault. A game that was forfeited has no result."""
+    """Return each game's result and fault. A game that was forfeited has no result."""
     tagged = np.array([_TAGGED_POINTS.get(result, np.nan) for result in games.tag("Result")])
     final = _POINTS[games.records[:, RESULT]]
     faults = np.where(np.abs(tagged - final) > 0, BAD_OUTCOME, games.records[:, FAULT])
     faults[[not _CHESS.fullmatch(name) for name in games.tag("Variant")]] = BAD_GAME
     endings = pl.Series([text.decode(errors="replace") for text in games.tag("Termination")], dtype=pl.String)
-    forfeited = (endings.str.contains(_FORFEIT) | last_comments.str.contains(_LAST_WORDS)).to_numpy()
+    forfeited = (endings.str.contains(_FORFEIT) | last_comments.str.contains(_FORFEIT_COMMENT)).to_numpy()
     return np.where(forfeited, np.nan, np.where(np.isnan(tagged), final, tagged)), faults
 
 
 def _as_stored(scores: Scores, black: Array, file: DataFile) -> Array:
-    """In the view of `file.labels`, and in pawns, but for mates."""
+    """Return the scores from the point of view of `file.labels`. All but mates are in pawns."""
     sign = np.where(black, -1, 1)
     chessbase = scores.chessbase * (-sign if file.scan.layout.get("chessbase_for_mover") else 1)
-    whites = np.where(np.isnan(chessbase), scores.whites, chessbase) * (sign if file.labels.score_pov == "stm" else 1)
-    cp = np.where(np.isnan(scores.movers), whites, scores.movers)
+    white = np.where(np.isnan(chessbase), scores.white, chessbase) * (sign if file.labels.score_pov == "stm" else 1)
+    cp = np.where(np.isnan(scores.engine), white, scores.engine)
     return np.where(np.abs(cp) >= MATE_THRESHOLD, cp, cp / 100)
 
 
@@ -56,14 +56,17 @@ def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
     games = read_games(data)
     if not len(games.records):
         return Decoded(Positions.blank(0), np.zeros(0, np.uint8))
-    firsts, comments, positions = games.records[:, FIRST_ROW], read_lines(games.comments), Positions.of(games.boards)
+    comments, positions = read_lines(games.comments), Positions.of(games.boards)
+    firsts = games.records[:, FIRST_ROW]
     ends = np.append(firsts[1:], len(positions))
     game = np.repeat(np.arange(len(firsts)), ends - firsts)
-    scores, lines = scores_in(comments, games.comments, game, positions.black_to_move), games.records[game, LINE]
+    lines = games.records[game, LINE]
+    scores = scores_in(comments, games.comments, game, positions.black_to_move)
     positions.cp[:] = _as_stored(scores, positions.black_to_move, file)
     results, faults = _outcomes(games, comments.gather(ends - 1))
 
-    starts, keep = np.diff(game, prepend=-1) != 0, np.ones(len(positions), bool)
+    starts = np.diff(game, prepend=-1) != 0
+    keep = np.ones(len(positions), bool)
     keep[ends - 1] = ~np.isnan(positions.cp[ends - 1])
     keep = np.where(faults[game] != 0, starts, keep)
     doubts = {topic: (int(lines[row]), f"in this game, {text}") for topic, (row, text) in scores.doubts.items()}

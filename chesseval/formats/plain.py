@@ -28,11 +28,11 @@ def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
             pl.col("place").first(),
             *(value.filter(key == word).first().alias(role) for role, word in _REQUIRED.items()),
             *(value.filter(key == word).first().alias(word) for word in ("move", "ply")),
-            whole=pl.all_horizontal((key == word).sum() == 1 for word in (*_REQUIRED.values(), "e")),
+            complete=pl.all_horizontal((key == word).sum() == 1 for word in (*_REQUIRED.values(), "e")),
         )
     )
     decoded = decode_cells(cells, file)
-    decoded.faults[~cells["whole"].to_numpy()] = BAD_RECORD
+    decoded.faults[~cells["complete"].to_numpy()] = BAD_RECORD
     decoded.places = cells["place"].to_numpy()
     ply = cells["ply"].cast(pl.UInt16, strict=False).cast(pl.Int32).fill_null(-1).to_numpy()
     decoded.positions.fullmove[:] = np.where(ply >= 0, ply // 2 + 1, decoded.positions.fullmove)

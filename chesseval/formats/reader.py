@@ -1,4 +1,4 @@
-"""The door: every row is checked here, and its labels are turned once into centipawns and results for White."""
+"""Every row is read and checked here, and its labels are converted once to centipawns and results for White."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError, option
 from chesseval.formats.base import DataFile, Decoded, Labels
 from chesseval.formats.labels import LOSS_AND_WIN, convert_labels
-from chesseval.formats.pawn_worth import weigh_material
+from chesseval.formats.pawn_worth import material_evidence
 from chesseval.formats.registry import FORMATS, recognise
 from chesseval.formats.tables.sidelines import mark_cut_lines
 from chesseval.runtime.secrets import is_uri
@@ -26,7 +26,7 @@ FetchedBlock = tuple[DataFile, Block, bytes]
 
 
 class Yield(NamedTuple):
-    """What a block gave."""
+    """What decoding one block produced."""
 
     rows: int
     skipped: int = 0
@@ -50,12 +50,12 @@ def scan_file(path: str, reading: Reading) -> DataFile:
     assumes_unit = bool(chosen.unit_sample) and given["pawn_units"] is None
     file = DataFile(path, chosen.name, sequential, scan, labels, reading.skip_bad_rows, zlib.crc32(head), assumes_unit)
     if assumes_unit and scan.blocks:
-        scan.evidence |= weigh_material(_first_rows(file))
+        scan.evidence |= material_evidence(_first_rows(file))
     return file
 
 
 def _first_rows(file: DataFile) -> Decoded:
-    """The start of a file's first block. A row that is cut off there has a fault."""
+    """Decode the start of a file's first block. A row that is cut off there has a fault."""
     entry, block = FORMATS[file.format], file.scan.blocks[0]
     block = block._replace(end=min(block.end, block.start + entry.unit_sample))
     with closing(Cursors()) as cursors:
@@ -63,8 +63,9 @@ def _first_rows(file: DataFile) -> Decoded:
 
 
 def describe(file: DataFile) -> str:
-    """How the file is being read, in words."""
-    labels, whose = file.labels, {"white": "White", "stm": "the side to move"}
+    """Say in words how the file is being read."""
+    labels = file.labels
+    whose = {"white": "White", "stm": "the side to move"}
     loss, win = LOSS_AND_WIN[labels.result_coding or "unit"]
     scores = f"scores for {whose[labels.score_pov]}, {labels.pawn_units:g} to the pawn"
     results = f"results for {whose[labels.result_pov]}, {loss} a loss and {win} a win"
@@ -72,7 +73,8 @@ def describe(file: DataFile) -> str:
 
 
 def _first_fault(file: DataFile, block: Block, data: bytes, decoded: Decoded) -> str:
-    row, unit = int(np.flatnonzero(decoded.faults)[0]), FORMATS[file.format].unit
+    row = int(np.flatnonzero(decoded.faults)[0])
+    unit = FORMATS[file.format].counts_in
     offset = row if decoded.places is None else int(decoded.places[row])
     place = f"chunk {block.first}, record {row + 1}" if unit == "chunk" else f"{unit} {block.first + offset}"
     line = data.split(b"\n", offset + 1)[offset][:160].rstrip(b"\r") if unit == "line" else b""
@@ -92,7 +94,7 @@ def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tup
     decoded = _converted(entry.decode(file, block, data), file.labels, games)
     if file.scan.layout.get("has_lines") and block != file.scan.blocks[0]:
         mark_cut_lines(decoded.positions)
-    prefix = f"{file.path}, {entry.unit}"
+    prefix = f"{file.path}, {entry.counts_in}"
     doubts = {topic: f"{prefix} {block.first + place}: {text}" for topic, (place, text) in decoded.doubts.items()}
     if not (bad := int(np.count_nonzero(decoded.faults))):
         return decoded.positions, Yield(len(decoded.positions), doubts=doubts)
@@ -103,21 +105,22 @@ def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tup
 
 
 def _decode_joined(parts: Sequence[FetchedBlock], games: bool) -> Positions | None:
-    """None unless each block gives just its `rows`, all sound: only then is it known whose each row is."""
+    """Decode blocks in one call. Return None unless each gives exactly its `rows`, all valid, to tell them apart."""
     files, blocks, contents = zip(*parts, strict=True)
-    entry, whole = FORMATS[files[0].format], blocks[0]._replace(rows=sum(block.rows for block in blocks))
-    if entry.unit == "line":
+    entry = FORMATS[files[0].format]
+    total = blocks[0]._replace(rows=sum(block.rows for block in blocks))
+    if entry.counts_in == "line":
         contents = tuple(data if data.endswith(b"\n") else data + b"\n" for data in contents)
     try:
-        decoded = entry.decode_files(files) if entry.decode_files else entry.decode(files[0], whole, b"".join(contents))
+        decoded = entry.decode_files(files) if entry.decode_files else entry.decode(files[0], total, b"".join(contents))
     except DataError:
         return None
-    sound = not _converted(decoded, files[0].labels, games).faults.any() and len(decoded.positions) == whole.rows
-    return decoded.positions if sound else None
+    valid = not _converted(decoded, files[0].labels, games).faults.any() and len(decoded.positions) == total.rows
+    return decoded.positions if valid else None
 
 
 def decode_blocks(parts: Sequence[FetchedBlock], games: bool = True) -> tuple[Positions, list[Yield]]:
-    """The blocks' rows, end to end. Without `games`, that column is left at 0.
+    """Return the blocks' rows, end to end. Without `games`, the column `game` is left at 0.
 
     Several blocks must be `joinable` and read alike. Decoding them in one call spares small files its fixed cost.
     """

@@ -36,17 +36,19 @@ def decode_records(decode: Callable[..., None], data: bytes, *scratch: Array, si
     return Decoded(positions, faults)
 
 
-def scan_games(path: str, whole_games: Callable[[bytes], tuple[int, int]]) -> Scan:
-    """`whole_games` says how many bytes the complete games in some data take, and how many positions they hold."""
+def scan_games(path: str, complete_games: Callable[[bytes], tuple[int, int]]) -> Scan:
+    """Cut a file into blocks of games. `complete_games(data)` counts the bytes and positions of complete games."""
     blocks: list[Block] = []
-    start, first, data = 0, 1, b""
+    start, first = 0, 1
+    data = b""
     with opened(path) as stream:
         while more := stream.read(GAMES_BYTES):
             data += more
-            size, rows = whole_games(data)
+            size, rows = complete_games(data)
             if rows:
                 blocks.append(Block(start, start + size, first, rows))
-            start, first, data = start + size, first + rows, data[size:]
+            start, first = start + size, first + rows
+            data = data[size:]
             if len(data) > GAMES_BYTES:
                 raise DataError(f"{path}, record {first}: a game of over {GAMES_BYTES // 4:,} moves; this is damage")
     if data:
@@ -54,8 +56,8 @@ def scan_games(path: str, whole_games: Callable[[bytes], tuple[int, int]]) -> Sc
     return Scan(blocks, joinable=True)
 
 
-def mostly_sound(decoded: Decoded) -> bool:
-    """For recognising a format: a damaged record should get its own error, not hide what the file is."""
+def mostly_valid(decoded: Decoded) -> bool:
+    """Return whether most rows are valid. A damaged record should get its own error, not hide the file's format."""
     return 2 * int(np.count_nonzero(decoded.faults)) < len(decoded.faults)
 
 
@@ -63,9 +65,9 @@ def record_format(name: str, labels: Labels, decode: Callable[..., None]) -> For
     """Return the format of files that hold only 32-byte records, which the kernel `decode` reads."""
     return Format(
         name=name,
-        unit="record",
+        counts_in="record",
         labels=labels,
-        recognise=lambda head: mostly_sound(decode_records(decode, head)),
+        recognise=lambda head: mostly_valid(decode_records(decode, head)),
         scan=scan_records,
         decode=lambda _file, _block, data: decode_records(decode, data),
     )
@@ -81,7 +83,7 @@ def read_pieces(occupied: int, low: int, high: int, board: Array) -> int:
 
 @routine
 def grant_castling(state: Array, rights: int) -> None:
-    """From the bits K, Q, k, q. A right belongs to the outermost rook, and is ignored if that or the king has left."""
+    """Set the rights K, Q, k, q. Each goes to the outermost rook, and is ignored if that rook or the king has left."""
     for right in range(4):
         colour, king_side = right >> 1, right & 1 == 0
         king = king_square(state, colour)
@@ -104,5 +106,5 @@ def int16_at(word: int, bit: int) -> int:
     return word << 48 - bit >> 48
 
 
-def whole_scores(positions: Positions) -> Array:
+def integer_scores(positions: Positions) -> Array:
     return np.rint(positions.cp).clip(-32767, 32767).astype(np.int16)

@@ -15,16 +15,16 @@ from chesseval.storage.text import looks_like_text, read_text_head
 
 
 def _formats(*names: str) -> list[Format]:
-    """Each name is a module of this folder with a `FORMAT`, or `module:NAME`."""
+    """Import formats. Each name is a module of this folder with a `FORMAT`, or `module:NAME`."""
     return [pkgutil.resolve_name(f"{__package__}.{name}" + ("" if ":" in name else ":FORMAT")) for name in names]
 
 
-# In the order of trying: the plainer a format's sign, the earlier.
-_SIGNED = _formats("parquet", "binpack")
+# Formats are tried in this order, the most distinctive first.
+_WITH_MAGIC = _formats("parquet", "binpack")
 _HEADERLESS = _formats("bullet", "marlin", "viri", "grapheus", "sfbin", "monty")
 _TEXTS = _formats("lichess", "json_records:DOCUMENT", "json_records:LINES", "pgn", "plain", "epd", "table")
-_TELLING_BYTES = 256  # only a few records can pass for two formats
-FORMATS = {entry.name: entry for entry in _SIGNED + _TEXTS + _HEADERLESS}
+_AMBIGUOUS_BYTES = 256  # only a file this short can pass for two formats
+FORMATS = {entry.name: entry for entry in _WITH_MAGIC + _TEXTS + _HEADERLESS}
 _ALIASES = {
     **dict.fromkeys(["csv", "tsv", "text", "txt"], "table"),
     "bulletformat": "bullet",
@@ -34,14 +34,16 @@ _ALIASES = {
 
 
 def _binary_format(path: str, head: bytes) -> Format | None:
-    for entry in _SIGNED:
+    for entry in _WITH_MAGIC:
         if entry.recognise(head):
             return entry
+    if looks_like_text(head):
+        return None
     fitting = []
-    for entry in () if looks_like_text(head) else _HEADERLESS:
+    for entry in _HEADERLESS:
         if entry.recognise(head):
             fitting.append(entry)
-            if len(head) > _TELLING_BYTES:
+            if len(head) > _AMBIGUOUS_BYTES:
                 break
     if len(fitting) > 1:
         raise DataError(f"{path}: this could be {' or '.join(entry.name for entry in fitting)}; set {option('format')}")
@@ -49,7 +51,7 @@ def _binary_format(path: str, head: bytes) -> Format | None:
 
 
 def recognise(path: str, name: str | None = None) -> tuple[Format, bytes, bool]:
-    """The format, the first bytes as it reads them, and whether the file is cheap to read only from front to back."""
+    """Return the format, the first bytes as it reads them, and whether the file is cheap to read only forwards."""
     name = _ALIASES.get(name or "", name)
     one_of("format", name, FORMATS)
     head, sequential = read_head(path)
@@ -58,7 +60,8 @@ def recognise(path: str, name: str | None = None) -> tuple[Format, bytes, bool]:
     chosen = FORMATS[name] if name else _binary_format(path, head)
     if chosen and not chosen.is_text:
         return chosen, head, sequential
-    is_plain, (head, sequential) = looks_like_text(head), read_text_head(path)
+    is_plain = looks_like_text(head)
+    head, sequential = read_text_head(path)
     text = head.removeprefix(codecs.BOM_UTF8)
     if chosen is LINES and lichess.recognise(text):
         chosen = lichess.FORMAT
@@ -73,7 +76,7 @@ def recognise(path: str, name: str | None = None) -> tuple[Format, bytes, bool]:
 
 
 def holds_positions(path: str) -> bool:
-    """Whether a file is data, and not merely something that mentions a FEN."""
+    """Return whether a file is data, and not merely something that mentions a FEN."""
     try:
         chosen, head, _ = recognise(path)
     except DataError:

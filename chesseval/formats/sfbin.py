@@ -7,7 +7,7 @@ from chesseval.board.positions import KING, NO_SQUARE, QUEEN
 from chesseval.board.state import COLOUR, EN_PASSANT, FULLMOVE, HALFMOVE, TURN, new_states, pack
 from chesseval.config.data import Reading
 from chesseval.formats.base import Decoded, Format, Scan
-from chesseval.formats.records import decode_records, grant_castling, int16_at, mostly_sound, scan_records, state_fault
+from chesseval.formats.records import decode_records, grant_castling, int16_at, mostly_valid, scan_records, state_fault
 from chesseval.formats.stockfish import LABELS, SFBIN_MOVE_TYPES, follow_games
 from chesseval.runtime.jit import Array, i64, inline, kernel
 
@@ -25,7 +25,8 @@ def _bits(record: Array, at: int, count: int) -> int:
 def _read_position(record: Array, state: Array) -> int:
     for i in range(len(state)):
         state[i] = 0
-    state[TURN], at = record[0] & 1, 13
+    state[TURN] = record[0] & 1
+    at = 13
     for colour in range(2):
         state[COLOUR + colour] = 1 << (record[0] >> 1 + 6 * colour & 63)
     state[KING] = state[COLOUR] | state[COLOUR + 1]
@@ -79,9 +80,9 @@ def scan(path: str, reading: Reading) -> Scan:
 
 FORMAT = Format(
     name="sfbin",
-    unit="record",
+    counts_in="record",
     labels=LABELS,
-    recognise=lambda head: mostly_sound(decode(head)),
+    recognise=lambda head: mostly_valid(decode(head)),
     scan=scan,
     unit_sample=1 << 21,
     decode=lambda _file, _block, data: follow_games(decode(data)),

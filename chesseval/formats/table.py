@@ -14,7 +14,7 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, Scan
 from chesseval.formats.tables.cells import decode_cells
-from chesseval.formats.tables.evidence import ENOUGH_ROWS, WEIGHED_ROLES, weigh, weigh_labels
+from chesseval.formats.tables.evidence import ENOUGH_ROWS, EVIDENCE_ROLES, add_evidence, add_label_evidence
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.formats.tables.quick import split_quickly
 from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
@@ -36,8 +36,12 @@ def _mark_fields(text: Array, separator: int, width: int, faults: Array) -> None
     for at in range(len(text)):
         byte = text[at]
         if byte == ord("\n"):
-            faults[line] = BAD_QUOTES if quoted else OK if used <= width <= fields else BAD_COLUMNS
-            line, used, fields, quoted = line + 1, 0, 1, False
+            if quoted:
+                faults[line] = BAD_QUOTES
+            else:
+                faults[line] = OK if used <= width <= fields else BAD_COLUMNS
+            line += 1
+            used, fields, quoted = 0, 1, False
         elif byte == separator and not quoted:
             text[at] = _UNIT_SEPARATOR if fields <= width else ord(" ")
             fields += 1
@@ -55,7 +59,8 @@ def _read_csv(data: bytes, separator: str, layout: dict[str, Any], roles: list[s
 
 
 def _split_delimited(data: bytes, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
-    separator, faults = layout["separator"], np.zeros(count_lines(data), np.uint8)
+    separator = layout["separator"]
+    faults = np.zeros(count_lines(data), np.uint8)
     marks = [count_byte(part, separator.encode()) for part in (data, data.partition(b"\n")[0])]
     if marks == [len(faults) * (layout["width"] - 1), layout["width"] - 1] and b'"' not in data:
         with suppress(pl.exceptions.PolarsError):
@@ -78,7 +83,7 @@ def _split_spaced(data: bytes, layout: dict[str, Any], roles: list[str]) -> tupl
 
 
 def _split(data: bytes, layout: dict[str, Any], roles: list[str]) -> tuple[pl.DataFrame, Array]:
-    """The cells of these roles, a row for each line, and each line's fault."""
+    """Return the cells of these roles, with a row for each line, and each line's fault."""
     if layout["separator"] == " ":
         return _split_spaced(data, layout, roles)
     return _split_delimited(data, layout, roles)
@@ -107,15 +112,15 @@ def _check_last_result(path: str, block: Block, results: pl.Series) -> None:
 def scan(path: str, reading: Reading) -> Scan:
     layout, notes, roles = sniff(path, read_text_head(path)[0], reading)
     layout["decimal"] = reading.decimal
-    labels = [role for role in WEIGHED_ROLES if role in layout["roles"]]
+    labels = [role for role in EVIDENCE_ROLES if role in layout["roles"]]
     evidence, blocks = Counter[str](), []
     for block, data in text_blocks(path, skip_lines=layout.pop("skip")):
         blocks.append(block)
         if labels and (quick := split_quickly(data, block.rows, layout)):
-            weigh_labels(quick.cp, quick.result, bool(quick.pointed[:ENOUGH_ROWS].any()), evidence)
+            add_label_evidence(quick.cp, quick.result, bool(quick.has_point[:ENOUGH_ROWS].any()), evidence)
         elif labels:
             cells, faults = _split(data, layout, labels)
-            weigh(cells.filter(faults == 0), reading.decimal, evidence)
+            add_evidence(cells.filter(faults == 0), reading.decimal, evidence)
             if not data.endswith(b"\n") and layout["roles"].get("result") == layout["width"] - 1 and not faults[-1]:
                 _check_last_result(path, block, cells["result"])
     return roles.scan(blocks, layout, evidence, notes)

@@ -1,4 +1,4 @@
-"""Positions as bytes, in the format that a file name's ending asks for."""
+"""Encoding positions in the format that a file name's ending asks for."""
 
 import gzip
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from chesseval.board.fen_writer import fen_lines
 from chesseval.board.positions import Positions
 from chesseval.errors import ConfigError
 from chesseval.formats import binpack_writer, bullet, viri
-from chesseval.formats.records import whole_scores
+from chesseval.formats.records import integer_scores
 from chesseval.storage.streams import zstd
 
 PARQUET = ".parquet"
@@ -23,10 +23,10 @@ NEED_RESULTS = (*NEED_SCORES, BINPACK)
 
 
 def as_table(positions: Positions) -> pl.DataFrame:
-    """Columns fen, cp and result, with null for an absent label."""
+    """Return the columns fen, cp and result, with null for an absent label."""
     fens = pl.read_lines(fen_lines(positions)).to_series() if len(positions) else pl.Series(dtype=pl.String)
     with np.errstate(invalid="ignore"):
-        scores = pl.Series(whole_scores(positions)).scatter(np.flatnonzero(np.isnan(positions.cp)), None)
+        scores = pl.Series(integer_scores(positions)).scatter(np.flatnonzero(np.isnan(positions.cp)), None)
     return pl.DataFrame({"fen": fens, "cp": scores, "result": pl.Series(positions.result, nan_to_null=True)})
 
 
@@ -60,6 +60,6 @@ def ending_of(path: Path) -> str:
 
 
 def encode(positions: Positions, ending: str) -> bytes:
-    """Bytes that can be appended to a file with this ending. Parquet cannot be appended to, and is not one."""
+    """Return bytes that can be appended to a file with this ending. Parquet has no such bytes, and is not handled."""
     kind, dot, compression = ending[1:].partition(".")
     return _COMPRESSORS[dot + compression](_ENCODERS[f".{kind}"](positions))

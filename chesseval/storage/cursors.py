@@ -18,15 +18,16 @@ class _Cursor(NamedTuple):
 
 
 class Cursors:
-    """Keeps compressed files open where the last block ended. For one thread at a time."""
+    """Keeps compressed files open where the last block ended. Only one thread may use an instance at a time."""
 
     def __init__(self) -> None:
         self._open: list[_Cursor] = []
 
     def read(self, path: str, block: Block, text: bool, last: bool) -> bytes:
-        """`last`: no block follows this one."""
+        """Return a block's bytes. `last` says that no block follows, so the file can be closed."""
         with errors_of(path):
-            self._open.append(cursor := self._take(path, block.start, text))
+            cursor = self._take(path, block.start, text)
+            self._open.append(cursor)
             cursor.stream.seek(block.start)
             data = cursor.stream.read(block.end - block.start)
         if last or not cursor.sequential:
@@ -39,7 +40,8 @@ class Cursors:
 
     def _take(self, path: str, start: int, text: bool) -> _Cursor:
         if behind := [each for each in self._open if each.path == path and each.stream.tell() <= start]:
-            self._open.remove(nearest := max(behind, key=lambda each: each.stream.tell()))
+            nearest = max(behind, key=lambda each: each.stream.tell())
+            self._open.remove(nearest)
             return nearest
         with ExitStack() as stack:
             stream, sequential = (open_text if text else open_stream)(path, stack)

@@ -1,4 +1,4 @@
-"""Object stores. Every request goes through `with_polars`, since obstore's threads do not survive a fork either."""
+"""Object stores. Every request goes through `with_polars`: like polars' threads, obstore's do not survive a fork."""
 
 import base64
 import io
@@ -24,7 +24,7 @@ _RETRIES: Any = {
     "retry_timeout": timedelta(minutes=3),
 }
 
-_pages: dict[tuple[str, str | None, int], bytes] = {}  # by URI, version and number; the least lately used first
+_pages: dict[tuple[str, str | None, int], bytes] = {}  # by URI, version and number; the least recently used first
 
 
 @cache
@@ -53,17 +53,17 @@ def _store(root: str, _environment: tuple[tuple[str, str], ...]) -> Any:
 
 @contextmanager
 def _located(uri: str) -> Iterator[tuple[Any, str]]:
-    """Its store and its key."""
+    """Yield a URI's store and key, and turn the store's errors into ones that name the URI."""
     from obstore.exceptions import BaseError, PreconditionError
 
     if lacks_secret(uri):
         advice = f"give the whole URI again, with the secret in place of {PLACEHOLDER}"
         raise DataError(f"{uri}: a password or token is never stored; {advice}")
-    place, asks, query = uri.partition("?")
+    place, question_mark, query = uri.partition("?")
     scheme, _, rest = place.partition("://")
     bucket, _, key = rest.partition("/")
     try:
-        yield _store(revealed(f"{scheme}://{bucket}{asks}{query}"), tuple(os.environ.items())), key
+        yield _store(revealed(f"{scheme}://{bucket}{question_mark}{query}"), tuple(os.environ.items())), key
     except PreconditionError:
         raise DataError(f"{uri}: the object changed while it was being read") from None
     except FileNotFoundError:
@@ -94,12 +94,12 @@ def size_and_version(uri: str) -> tuple[int, str | None]:
 
 
 def list_objects(folder: str) -> list[str]:
-    """Relative to it. Empty objects are the marks that tools leave for folders."""
+    """Return the keys under a folder, relative to it. Empty objects only mark folders, and are left out."""
     return with_polars(_keys_under, folder)
 
 
 class RemoteFile(io.RawIOBase):
-    """One version of an object. What was fetched lately is not fetched again."""
+    """Reads one version of an object. Recently fetched pages are cached."""
 
     def __init__(self, uri: str) -> None:
         self._uri, self._at = uri, 0

@@ -21,12 +21,12 @@ _SIGNS_OF_A_SPREADSHEET = {"[Content_Types].xml", "mimetype"}
 
 
 def _is_companion(name: str) -> bool:
-    """Files and folders that lie beside data without being data."""
+    """Return whether a file or folder is one that lies beside data without being data."""
     return name.lower().startswith(_COMPANION_STARTS) and name not in (".", "..")
 
 
 def name_of(path: str) -> str:
-    """The last part of a path or a URI, without any query."""
+    """Return the last part of a path or a URI, without any query."""
     return Path(path.partition("?")[0] if is_uri(path) else path).name
 
 
@@ -35,7 +35,7 @@ def is_run(folder: Path) -> bool:
 
 
 def _data_among(names: Sequence[str], prefix: str, is_data: IsData) -> list[str]:
-    """The rules for any folder, given the names of the files in and below it."""
+    """Return the data files of a folder, given the names of all the files in and below it."""
     runs = {name.partition("checkpoints/last.pt")[0] for name in names if name.endswith("/checkpoints/last.pt")}
     return [
         prefix + name
@@ -47,14 +47,15 @@ def _data_among(names: Sequence[str], prefix: str, is_data: IsData) -> list[str]
 
 
 def _walk(root: Path) -> Iterator[str]:
-    """Each folder once, by its own name if it has one here, and otherwise by its first link."""
-    waiting, linked, seen = deque([root]), deque[Path](), set()
+    """Yield the files under `root`. Each folder is visited once: by its own name, or else by its first link."""
+    waiting, linked = deque([root]), deque[Path]()
+    seen = set()
     while waiting or linked:
         folder = (waiting or linked).popleft()
-        real = folder.resolve()
-        if real in seen or (folder != root and (is_run(folder) or root.resolve().is_relative_to(real))):
+        resolved = folder.resolve()
+        if resolved in seen or (folder != root and (is_run(folder) or root.resolve().is_relative_to(resolved))):
             continue
-        seen.add(real)
+        seen.add(resolved)
         inside = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         with errors_of(str(folder)), os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
@@ -65,7 +66,7 @@ def _walk(root: Path) -> Iterator[str]:
 
 
 def _matches(path: Path) -> list[Path]:
-    """Of a glob. The folders that exist at its start are names, whatever they hold."""
+    """Return a glob's matches. The existing folders at its start are taken literally, whatever their names hold."""
     root = next(folder for folder in path.parents if folder.is_dir())
     found: dict[tuple[Path, str], Path] = {}
     names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
@@ -76,7 +77,7 @@ def _matches(path: Path) -> list[Path]:
 
 
 def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether a key, or a folder above it, matches."""
+    """Return whether a key, or a folder above it, matches the pattern."""
     if not pattern or not parts:
         return not pattern
     if pattern[0] == "**":
@@ -88,7 +89,8 @@ def _objects(uri: str, is_data: IsData) -> list[str]:
     if split_member(uri)[1] or ("*" not in uri and (uri.endswith(".parquet") or uri.startswith("http"))):
         return [uri]
     folder = uri.partition("*")[0].rpartition("/")[0] if "*" in uri else uri.rstrip("/")
-    names, pattern = list_objects(folder), [part for part in uri[len(folder) :].split("/") if part]
+    names = list_objects(folder)
+    pattern = [part for part in uri[len(folder) :].split("/") if part]
     if not names and not pattern:
         return [uri]
     found = _data_among([name for name in names if _fits(name.split("/"), pattern)], f"{folder}/", is_data)
@@ -103,13 +105,13 @@ def _files(path: Path, is_data: IsData) -> list[str]:
     if path.exists():
         raise DataError(f"{path}: data is read more than once, so it must be a file, not a pipe or a device")
     matches = [match for match in _matches(path) if match != path]
-    for broken in (match for match in matches if not match.exists()):
-        raise DataError(f"{broken}: no such file")
+    if broken := [match for match in matches if not match.exists()]:
+        raise DataError(f"{broken[0]}: no such file")
     return sorted({file for match in matches for file in _files(match, is_data)})
 
 
 def _unpacked(file: str, is_data: IsData) -> list[str]:
-    if (names := None if file.endswith(".parquet") else members(file)) is None:
+    if file.endswith(".parquet") or (names := members(file)) is None:
         return [file]
     if _SIGNS_OF_A_SPREADSHEET & set(names):
         raise DataError(f"{file}: this is a spreadsheet; save it as CSV")
@@ -119,10 +121,12 @@ def _unpacked(file: str, is_data: IsData) -> list[str]:
 
 
 def expand(spec: str, is_data: IsData = lambda _: False) -> list[str]:
-    """In sorted order. A name that exists is never taken for a glob. `is_data` judges the .json files in a folder."""
+    """Return the files, sorted. An existing name is never taken for a glob. `is_data` judges a folder's .json."""
     spec = hidden(spec)
     path = Path(spec).expanduser()
     if found := _objects(spec, is_data) if is_uri(spec) else _files(path, is_data):
         return [name for file in found for name in _unpacked(file, is_data)]
-    missing = "no such file" + "; in an override, several paths are written [a,b]" * ("," in path.name)
-    raise DataError(f"{spec}: {'the folder holds no data files' if path.is_dir() else missing}")
+    if path.is_dir():
+        raise DataError(f"{spec}: the folder holds no data files")
+    hint = "; in an override, several paths are written [a,b]" if "," in path.name else ""
+    raise DataError(f"{spec}: no such file{hint}")

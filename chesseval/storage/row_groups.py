@@ -1,6 +1,6 @@
 """Ranges of rows from Parquet files.
 
-pyarrow reads a whole row group at a time, from any stream. So groups that are too large for that are rewritten once,
+pyarrow reads an entire row group at a time, from any stream. So groups that are too large for that are rewritten once,
 into a temporary file.
 """
 
@@ -20,7 +20,7 @@ from chesseval.errors import DataError
 from chesseval.storage.streams import Stamp, errors_of, mapped, open_anywhere, stamp_of
 
 LARGEST_GROUP = 1 << 20  # rows; pandas' and pyarrow's default
-MAX_ROWS_A_BYTE = 1000
+MAX_ROWS_PER_BYTE = 1000
 _REGROUPED = 1 << 16
 _REGROUPING = threading.Lock()
 
@@ -56,17 +56,17 @@ def _bounds(file: Any) -> list[int]:
 
 
 def _frame(table: Any) -> pl.DataFrame:
-    """polars trusts what it is given, and panics where that is unsound."""
+    """Validate a table and convert it. polars trusts what it is given, and panics on damaged data."""
     table.validate(full=True)
     return pl.DataFrame(table.replace_schema_metadata())
 
 
 def survey(path: str, rows: int) -> tuple[list[Any], list[tuple[int, int]]]:
-    """The columns, and spans of about so many rows."""
+    """Return the file's columns, and spans of about `rows` rows."""
     with _opened(path) as file:
         bounds, size = _bounds(file), stamp_of(path).size
-        if not 0 <= min(np.diff(bounds), default=0) <= bounds[-1] <= MAX_ROWS_A_BYTE * size + LARGEST_GROUP:
-            raise DataError(f"{path}: it claims {bounds[-1]:,} rows; the limit is {MAX_ROWS_A_BYTE:,} for each byte")
+        if not 0 <= min(np.diff(bounds), default=0) <= bounds[-1] <= MAX_ROWS_PER_BYTE * size + LARGEST_GROUP:
+            raise DataError(f"{path}: it claims {bounds[-1]:,} rows; the limit is {MAX_ROWS_PER_BYTE:,} for each byte")
         cuts = [*range(0, bounds[-1], rows), bounds[-1]]
         if rows < max(np.diff(bounds), default=0) <= LARGEST_GROUP:
             cuts = sorted(set(bounds))
@@ -102,7 +102,7 @@ def read_rows(path: str, names: list[str], start: int, end: int) -> pl.DataFrame
 
 
 def write_rows(path: Path, frames: Iterable[pl.DataFrame], group: int) -> None:
-    """In row groups of one size. There must be a frame, though it may be empty."""
+    """Write frames in row groups of `group` rows. There must be at least one frame, though it may be empty."""
     import pyarrow.parquet as pq
 
     frames = iter(frames)
@@ -112,8 +112,8 @@ def write_rows(path: Path, frames: Iterable[pl.DataFrame], group: int) -> None:
     with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         for frame in frames:
             waiting = waiting.vstack(frame)
-            if whole := len(waiting) // group * group:
-                writer.write_table(waiting[:whole].to_arrow(), group)
-                waiting = waiting[whole:]
+            if ready := len(waiting) // group * group:
+                writer.write_table(waiting[:ready].to_arrow(), group)
+                waiting = waiting[ready:]
         if len(waiting):
             writer.write_table(waiting.to_arrow(), group)

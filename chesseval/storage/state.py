@@ -27,7 +27,7 @@ class StateFormat:
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[dict[str, Any]]:
-        """Give the content in today's version. Whatever taking it apart raises is reported as damage."""
+        """Yield the content, migrated to the current version. An error in the `with` block is reported as damage."""
         if path.stat().st_size > MAX_BYTES:
             raise DataError(f"{path} is not {self.what}: the limit is {MAX_BYTES >> 20} MiB")
         try:

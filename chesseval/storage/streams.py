@@ -31,7 +31,7 @@ else:
 HEAD_BYTES = 1 << 18
 MEMBER = "::"
 MAX_MEMBERS = 1_000_000
-MAX_EXPANSION = 2000  # of what is unpacked to disk
+MAX_EXPANSION = 2000  # the largest ratio of unpacked to packed size, for files unpacked to disk
 
 _KINDS = [kinds.Gz(), kinds.Zstd(), kinds.Xz(), kinds.Bz2(), kinds.Zip(), kinds.Tar()]
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "zst": zstd.open, "xz": lzma.open, "bz2": bz2.open}
@@ -48,7 +48,7 @@ class Block(NamedTuple):
 
 
 class Stamp(NamedTuple):
-    """Changes whenever a file does."""
+    """A file's stamp changes whenever the file does."""
 
     size: int
     version: object
@@ -72,7 +72,7 @@ def errors_of(path: str) -> Iterator[None]:
 
 
 def split_member(path: str) -> tuple[str, str]:
-    """The file, and the member of it, if any."""
+    """Return the file and the archive member in a path. The member is empty if there is none."""
     outer, _, member = path.partition(MEMBER)
     return (outer, member) if member and (is_uri(outer) or Path(outer).is_file()) else (path, "")
 
@@ -87,7 +87,7 @@ def stamp_of(path: str) -> Stamp:
 
 
 def packing_of(head: bytes) -> str | None:
-    """gz, zst, xz, bz2, zip or tar."""
+    """Return gz, zst, xz, bz2, zip or tar by a file's first bytes, or None."""
     return next((kind.extension for kind in _KINDS if kind.match(head)), None)
 
 
@@ -106,7 +106,7 @@ def _open_stored(path: str, stack: ExitStack) -> Any:
 
 
 def open_stream(path: str, stack: ExitStack) -> tuple[Any, bool]:
-    """The content, and whether it is cheap to read only from front to back."""
+    """Return a stream of the content, and whether it is cheap to read only from front to back."""
     stored = _open_stored(path, stack)
     decompress = _DECOMPRESSORS.get(packing_of(stored.peek(512)) or "")
     if decompress:
@@ -121,7 +121,7 @@ def opened(path: str) -> Iterator[Any]:
 
 
 def read_head(path: str, size: int = HEAD_BYTES) -> tuple[bytes, bool]:
-    """The first bytes of the content, and whether it is cheap to read only from front to back."""
+    """Return the first bytes of the content, and whether it is cheap to read only from front to back."""
     with errors_of(path), ExitStack() as stack:
         stream, sequential = open_stream(path, stack)
         return stream.read(size), sequential
@@ -145,12 +145,12 @@ def _unpacked(path: str, stamp: Stamp) -> IO[bytes]:
 
 
 def mapped(file: IO[bytes]) -> Any:
-    """A stream with a position of its own, on a file that has no name."""
+    """Return a stream with a position of its own, on a file that has no name."""
     return _Mapped(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def open_anywhere(path: str, stack: ExitStack) -> Any:
-    """The content, for reading in any order. What is compressed is unpacked once, into a temporary file."""
+    """Open the content for reading in any order. What is compressed is unpacked once, into a temporary file."""
     stream, sequential = open_stream(path, stack)
     if not sequential:
         return stream
@@ -159,7 +159,7 @@ def open_anywhere(path: str, stack: ExitStack) -> Any:
 
 @lru_cache(64)
 def _zip(path: str, _stamp: Stamp, _process: int) -> zipfile.ZipFile:
-    """Kept open, since opening one reads the list of all its members."""
+    """Open a zip file and keep it open, since opening one reads the list of all its members."""
     return zipfile.ZipFile(open_anywhere(path, ExitStack()))
 
 
@@ -187,7 +187,7 @@ def _listed(path: str, stream: Any) -> Iterator[tuple[str, Any]]:
         stream.seek(tar.offset)
         if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
             raise tarfile.ReadError("its end is missing")
-        for link in (x for x in tar if x.issym() or x.islnk()):
+        if link := next((x for x in tar if x.issym() or x.islnk()), None):
             raise DataError(f"{path}: the member {link.name} is a link; unpack the archive")
     except DataError:
         raise
@@ -196,7 +196,7 @@ def _listed(path: str, stream: Any) -> Iterator[tuple[str, Any]]:
 
 
 def members(path: str) -> list[str] | None:
-    """None unless it is an archive."""
+    """Return the names of an archive's members, or None if the file is not an archive."""
     if split_member(path)[1] or packing_of(read_head(path, 512)[0]) not in ("zip", "tar"):
         return None
     return sorted(_entries(path, stamp_of(path)))

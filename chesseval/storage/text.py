@@ -19,7 +19,7 @@ _SHORTEST_LINE = 4  # bytes, on average
 
 
 class _Recoded:
-    """For reading forwards. A byte order mark is kept."""
+    """Recodes a stream to UTF-8 with line feeds. It reads only forwards, and keeps a byte order mark."""
 
     def __init__(self, inner: Any, encoding: str) -> None:
         self._text = io.TextIOWrapper(inner, encoding, errors="replace")
@@ -42,11 +42,11 @@ class _Recoded:
 
 
 def open_text(path: str, stack: ExitStack) -> tuple[Any, bool]:
-    """As `open_stream`."""
+    """Return a stream of the text in UTF-8, and whether it is cheap to read only from front to back."""
     stream, sequential = open_stream(path, stack)
     head = stream.read(4096)
     stream.seek(0)
-    encoding = json.detect_encoding(head)  # it serves for any text that starts with a mark or in ASCII
+    encoding = json.detect_encoding(head)  # works for any text that starts with a byte order mark or in ASCII
     if encoding.startswith("utf-8") and (b"\n" in head or b"\r" not in head):
         return stream, sequential
     return _Recoded(stream, encoding), True
@@ -59,7 +59,7 @@ def read_text_head(path: str) -> tuple[bytes, bool]:
 
 
 def looks_like_text(head: bytes) -> bool:
-    """Every binary format here has many bytes below 9 in each record."""
+    """Return whether bytes below 9 are rare. Every binary format here has many of them in each record."""
     return int(np.count_nonzero(np.frombuffer(head, np.uint8) < 9)) * 200 <= len(head)
 
 
@@ -82,24 +82,26 @@ def text_blocks(
     skip_lines: int = 0,
     skip_bytes: int = 0,
 ) -> Iterator[tuple[Block, bytes]]:
-    """A text file in blocks, each cut at `border(data)`. A block's `rows` is its number of lines."""
+    """Yield a text file in blocks, each cut at `border(data)`. A block's `rows` is its number of lines."""
     with errors_of(path), ExitStack() as stack:
         stream = open_text(path, stack)[0]
         data = stream.read(max(size, HEAD_BYTES))
-        start = skip_bytes or len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+        start = skip_bytes or (len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0)
         for _ in range(skip_lines):
             start = data.find(b"\n", start) + 1 or len(data)
-        data, line = data[start:], 1 + skip_lines
+        data = data[start:]
+        line = 1 + skip_lines
         while True:
             more = stream.read(size)
             cut = border(data) if more else len(data)
             if len(data) - cut > MAX_LINE_BYTES:
                 raise DataError(f"{path}, line {line}: a line or record is longer than {MAX_LINE_BYTES >> 20} MiB")
             if cut:
-                lines = count_lines(whole := data[:cut])
+                content = data[:cut]
+                lines = count_lines(content)
                 if line + lines > MAX_EMPTY_LINES + (start + cut) // _SHORTEST_LINE:
                     raise DataError(f"{path}, line {line}: the limit is {MAX_EMPTY_LINES:,} empty lines")
-                yield Block(start, start + cut, line, lines), whole
+                yield Block(start, start + cut, line, lines), content
                 start, line = start + cut, line + lines
             if not more:
                 return

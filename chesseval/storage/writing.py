@@ -33,7 +33,7 @@ def rename(source: Path, target: Path) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole and on disk."""
+    """Open a file that takes the place of `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")  # readers pass over hidden files
     try:
@@ -65,7 +65,7 @@ def clear_partials(folder: Path) -> None:
 
 @contextmanager
 def scratch_beside(out: Path) -> Iterator[Path]:
-    """A hidden folder. It is locked while in use, so that the next one can clear away those that a kill has left."""
+    """Yield a hidden folder. It is locked while in use, so a later call can remove those that a kill left behind."""
     import filelock
 
     def lock_of(folder: Path) -> filelock.BaseFileLock:
@@ -96,14 +96,15 @@ def scratch_beside(out: Path) -> Iterator[Path]:
 
 
 class Staging(AbstractContextManager["Staging"]):
-    """Files that take the places of others together or, after an error, not at all."""
+    """Stages files that replace their targets all together or, after an error, not at all."""
 
     def __init__(self) -> None:
-        self._stack, self._folders = ExitStack(), dict[Path, Path]()
+        self._stack = ExitStack()
+        self._folders: dict[Path, Path] = {}
         self._targets: dict[Path, Path] = {}
 
     def path_for(self, target: Path) -> Path:
-        """Where to write it. If nothing is written there, the target is removed."""
+        """Return where to write the target's new content. If nothing is written there, the target is removed."""
         if target.parent not in self._folders:
             self._folders[target.parent] = self._stack.enter_context(scratch_beside(target))
         return self._targets.setdefault(target, self._folders[target.parent] / target.name)
@@ -128,7 +129,7 @@ class Staging(AbstractContextManager["Staging"]):
 
 
 def _link_or_move(source: Path, target: Path) -> None:
-    """A link leaves no moment without a file, but not every file system has them."""
+    """Link a file, so that it is never missing, or move it where the file system has no hard links."""
     try:
         target.hardlink_to(source)
     except OSError:
@@ -136,9 +137,10 @@ def _link_or_move(source: Path, target: Path) -> None:
 
 
 def append(path: Path, content: bytes) -> None:
-    """All of it, or nothing."""
+    """Append all of `content` or, after an error, none of it."""
     with path.open("ab", buffering=0) as file:
-        before, left = os.fstat(file.fileno()).st_size, memoryview(content)
+        before = os.fstat(file.fileno()).st_size
+        left = memoryview(content)
         try:
             while left:
                 left = left[file.write(left) :]
@@ -173,8 +175,8 @@ def claimed_file(path: Path) -> Iterator[None]:
     if path.exists() and not path.is_file():
         yield
         return
-    real = path.resolve()
-    lock = filelock.FileLock(real.with_name(f".{real.name}{LOCK}"), blocking=False)
+    resolved = path.resolve()
+    lock = filelock.FileLock(resolved.with_name(f".{resolved.name}{LOCK}"), blocking=False)
     try:
         held = lock.acquire()
     except filelock.Timeout:

@@ -1,4 +1,4 @@
-"""Columns of FENs and labels, as people spell them, to rows. All text formats and Parquet end here."""
+"""Decoding columns of FENs and labels, however they are spelt, into rows. Parquet and the text tables end here."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from chesseval.formats.base import DataFile, Decoded
 from chesseval.formats.tables.sidelines import mark_sidelines
 from chesseval.runtime.jit import Array
 
-# What a cell turned out to be.
+# The kinds of cell. FOR_OWNER is a result such as "win", whose side depends on the file's point of view.
 NUMBER, BAD, MATED, BOUND, FOR_WHITE, FOR_OWNER = range(6)
 
 WRAPPING = " \t\r\u00a0\"'[];"
@@ -49,11 +49,11 @@ BOUND_WORDS = _FLAG_WORDS | {"exact": False} | dict.fromkeys(["lower", "upper", 
 BOUND_ROLES = ("bound", "lowerbound", "upperbound")
 
 MOST_MOVES_TO_MATE = 200
-_LEAST_MATE_SCORE = 1000  # a number this large, beside a flag for mate, is a score and no count of moves
+_LEAST_MATE_SCORE = 1000  # beside a mate flag, a number this large is a score, not a count of moves
 
 
 def word_in(cell: str) -> str:
-    """A cell as one of the words that qualify a score, or empty if it says nothing."""
+    """Return a cell as a normalised word, or an empty string if the cell says nothing."""
     word = re.sub(r"[ _-]bound$", "bound", _tidy(cell)).replace("_", " ").removesuffix(".0")
     return "" if word in _ABSENT else word
 
@@ -63,28 +63,29 @@ def _tidy(cell: str) -> str:
 
 
 def chessbase_cp(stored: Array) -> Array:
-    """ChessBase writes 32767 for no score, and a mate as 30,000 less the plies."""
+    """Convert ChessBase's scores, which have 32767 for no score and 30,000 less the plies for a mate."""
     is_mate = (np.abs(stored) > 29_000) & (np.abs(stored) <= 30_000)
     return np.where(stored == 32767, np.nan, stored + np.sign(stored) * (MATE_CP - 30_000) * is_mate)
 
 
 def _tagged_score(tag: re.Match[str]) -> tuple[float, int]:
-    moves, whole, fraction, depth = tag.groups()
+    moves, integer, fraction, depth = tag.groups()
     if moves:
         return (float(mate_cp(np.array(float(moves)))), FOR_WHITE) if int(moves) else (np.nan, MATED)
-    value = float(whole + (fraction or ""))
+    value = float(integer + (fraction or ""))
     return float(chessbase_cp(np.array(value))) if depth and not fraction else round(100 * value, 6), FOR_WHITE
 
 
 def _python_score(found: re.Match[str]) -> tuple[float, int]:
     cp, moves, colour = found.groups()
-    value = float(cp) if cp else float(mate_cp(np.array(int(moves) or -0.0))) if moves else MATE_CP
+    mate = float(mate_cp(np.array(int(moves) or -0.0))) if moves else MATE_CP
+    value = float(cp) if cp else mate
     return (-value if colour == "black" else value), FOR_WHITE if colour else NUMBER
 
 
 @lru_cache(_KNOWN_SPELLINGS)
 def parse_score(cell: str) -> tuple[float, int]:
-    """A score `FOR_WHITE` is in centipawns, whatever the unit of the others."""
+    """Return a cell's score and kind. A `FOR_WHITE` score is in centipawns, whatever the unit of the others."""
     if len(cell) > LONGEST_CELL:
         return np.nan, BAD
     if tag := _EVAL_TAG.search(cell):
@@ -120,7 +121,7 @@ def parse_result(cell: str) -> tuple[float, int]:
 def parse_column(
     column: pl.Series, parse: Callable[[str], tuple[float, int]], decimal: str | None
 ) -> tuple[Array, Array]:
-    """Each cell's value and kind. polars takes the plain numbers, and `parse` sees each other spelling once."""
+    """Return each cell's value and kind. polars reads the plain numbers; `parse` sees each other spelling once."""
     if not column.dtype.is_numeric():
         column = written = column.cast(pl.String)
         if decimal:
@@ -133,8 +134,8 @@ def parse_column(
     kinds = np.where(np.isinf(values), BAD, NUMBER).astype(np.uint8)
     if numbers.null_count() > column.null_count():
         rows = (numbers.is_null() & column.is_not_null()).arg_true()
-        odd, whole = column.gather(rows), written.gather(rows)
-        odd = whole.zip_with(whole.str.contains("%|Pov|bound|score"), odd)  # these need their commas and spaces
+        odd, original = column.gather(rows), written.gather(rows)
+        odd = original.zip_with(original.str.contains("%|Pov|bound|score"), odd)  # these need their commas and spaces
         spellings = odd.unique()
         parsed = np.array([parse(spelling) for spelling in spellings])
         which = odd.replace_strict(spellings, np.arange(len(spellings))).to_numpy()
@@ -148,7 +149,7 @@ def _joined(column: pl.Series) -> bytes:
 
 
 def parse_words(column: pl.Series, words: Mapping[str, bool]) -> tuple[Array, Array]:
-    """For each cell, whether it is one of the `words` that are true, and whether it is none of them."""
+    """Return, for each cell, whether `words` maps it to True, and whether it is missing from `words`."""
     cells = column.cast(pl.String).fill_null("")
     spellings = cells.unique()
     meanings = [words.get(word) if (word := word_in(spelling)) else False for spelling in spellings]
@@ -162,12 +163,12 @@ def _parse_mate(cell: str) -> tuple[float, int]:
 
 
 def parse_mates(column: pl.Series) -> tuple[Array, Array]:
-    """Like `parse_column`, for moves to mate or for flags."""
+    """Return the value and kind of each cell in a column of moves to mate, or of mate flags."""
     return parse_column(column, _parse_mate, None)
 
 
 def _flag_mates(decoded: Decoded, flagged: Array) -> None:
-    """In these rows, the score is a mate's: a count of moves, or a large number of which only the sign tells."""
+    """Make mates of the flagged scores. Each is a count of moves, or a large number of which only the sign counts."""
     cp = decoded.positions.cp
     sizes = np.abs(cp)
     counts_moves = flagged & (sizes <= MOST_MOVES_TO_MATE) & (cp == np.rint(cp))
@@ -179,7 +180,8 @@ def _flag_mates(decoded: Decoded, flagged: Array) -> None:
 
 
 def _read_mates(column: pl.Series, decoded: Decoded, are_flags: bool) -> None:
-    cp, (moves, kinds) = decoded.positions.cp, parse_mates(column)
+    cp = decoded.positions.cp
+    moves, kinds = parse_mates(column)
     is_spelt = np.abs(moves) >= MATE_THRESHOLD  # as in #3
     decoded.fault((kinds == BAD) | (kinds >= BOUND) | ((np.abs(moves) > 1000) & ~is_spelt), BAD_SCORE)
     if are_flags:
@@ -218,13 +220,13 @@ def _read_results(column: pl.Series, decoded: Decoded, file: DataFile) -> None:
     decoded.positions.result[:] = values
     if kinds.any():
         decoded.fault(kinds == BAD, BAD_RESULT)
-        turned = (kinds == FOR_OWNER) & decoded.positions.black_to_move & (file.labels.result_pov == "stm")
-        decoded.white_result = np.where(kinds >= FOR_WHITE, np.where(turned, 1 - values, values), np.nan)
+        flipped = (kinds == FOR_OWNER) & decoded.positions.black_to_move & (file.labels.result_pov == "stm")
+        decoded.white_result = np.where(kinds >= FOR_WHITE, np.where(flipped, 1 - values, values), np.nan)
         decoded.positions.result[kinds != NUMBER] = np.nan
 
 
 def decode_cells(cells: pl.DataFrame, file: DataFile) -> Decoded:
-    """Rows from a column `fen` and any other columns that are named after their roles."""
+    """Decode rows from a column `fen` and any other columns that are named after their roles."""
     fens = cells["fen"].cast(pl.String).fill_null("")
     boards, faults = parse_fens(_joined(fens), fens.str.len_bytes().to_numpy())
     decoded = Decoded(Positions.of(boards), faults)

@@ -20,6 +20,7 @@ from chesseval.storage.streams import Block
 LABEL_ROLES = ("cp", "mate", "result")
 _IN_WORDS = {"cp": "score", "mate": "mate", "result": "result"}
 _VIEW_OF_WORD = {"white": "white", "w": "white", "stm": "stm", "mover": "stm", "relative": "stm", "side to move": "stm"}
+_WORDS_OF_ROLE = {"score_type": TYPE_WORDS} | dict.fromkeys(BOUND_ROLES, BOUND_WORDS)
 _LISTED_NAMES = 8
 
 
@@ -30,10 +31,10 @@ class Column(NamedTuple):
 
 @dataclass
 class Roles:
-    """The outcome for one file."""
+    """The roles of one file's columns."""
 
-    indices: dict[str, int] = field(default_factory=dict)  # of the column in each role
-    names: dict[str, str] = field(default_factory=dict)  # of the same columns
+    indices: dict[str, int] = field(default_factory=dict)  # the column's index, by role
+    names: dict[str, str] = field(default_factory=dict)  # the column's name, by role
     views: dict[str, str] = field(default_factory=dict)  # score_pov and result_pov, where the file states them
     passed_over: list[str] = field(default_factory=list)  # the names of the other columns
     warnings: list[str] = field(default_factory=list)
@@ -47,15 +48,15 @@ class Roles:
         return [note for note in (read, others and f"{others} passed over") if note]
 
     def scan(self, blocks: list[Block], layout: dict[str, Any], evidence: Counter[str], notes: list[str]) -> Scan:
-        """The scan of a file whose columns have these roles."""
+        """Return the scan of a file whose columns have these roles."""
         has_lines = may_have_lines(self.indices)
-        signs = dict(+evidence) | names.unit_in_name(self.names.get("cp", ""))
+        all_evidence = dict(+evidence) | names.unit_in_name(self.names.get("cp", ""))
         layout = layout | {"has_lines": has_lines}
-        return Scan(blocks, layout, signs, notes, not has_lines, dict(self.views), self.warnings)
+        return Scan(blocks, layout, all_evidence, notes, not has_lines, dict(self.views), self.warnings)
 
 
-class _Chooser:
-    """Hands out the roles, from the surest sign to the weakest. `taken` are roles that the format fills by itself."""
+class _RoleChooser:
+    """Assigns roles, from the surest evidence to the weakest. `taken` are roles that the format fills by itself."""
 
     def __init__(self, path: str, columns: Sequence[Column], reading: Reading, taken: Sequence[str]) -> None:
         self._path, self._columns, self._reading, self._taken = path, columns, reading, taken
@@ -104,7 +105,7 @@ class _Chooser:
             self._give_to_one(role, [index for index in named if ranks[index] == min(ranks.values())])
 
     def _suggested_role(self, column: Column) -> str | None:
-        """The role that the name hints at, if the cells fit it."""
+        """Return the role that the column's name hints at, if its cells fit that role."""
         role, kind = names.suggested_role(column.name), contents.kind_of(column.sample)
         if role in ("cp", "label") and kind == "result":
             return "result"
@@ -136,7 +137,7 @@ class _Chooser:
             stated = contents.stated_role(column.sample)
             role = stated if stated in ("score_type", "bound") else names.qualifier_of(column.name)
             words = set(map(word_in, column.sample)) - {""}
-            known = TYPE_WORDS if role == "score_type" else BOUND_WORDS if role in BOUND_ROLES else None
+            known = _WORDS_OF_ROLE.get(role or "")
             if role == "view":
                 self._read_view(column)
                 self.give("skip", index)
@@ -147,13 +148,13 @@ class _Chooser:
                 self._give_to_one(role, [index] if self._is_vacant(role) else [self.roles.indices[role], index])
 
     def by_content(self) -> None:
-        """For columns without names."""
+        """Assign roles to columns that have no names, by what their cells hold."""
         if any(contents.names_a_label(column.sample) for column in self._free.values()):
             raise self._refusal("some cells name their label, as in result:1.0, and others do not")
         kinds = {index: contents.kind_of(column.sample) for index, column in self._free.items()}
-        for index in [index for index, kind in kinds.items() if kind == "move"][:1]:
-            self.give("move", index)
-            del kinds[index]
+        if moves := [index for index, kind in kinds.items() if kind == "move"]:
+            self.give("move", moves[0])
+            del kinds[moves[0]]
         if len(kinds) > 2 or self.roles.indices["fen"] > 0:
             kinds = {index: kind for index, kind in kinds.items() if kind not in ("index", "text")}
         while len(kinds) > 2 and kinds[max(kinds)] == "empty":
@@ -170,7 +171,7 @@ class _Chooser:
         for role, index in zip(("result", "cp") if result_first else ("cp", "result"), kinds, strict=False):
             self.give(role, index)
 
-    def question_the_rest(self) -> None:
+    def check_unused(self) -> None:
         """Refuse a column that may be the missing label, and warn of one that is a second label of its kind."""
         unlabelled = all(map(self._is_vacant, LABEL_ROLES))
         numbers = []
@@ -195,9 +196,9 @@ class _Chooser:
 
     def finish(self) -> Roles:
         roles = self.roles
-        if "move" in roles.indices:  # the rows of one position may then be the lines of several searches
-            for index in [index for index, x in self._free.items() if names.plain_name(x.name) == "depth"][:1]:
-                self.give("depth", index)
+        depths = [index for index, column in self._free.items() if names.plain_name(column.name) == "depth"]
+        if depths and "move" in roles.indices:  # the rows of one position may then be the lines of several searches
+            self.give("depth", depths[0])
         roles.indices = dict(sorted(roles.indices.items(), key=lambda item: item[1]))
         roles.names = {role: self._columns[index].name for role, index in roles.indices.items()}
         roles.views |= names.views_in_names(self._path, roles.names, self._reading)
@@ -210,8 +211,8 @@ class _Chooser:
 def choose_roles(
     path: str, columns: Sequence[Column], reading: Reading, fen: int | None = None, taken: Sequence[str] = ()
 ) -> Roles:
-    """`fen` is the column in which the caller has found the FENs. `taken` are roles that the format fills by itself."""
-    chooser = _Chooser(path, columns, reading, taken)
+    """Assign the roles. `fen` is the column where the caller found FENs; `taken` are roles that the format fills."""
+    chooser = _RoleChooser(path, columns, reading, taken)
     given = [named_role(item) for item in reading.columns or ()]
     if given and not given[0][1]:
         chooser.by_place([role for role, _ in given])
@@ -226,11 +227,11 @@ def choose_roles(
         chooser.by_content()
     else:
         chooser.by_suggestion()
-        chooser.question_the_rest()
+        chooser.check_unused()
     return chooser.finish()
 
 
 def fen_column(columns: Sequence[Column]) -> int | None:
-    """The only column whose cells are FENs, if there is just one."""
+    """Return the index of the column whose cells are FENs, if there is exactly one."""
     found = [index for index, x in enumerate(columns) if x.sample and all(cell.count("/") == 7 for cell in x.sample)]
     return found[0] if len(found) == 1 else None

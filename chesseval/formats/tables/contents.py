@@ -18,7 +18,7 @@ _KEYED_CELL = re.compile(r"\s*(\w+)\s*[:=]\s*\S+\s*")
 
 @lru_cache(4096)
 def kind_of(cells: Sample) -> str:
-    """One of empty, result, either (only 0, 1, 2 and -1), soft (from 0 to 1), cp, index, move and text."""
+    """Classify cells as empty, result, either (only 0, 1, 2 and -1), soft (from 0 to 1), cp, index, move or text."""
     if not cells:
         return "empty"
     scores, results = (np.array([parse(cell) for cell in cells]) for parse in (parse_score, parse_result))
@@ -39,7 +39,7 @@ def kind_of(cells: Sample) -> str:
 
 
 def fits(role: str, cells: Sample) -> bool:
-    """Whether the cells could be read in this role."""
+    """Return whether the cells could be read in this role."""
     kind = kind_of(cells)
     if role == "result":
         return kind in ("result", "either", "soft", "empty")
@@ -48,7 +48,7 @@ def fits(role: str, cells: Sample) -> bool:
 
 
 def stated_role(cells: Sample) -> str | None:
-    """The role of cells that say what they are, as `1-0`, `[%eval 0.3]` and `lowerbound` do."""
+    """Return the role of cells that say what they are, as `1-0`, `[%eval 0.3]` and `lowerbound` do."""
     filled = [cell for cell in cells if word_in(cell)]
     words = set(map(word_in, filled))
     if not filled:
@@ -63,7 +63,7 @@ def stated_role(cells: Sample) -> str | None:
 
 
 def likely_role(cells: Sample) -> str | None:
-    """The label that bare numbers look like: results have draws, and scores have both signs."""
+    """Return the label that bare numbers look like: results have draws, and scores have both signs."""
     kind = kind_of(cells)
     if kind not in ("cp", "result", "either"):
         return None
@@ -78,5 +78,5 @@ def has_digits(cells: Sample) -> bool:
 
 
 def names_a_label(cells: Sample) -> bool:
-    """Whether the cells are written like `result:1.0`."""
+    """Return whether any cell is written like `result:1.0`."""
     return any((found := _KEYED_CELL.fullmatch(cell)) and role_of_name(found[1]) in ("cp", "result") for cell in cells)

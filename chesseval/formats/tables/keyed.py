@@ -25,7 +25,7 @@ class KeySurvey:
         self._samples: dict[str, list[str]] = {}
         self._examined: set[str] = set()
         self.roles = Roles()
-        self.evidence: Counter[str] = Counter()  # on the labels that `roles` names
+        self.evidence: Counter[str] = Counter()  # about the labels that `roles` names
 
     def _tells_of_a_role(self, key: str) -> bool:
         return bool(
@@ -39,7 +39,7 @@ class KeySurvey:
                     self._samples.setdefault(key, []).append(value)
 
     def look_at(self, lines: pl.Series, taken: Sequence[str] = ()) -> None:
-        """`taken` are the roles that the format fills by itself."""
+        """Search a block for new keys, and update the roles. `taken` are roles that the format fills by itself."""
         known = len(self._samples)
         if not known:
             self._sample(lines)

@@ -7,8 +7,8 @@ from chesseval.formats.tables.names import plain_name
 
 
 def read_lines(data: bytes) -> pl.Series:
-    """One string for each line, whatever the bytes."""
-    # After the line feed, polars does not take the first bytes for a compressed file's, or for a mark to drop.
+    """Return a string for each line, whatever the bytes are."""
+    # The leading line feed stops polars from taking the first bytes for a compression header or a byte order mark.
     return pl.read_lines(b"\n" + data.decode(errors="replace").encode(), name="line").to_series()[1:]
 
 

@@ -60,7 +60,7 @@ def _has(name: str, word: str) -> bool:
 
 
 def view_of(name: str) -> str | None:
-    """The point of view that a name gives. A remark that explains the signs, such as (negative = Black), gives none."""
+    """Return the point of view in a name. A remark on the signs, such as (negative = Black), does not give one."""
     named = [view for view, pattern in _VIEWS.items() if _has(name, pattern)]
     return named[0] if len(named) == 1 and not re.search(r"=|<|\b(?:neg|minus|if|means)", name.lower()) else None
 
@@ -70,7 +70,7 @@ def _role_without_view(name: str) -> str | None:
 
 
 def role_of_name(name: str) -> str | None:
-    """The role of one of the usual names, which may have a remark or a view, as in `Score (d12)` or `score_stm`."""
+    """Return the role of a usual name, which may have a remark or a view, as in `Score (d12)` or `score_stm`."""
     if role := _role_without_view(name):
         return role
     role = _role_without_view(_VIEW_WORDS.sub("", _words(name))) if view_of(name) else None
@@ -78,12 +78,12 @@ def role_of_name(name: str) -> str | None:
 
 
 def plainness(name: str) -> int:
-    """Of a label that is given in several views, the one with the lowest number is read."""
+    """Rank a name by its point of view. Of a label that is given in several views, the lowest rank is read."""
     return 0 if _role_without_view(name) else 1 + list(_VIEWS).index(view_of(name) or "black")
 
 
 def suggested_role(name: str) -> str | None:
-    """The label that an unusual name hints at: cp, mate, result, or `label` for any of them."""
+    """Return the label that an unusual name hints at: cp, mate, result, or `label` for any of them."""
     if _has(name, _OTHER_MEASURE_WORD):
         return None
     any_score_word = f"{_SCORE_WORD}|{_VAGUE_SCORE_WORD}|{_CHANCE_WORD}"
@@ -95,7 +95,7 @@ def suggested_role(name: str) -> str | None:
 
 
 def is_doubtful(name: str) -> bool:
-    """Whether a name that hints at a label could as well stand for something else, as `puzzle_score` could."""
+    """Return whether a name that hints at a label could also mean something else, as `puzzle_score` could."""
     if _has(name, f"{_OTHER_POSITION_WORD}|{_CHANCE_WORD}|dtm"):
         return True
     if _has(name, f"{_SCORE_WORD}|{_RESULT_WORD}|mate|ismate"):
@@ -104,22 +104,22 @@ def is_doubtful(name: str) -> bool:
 
 
 def is_other_measure(name: str) -> bool:
-    """Whether a name is that of a number which data sets often hold beside their labels."""
+    """Return whether a name is that of a number which data sets often hold beside their labels."""
     return _has(name, f"{_OTHER_MEASURE_WORD}|{_COUNTER_WORD}")
 
 
 def is_anonymous(name: str) -> bool:
-    """Whether a program made the name up, as R does with V1 and pandas with 0."""
+    """Return whether a program made the name up, as R does with V1 and pandas with 0."""
     return bool(re.fullmatch(r"(?:v|x|c|f|col|column|field|var|unnamed)?\d*", plain_name(name)))
 
 
 def qualifier_of(name: str) -> str | None:
-    """The role of a column that says what the number in another column means."""
+    """Return the role of a column that says what the number in another column means."""
     return next((role for role, pattern in _QUALIFIERS.items() if re.search(pattern, _words(name))), None)
 
 
 def views_in_names(path: str, names: Mapping[str, str], reading: Reading) -> dict[str, str]:
-    """score_pov and result_pov, as far as the names of the columns in each role give them."""
+    """Return score_pov and result_pov, as far as the names of the label columns give them."""
     views = {}
     for key, roles in (("score_pov", ("cp", "mate")), ("result_pov", ("result",))):
         named = {view: names[role] for role in roles if role in names and (view := view_of(names[role]))}
@@ -132,7 +132,7 @@ def views_in_names(path: str, names: Mapping[str, str], reading: Reading) -> dic
 
 
 def unit_in_name(name: str) -> dict[str, int]:
-    """Evidence from the name of the score column."""
+    """Return the evidence about the unit that the name of the score column gives."""
     plain = plain_name(name)
     if "cp" in plain or "centipawn" in plain:
         return {"named_cp": 1}

@@ -1,4 +1,4 @@
-"""The quick way through a table whose labels are plain numbers and whose lines are all alike.
+"""The fast path for a table whose labels are plain numbers and whose lines are all alike.
 
 It gives what polars and `cells` give, at a fraction of the cost for each row and each call. It reports no faults:
 a block with anything else in it goes the general way.
@@ -23,12 +23,12 @@ class QuickCells(NamedTuple):
     fen_ends: Array
     cp: Array  # float32; NaN for an empty cell, or where there is no such column
     result: Array
-    pointed: Array  # bool: the result is written with a fraction, as in 1.0
+    has_point: Array  # bool: the result is written with a fraction, as in 1.0
 
 
 @inline
 def _number(text: Array, at: int, end: int) -> tuple[float, bool]:
-    """A cell's value, infinite if it is no plain number, and whether it has digits on both sides of a point."""
+    """Return a cell's value (infinite if it is no plain number), and whether it has digits around a point."""
     while at < end and item(text, at) == SPACE:
         at += 1
     while at < end and (item(text, end - 1) == SPACE or item(text, end - 1) == ord("\r")):
@@ -42,7 +42,8 @@ def _number(text: Array, at: int, end: int) -> tuple[float, bool]:
         return np.inf, False
     for at in range(first, end):
         if ZERO <= item(text, at) <= ZERO + 9:
-            digits, divisor = 10 * digits + item(text, at) - ZERO, divisor * 10 if point else 1
+            digits = 10 * digits + item(text, at) - ZERO
+            divisor = divisor * 10 if point else 1
         elif item(text, at) == _POINT and not point and first < at < end - 1:
             point = True
         else:
@@ -52,32 +53,39 @@ def _number(text: Array, at: int, end: int) -> tuple[float, bool]:
 
 @kernel
 def _find_ends(text: Array, tail: Array, separator: int, ends: Array) -> bool:
-    """Of the cells, after a -1; if there are just so many, and no quotes. `tail` is the last bytes, padded to 64."""
-    found, ends[0] = 1, -1
+    """Fill `ends` with -1 and each cell's end. Return whether they fill it exactly, and there are no quotes.
+
+    `tail` is the last bytes of `text`, padded to 64.
+    """
+    ends[0] = -1
+    found = 1
     for start in range(0, len(text), 64):
         part = load(text, start, 64) if start + 64 <= len(text) else load(tail, 0, 64)
         marks = lanes_equal(part, separator) | lanes_equal(part, _NEWLINE)
         if lanes_equal(part, _QUOTE) or found + popcount(marks) > len(ends):
             return False
         while marks:
-            ends[found], found, marks = start + lowest(marks), found + 1, without_lowest(marks)
+            ends[found] = start + lowest(marks)
+            found += 1
+            marks = without_lowest(marks)
     return found == len(ends)
 
 
 @kernel
 def _read_cells(text: Array, ends: Array, width: int, columns: tuple[int, int, int], cells: QuickCells) -> bool:
-    """`columns` are those of the FEN, the score and the result; -1 for none."""
+    """Return whether all lines could be read. `columns` has the indices of FEN, score and result, or -1."""
     fen, cp, result = columns
     for line in range(len(cells.cp)):
-        at, score, outcome, pointed = line * width, np.nan, np.nan, False
+        at = line * width
+        score, outcome, has_point = np.nan, np.nan, False
         if cp >= 0:
             score = _number(text, ends[at + cp] + 1, ends[at + cp + 1])[0]
         if result >= 0:
-            outcome, pointed = _number(text, ends[at + result] + 1, ends[at + result + 1])
+            outcome, has_point = _number(text, ends[at + result] + 1, ends[at + result + 1])
         if text[ends[at + width]] != _NEWLINE or np.isinf(score) or np.isinf(outcome):
             return False
         cells.fen_starts[line], cells.fen_ends[line] = ends[at + fen] + 1, ends[at + fen + 1]
-        cells.cp[line], cells.result[line], cells.pointed[line] = score, outcome, pointed
+        cells.cp[line], cells.result[line], cells.has_point[line] = score, outcome, has_point
     return True
 
 
@@ -91,5 +99,5 @@ def split_quickly(data: bytes, lines: int, layout: dict[str, Any]) -> QuickCells
     tail = np.frombuffer(data[len(data) & -64 :].ljust(64), np.uint8)
     cells = QuickCells(*(np.empty(lines, kind) for kind in ("i8", "i8", "f4", "f4", "?")))
     columns = roles["fen"], roles.get("cp", -1), roles.get("result", -1)
-    sound = _find_ends(text, tail, ord(separator), ends) and _read_cells(text, ends, width, columns, cells)
-    return cells if sound else None
+    valid = _find_ends(text, tail, ord(separator), ends) and _read_cells(text, ends, width, columns, cells)
+    return cells if valid else None

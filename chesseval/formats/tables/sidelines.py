@@ -14,32 +14,33 @@ def may_have_lines(roles: Collection[str]) -> bool:
     return "multipv" in roles or ("move" in roles and "cp" in roles)
 
 
-def _whole_numbers(cells: pl.DataFrame, role: str) -> Array:
+def _numbers_in(cells: pl.DataFrame, role: str) -> Array:
     if role not in cells:
         return np.zeros(len(cells))
     return cells[role].cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False).fill_null(0).to_numpy()
 
 
 def mark_sidelines(positions: Positions, cells: pl.DataFrame, score_pov: str) -> None:
-    """The lines of one position stand in neighbouring rows. The scores are still as stored."""
+    """Mark all but each position's best line. Its lines must be neighbouring rows, with scores as stored."""
     keys = exact_keys(positions)
     is_first = np.append(True, keys[1:] != keys[:-1])
-    rank = _whole_numbers(cells, "multipv")
+    rank = _numbers_in(cells, "multipv")
     positions.marker[rank > 1] = Marker.SIDELINE
     if is_first.all():
         return
-    group, depth = np.cumsum(is_first) - 1, _whole_numbers(cells, "depth")
-    for_mover = np.where(positions.black_to_move & (score_pov == "white"), -positions.cp, positions.cp)
-    best = np.lexsort((-np.nan_to_num(for_mover, nan=-np.inf), rank, -depth, group))[is_first][group]
+    group = np.cumsum(is_first) - 1
+    depth = _numbers_in(cells, "depth")
+    stm_cp = np.where(positions.black_to_move & (score_pov == "white"), -positions.cp, positions.cp)
+    best = np.lexsort((-np.nan_to_num(stm_cp, nan=-np.inf), rank, -depth, group))[is_first][group]
     moves = cells["move"].cast(pl.String).fill_null("").to_numpy() if "move" in cells else rank
     is_other_line = moves != moves[best]
     if "result" in cells and "depth" not in cells:  # games may have gone different ways from one position
-        is_other_line &= for_mover < for_mover[best]
+        is_other_line &= stm_cp < stm_cp[best]
     positions.marker[is_other_line | (depth != depth[best])] = Marker.SIDELINE
 
 
 def mark_cut_lines(positions: Positions) -> None:
-    """For a block that is not its file's first: the best line of its first position may be in the block before."""
+    """Mark the lines of a later block's first position, since its best line may be in the block before."""
     if (positions.marker == Marker.SIDELINE).any():
         keys = exact_keys(positions)
         positions.marker[np.logical_and.accumulate(keys == keys[0])] = Marker.SIDELINE

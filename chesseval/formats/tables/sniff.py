@@ -23,8 +23,8 @@ SPACED_CELL = (
     r"(?:(?:\{\s*)?(?:\[%[^\]]*\]\s*)*\[%[^\]]*\](?:\s*\})?|PovScore\(\S+\s*[A-Z]+\)"
     r"|(?:(?:cp|mate)\s+)?[^\s]+(?:\s+(?:lower|upper)bound)?)"
 )
-_WHOLE_FEN = re.compile(r"\s*\S+(?:\s+[\w-]+){3}(?:\s+\d+\s+\d+)?\s*")
-# After the usual header or none, lines of a FEN, a whole score and a result. Two of those tell all that more would.
+_COMPLETE_FEN = re.compile(r"\s*\S+(?:\s+[\w-]+){3}(?:\s+\d+\s+\d+)?\s*")
+# A usual table has the usual header or none, then lines of FEN, integer score and result. Two lines show its layout.
 _USUAL_LINE = rb"(?:[1-8pnbrqkPNBRQK/]{15,71}+ [wb][\w -]{4,30}+%b[+-]?\d++%b(?:0\.5|[01](?:\.0)?)\r?\n)"
 _USUAL_TABLES = [
     re.compile(rb"((?:fen,(?:cp|score|eval),result\r?\n)?%b{2})%b*+" % ((_USUAL_LINE % (mark, mark),) * 2))
@@ -33,7 +33,7 @@ _USUAL_TABLES = [
 
 
 def head_lines(head: bytes) -> list[str]:
-    """The complete lines among a file's first bytes, or the only line."""
+    """Return the complete lines among a file's first bytes, or the only line."""
     lines = head.decode("utf-8-sig", "replace").replace("\r", "").split("\n")
     return lines[:-1] if len(lines) > SAMPLE_LINES else lines
 
@@ -52,23 +52,23 @@ def _fen_index(cells: list[str]) -> int:
 
 
 def _find_separator(sample: list[str]) -> str:
-    """The one that sets whole FENs apart. Failing that, one that gives three columns; failing that, spaces."""
+    """Return the separator that sets complete FENs apart, or else one that gives three columns, or else a space."""
     marks = [mark for mark in SEPARATORS if any(mark in line for line in sample)]
     splits = {mark: [split(line, mark) for line in sample] for mark in marks}
     for mark, rows in splits.items():
-        if 2 * sum(len(row) > 1 and bool(_WHOLE_FEN.fullmatch(row[_fen_index(row)])) for row in rows) >= len(rows):
+        if 2 * sum(len(row) > 1 and bool(_COMPLETE_FEN.fullmatch(row[_fen_index(row)])) for row in rows) >= len(rows):
             return mark
     return next((mark for mark, rows in splits.items() if 2 * sum(len(row) > 2 for row in rows) > len(rows)), " ")
 
 
 def _has_clocks(sample: list[str]) -> bool:
-    """Whether two numbers after the fourth field are move counters, in a table with spaces between its columns."""
+    """Return whether the two numbers after a FEN's fourth field are move counters, in a table split at spaces."""
     counted = [bool(re.search(rf"{SPACED_FEN}\s+\d+\s+[1-9]\d*(?:[\s;]|$)", line)) for line in sample]
     return sum(counted) >= 0.9 * len(counted)
 
 
 def _is_data(line: str, separator: str, width: int) -> bool:
-    """Whether a line above the first FEN is a damaged row rather than a title or a header."""
+    """Return whether a line above the first FEN is a damaged row rather than a title or a header."""
     cells = split(line, separator)
     numbers = [cell for cell in cells if parse_score(cell)[1] != BAD and re.search(r"\d", cell)]
     counts_from_zero = cells[-2:] == [str(width - 2), str(width - 1)] and "0" in cells[:2]
@@ -79,7 +79,7 @@ def _is_data(line: str, separator: str, width: int) -> bool:
 
 
 def _is_header(line: str, cells: list[str], separator: str, width: int) -> bool:
-    """Whether a line above the rows names the columns, with a usual name or with some name for each column."""
+    """Return whether a line above the rows is a header: it has a usual name, or some name for each column."""
     if len(cells) >= min(width, 2) and any(map(role_of_name, cells)):
         return len(cells) >= width - 1 or any(role_of_name(cell) in LABEL_ROLES for cell in cells)
     is_full = separator != " " and len(cells) == width > 1 and all(cell.strip() for cell in cells[1:])
@@ -98,7 +98,7 @@ def _choose(path: str, header: list[str], rows: list[list[str]], fen: int, readi
 
 
 def sniff(path: str, head: bytes, reading: Reading) -> tuple[dict[str, Any], list[str], Roles]:
-    """The layout, notes on it for the user, and the columns' roles."""
+    """Return the layout, notes on it for the user, and the columns' roles."""
     usual = next(filter(None, (table.fullmatch(head) for table in _USUAL_TABLES)), None)
     lines = head_lines(usual[1] if usual else head)
     with_fen = [number for number, line in enumerate(lines[: 40 * SAMPLE_LINES]) if line.count("/") >= 5]
