@@ -67,7 +67,8 @@ def play_game(
     if white.player.searcher and black.player.searcher and not (white.limit.timed or black.limit.timed):
         from chesseval.play.engine.duel import duel  # it needs torch, which games of UCI engines do without
 
-        moves = duel(white.player.searcher, black.player.searcher, sheet, (white.limit, black.limit))
+        limits = [(side.limit.nodes, side.limit.depth) for side in (white, black)]
+        moves = duel(white.player.searcher, black.player.searcher, sheet, limits)
     try:
         for _ in moves:
             consult_tables(sheet, adjudication.tables)

@@ -6,8 +6,9 @@ import chess
 
 from chesseval.errors import EngineError
 from chesseval.inference.quantised import Quantised
+from chesseval.play.engine import DEFAULT_HASH_MB
 from chesseval.play.engine.searcher import Searcher, time_budget
-from chesseval.play.player import DEFAULT_HASH_MB, Choice, Limit
+from chesseval.play.player import Choice, Limit
 
 
 class NetPlayer:

@@ -11,8 +11,6 @@ from chesseval.errors import ConfigError
 if TYPE_CHECKING:
     from chesseval.play.engine.searcher import Searcher
 
-DEFAULT_HASH_MB, MAX_HASH_MB = 4, 16_384  # the built-in engine's transposition table
-
 
 @dataclass(frozen=True)
 class Limit:

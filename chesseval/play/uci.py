@@ -10,7 +10,7 @@ import chess
 
 from chesseval import __version__
 from chesseval.errors import ChessevalError
-from chesseval.play.player import DEFAULT_HASH_MB, MAX_HASH_MB
+from chesseval.play.engine import DEFAULT_HASH_MB, MAX_HASH_MB
 
 if TYPE_CHECKING:
     from chesseval.play.engine.searcher import Report, Searcher

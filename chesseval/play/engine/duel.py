@@ -8,7 +8,6 @@ import numpy as np
 from chesseval.board.state import TURN
 from chesseval.play.engine.search import CUT_OFF, DEEPER, Engine, advance, in_centipawns, iterate, search_limits
 from chesseval.play.engine.searcher import Searcher
-from chesseval.play.player import Limit
 from chesseval.play.referee import is_for_tables, record
 from chesseval.runtime.jit import Array, kernel
 
@@ -34,12 +33,14 @@ def _play_on(white: Engine, black: Engine, alone: bool, sheet: Any, limits: Arra
             return
 
 
-def duel(white: Searcher, black: Searcher, sheet: Any, limits: Sequence[Limit]) -> Iterator[None]:
+def duel(
+    white: Searcher, black: Searcher, sheet: Any, limits: Sequence[tuple[int | None, int | None]]
+) -> Iterator[None]:
     """Fill a new sheet with the moves that `Searcher.search` would choose, with a pause after each few.
 
-    `limits` are White's and Black's, and must hold no time.
+    `limits` are the nodes and the depth, for White and then for Black.
     """
-    numbers = np.array([search_limits(limit.nodes, limit.depth) for limit in limits])
+    numbers = np.array([search_limits(nodes, depth) for nodes, depth in limits])
     for searcher in (white, black):
         advance(searcher.engine, sheet["opening"], 0)
     while not sheet["ending"]:

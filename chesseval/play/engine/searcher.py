@@ -13,6 +13,7 @@ from chesseval.board.notation import from_chess, to_uci
 from chesseval.board.positions import MATE_CP
 from chesseval.config.checks import within
 from chesseval.inference.quantised import Quantised
+from chesseval.play.engine import DEFAULT_HASH_MB, MAX_HASH_MB
 from chesseval.play.engine.net import prepare
 from chesseval.play.engine.search import (
     CUT_OFF,
@@ -25,7 +26,6 @@ from chesseval.play.engine.search import (
     iterate,
     search_limits,
 )
-from chesseval.play.player import DEFAULT_HASH_MB, MAX_HASH_MB
 from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
 
