@@ -29,10 +29,8 @@ _H8 = signed(1 << 63)
 KING_ATTACKS = _reach(_DIRECTIONS)
 KNIGHT_ATTACKS = _reach([(f, r) for f in (-2, -1, 1, 2) for r in (-2, -1, 1, 2) if abs(f) != abs(r)])
 PAWN_ATTACKS = np.stack([_reach([(-1, 1), (1, 1)]), _reach([(-1, -1), (1, -1)])])
-_BISHOP_REACH, _ROOK_REACH = (
-    _reach(_DIRECTIONS[2:4] + _DIRECTIONS[6:], 7),
-    _reach(_DIRECTIONS[:2] + _DIRECTIONS[4:6], 7),
-)
+_BISHOP_REACH = _reach(_DIRECTIONS[2:4] + _DIRECTIONS[6:], 7)
+_ROOK_REACH = _reach(_DIRECTIONS[:2] + _DIRECTIONS[4:6], 7)
 _BETWEEN = np.bitwise_or.reduce(_RAYS[:, :, None] & np.roll(_RAYS, 4, axis=0)[:, None, :])
 _OTHERS = KNIGHT_ATTACKS, _BISHOP_REACH, _ROOK_REACH, _BISHOP_REACH | _ROOK_REACH, KING_ATTACKS
 EMPTY_BOARD_ATTACKS = np.stack([PAWN_ATTACKS[0], *_OTHERS, PAWN_ATTACKS[1], *_OTHERS])  # [piece, square]

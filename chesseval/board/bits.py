@@ -44,9 +44,8 @@ without_lowest = _on_int64(lambda builder, x: builder.and_(x, builder.sub(x, x.t
 def _bmi(name: str) -> Any:
     def emit(builder: Any, bits: Any, mask: Any) -> Any:
         kind = ir.FunctionType(bits.type, [bits.type, bits.type])
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.bmi.{name}.64"), [bits, mask]
-        )
+        instruction = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.bmi.{name}.64")
+        return builder.call(instruction, [bits, mask])
 
     return _on_int64(emit, arity=2)
 

@@ -21,15 +21,7 @@ from chesseval.board.faults import (
     board_fault,
 )
 from chesseval.board.planes import set_planes
-from chesseval.board.positions import (
-    CASTLING_ROOK,
-    KING,
-    NO_SQUARE,
-    ROOK,
-    Positions,
-    code_at,
-    details_word,
-)
+from chesseval.board.positions import CASTLING_ROOK, KING, NO_SQUARE, ROOK, Positions, code_at, details_word
 from chesseval.errors import DataError
 from chesseval.runtime.jit import Array, i64, inline, kernel
 from chesseval.runtime.simd import item, lanes_equal, load

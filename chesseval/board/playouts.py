@@ -34,9 +34,8 @@ def _play_randomly(start: Array, seed: int, states: Array, moves: Array, boards:
 def random_games(rows: int, seed: int, fen: str = chess.STARTING_FEN) -> Positions:
     """Each position with its move, a wandering score, and a draw."""
     positions, starts = Positions.blank(rows), np.zeros(rows, bool)
-    _play_randomly(
-        from_fens([fen]).boards[0], seed, new_states(2), np.zeros(MAX_MOVES, np.int64), positions.boards, starts
-    )
+    start = from_fens([fen]).boards[0]
+    _play_randomly(start, seed, new_states(2), np.zeros(MAX_MOVES, np.int64), positions.boards, starts)
     name_games(positions, starts)
     positions.cp[:] = np.random.default_rng(seed).integers(-40, 41, rows).cumsum() % 1000 - 500
     positions.result[:] = 0.5

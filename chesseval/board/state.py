@@ -5,17 +5,7 @@ import numpy as np
 from chesseval.board.attacks import KING_ATTACKS, KNIGHT_ATTACKS, PAWN_ATTACKS, bishop_attacks, is_slid_to, rook_attacks
 from chesseval.board.bits import lowest, shr
 from chesseval.board.planes import planes_of, set_planes
-from chesseval.board.positions import (
-    BISHOP,
-    CASTLING_ROOK,
-    KING,
-    KNIGHT,
-    PAWN,
-    QUEEN,
-    ROOK,
-    details_word,
-    turn_of,
-)
+from chesseval.board.positions import BISHOP, CASTLING_ROOK, KING, KNIGHT, PAWN, QUEEN, ROOK, details_word, turn_of
 from chesseval.runtime.jit import Array, inline
 
 # Slots 0 to 5 are the kinds.

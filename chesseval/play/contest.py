@@ -42,11 +42,6 @@ class Contestant(NamedTuple):
     options: dict[str, str]
 
 
-class Outcome(NamedTuple):
-    reports: list[dict[str, Any]]
-    stopped: bool  # by Ctrl-C
-
-
 def _name_apart(pools: list[PlayerPool]) -> None:
     counts = Counter(pool.name for pool in pools)
     for place, pool in enumerate(pools):
@@ -60,8 +55,11 @@ def play_contest(
     settings: MatchSettings,
     state: Path | None = None,
     pgn: Path | None = None,
-) -> Outcome:
-    """Play a match for each two `places` among the players. With a `state` file, the same call goes on later."""
+) -> tuple[list[dict[str, Any]], bool]:
+    """Play a match for each pair of player indices in `places`. Return the reports, and whether Ctrl-C stopped them.
+
+    With a `state` file, the same call continues the matches later.
+    """
     with ExitStack() as stack:
         entrants = []
         for spec, limit, options in players:
@@ -75,4 +73,4 @@ def play_contest(
             log.info("the SPRT expects to need about %s games", f"{games:,}")
         stop = stack.enter_context(stop_requests())
         play_pairings(pairings, settings, stop.is_set, match_state.record)
-    return Outcome([pairing.report(settings) for pairing in pairings], stop.is_set())
+    return [pairing.report(settings) for pairing in pairings], stop.is_set()

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import chess
@@ -15,7 +15,7 @@ from chesseval.data.filters import describe_drops, kept_rows
 from chesseval.errors import EngineError
 from chesseval.play.game import Game, Side, play_game
 from chesseval.play.openings import Openings
-from chesseval.play.pool import PlayerPool, ending_quietly
+from chesseval.play.pool import ending_quietly
 from chesseval.play.shards import DatagenSettings, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
@@ -24,7 +24,6 @@ from chesseval.runtime.threads import ordered_map
 log = logging.getLogger(__name__)
 
 MAX_FRUITLESS_GAMES = 20
-CHECKED_OPENINGS = 1000  # a fault further on in the book ends the work only when it is reached
 
 
 def _usable(game: Game, name: str, recipe: DatagenSettings) -> tuple[Positions, str]:
@@ -45,27 +44,23 @@ def generate(recipe: DatagenSettings, folder: Path, count: int, shard_size: int,
     """
     within("--positions", count, 1)
     openings = Openings(recipe.book, recipe.random_plies, recipe.seed, recipe.start)
-    openings.check(CHECKED_OPENINGS)
+    openings.check()
     dropped: Counter[str] = Counter()
     finished, fruitless = threading.Event(), 0
 
     with ExitStack() as stack:
-        pool = stack.enter_context(
-            PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout, trust_code=recipe.trust_code)
-        )
+        pool = stack.enter_context(recipe.open_pool())
         stop = stack.enter_context(stop_requests())
-        shards = stack.enter_context(
-            open_shards(folder, recipe, shard_size, engine=pool.identity, book=openings.digest)
-        )
+        makers = {"engine": pool.identity, "book": openings.digest}
+        shards = stack.enter_context(open_shards(folder, recipe, shard_size, makers))
 
         def self_play(opening: chess.Board) -> Game:
             with pool.lent() as player:
                 side = Side(player, recipe.limit)
                 return play_game(side, side, opening, recipe.adjudication, lambda: finished.is_set() or stop.is_set())
 
-        games = stack.enter_context(
-            closing(ordered_map(self_play, openings.starting_at(shards.games), workers, ahead=4))
-        )
+        games = ordered_map(self_play, openings.starting_at(shards.games), workers, ahead=4)
+        stack.callback(games.close)
         bar = stack.enter_context(progress_bar("pos", total=count, initial=shards.total, unit_scale=True))
         stack.callback(finished.set)
         stack.enter_context(ending_quietly())

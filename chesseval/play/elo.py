@@ -68,16 +68,13 @@ def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> l
     if not played:
         return [None] * players
     signs = np.array([np.eye(players)[a] - np.eye(players)[b] for a, b in played])
-    games, (means, reaches) = (
-        2 * np.sum(list(played.values()), axis=1),
-        np.array([*map(_mean_and_reach, played.values())]).T,
-    )
+    games = 2 * np.sum(list(played.values()), axis=1)
+    means, reaches = np.array([_mean_and_reach(pairs) for pairs in played.values()]).T
     means, logits = means.clip(0.25 / games, 1 - 0.25 / games), np.zeros(players)
     for _ in range(100):  # Newton's method
         expected = 1 / (1 + np.exp(-signs @ logits))
-        response = (
-            np.linalg.pinv(signs.T * (games * expected * (1 - expected)) @ signs, hermitian=True) @ signs.T * games
-        )
+        information = signs.T * (games * expected * (1 - expected)) @ signs
+        response = np.linalg.pinv(information, hermitian=True) @ signs.T * games
         change = response @ (means - expected)
         logits += change / max(np.abs(change).max(), 1)
     errors = np.sqrt(response**2 @ reaches**2)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import chess
+import numpy as np
 
 from chesseval.board.notation import from_chess
 from chesseval.board.positions import Positions
 from chesseval.errors import EngineError
 from chesseval.play.player import Limit, Player
-from chesseval.play.referee import ENDINGS, Adjudication, consult_tables, new_sheet, positions_on, record
+from chesseval.play.referee import ENDINGS, Adjudication, consult_tables, new_sheet, record
 
 CLOCK_GRACE = 0.05  # seconds, for the pipes between the programs
 
@@ -30,25 +31,23 @@ class Game(NamedTuple):
     forfeit: chess.Color | None  # the side that crashed, stalled, moved illegally or ran out of time
 
 
-def _ask(side: Side, board: chess.Board, clocks: dict[chess.Color, float], sheet: Any) -> None:
-    """Have the player make one move, on the board and on the sheet. An opponent without a clock seems to have its."""
-    started, own = time.perf_counter(), clocks.get(board.turn)
-    move, cp, depth = side.player.choose(board, side.limit, dict.fromkeys(chess.COLORS, own) | clocks if own else {})
-    if own:
-        left = own - (time.perf_counter() - started)
-        if left < -CLOCK_GRACE:
-            raise EngineError("lost on time")
-        clocks[board.turn] = max(left, 0.001) + side.limit.increment
-    record(sheet, from_chess(board, move), math.nan if cp is None else float(cp), depth)
-    board.push(move)
-
-
-def _move_by_move(white: Side, black: Side, sheet: Any, board: chess.Board) -> Iterator[None]:
-    clocks = {
-        colour: side.limit.clock for colour, side in ((chess.WHITE, white), (chess.BLACK, black)) if side.limit.clock
-    }
+def _move_by_move(sides: dict[chess.Color, Side], sheet: Any, board: chess.Board) -> Iterator[None]:
+    """Ask the players for their moves, and yield after each one is on the board and on the sheet."""
+    clocks = {colour: side.limit.clock for colour, side in sides.items() if side.limit.clock}
     while not sheet["ending"]:
-        _ask(white if board.turn else black, board, clocks, sheet)
+        player, limit = sides[board.turn]
+        clock = clocks.get(board.turn)
+        # A player with a clock is told that an opponent without one has as much time.
+        shown_clocks = dict.fromkeys(chess.COLORS, clock) | clocks if clock else {}
+        started = time.perf_counter()
+        move, cp, depth = player.choose(board, limit, shown_clocks)
+        if clock:
+            left = clock - (time.perf_counter() - started)
+            if left < -CLOCK_GRACE:
+                raise EngineError("lost on time")
+            clocks[board.turn] = max(left, 0.001) + limit.increment
+        record(sheet, from_chess(board, move), math.nan if cp is None else float(cp), depth)
+        board.push(move)
         yield
 
 
@@ -63,7 +62,7 @@ def play_game(
     sheet, board = new_sheet(opening, adjudication), opening.copy(stack=False)
     for player, limit in {white, black}:
         player.new_game(limit)
-    moves, ending, forfeit = _move_by_move(white, black, sheet, board), None, None
+    moves = _move_by_move({chess.WHITE: white, chess.BLACK: black}, sheet, board)
     if white.player.searcher and black.player.searcher and not (white.limit.timed or black.limit.timed):
         from chesseval.play.engine.duel import duel  # it needs torch, which games of UCI engines do without
 
@@ -74,9 +73,9 @@ def play_game(
             consult_tables(sheet, adjudication.tables)
             if abandoned():
                 break
+        result, ending, forfeit = float(sheet["result"]), ENDINGS[sheet["ending"]], None
     except EngineError as error:
-        sheet["result"], ending, forfeit = float(board.turn == chess.BLACK), str(error), board.turn
-    depths = sheet["depths"][: sheet["played"]].tolist()
-    return Game(
-        opening, positions_on(sheet), depths, float(sheet["result"]), ending or ENDINGS[sheet["ending"]], forfeit
-    )
+        result, ending, forfeit = float(board.turn == chess.BLACK), str(error), board.turn
+    played = sheet["played"]
+    positions = Positions.of(sheet["boards"][:played].copy(), sheet["cp"][:played], np.full(played, result))
+    return Game(opening, positions, sheet["depths"][:played].tolist(), result, ending, forfeit)

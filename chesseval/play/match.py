@@ -21,8 +21,6 @@ from chesseval.play.tally import Tally
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.threads import ordered_map
 
-CHECKED_OPENINGS = 1000  # of a match without an end
-
 
 @dataclass(frozen=True)
 class MatchSettings:
@@ -35,7 +33,7 @@ class MatchSettings:
 
     def __post_init__(self) -> None:
         within("the number of games", self.games, 1)
-        self.openings.check(self.pairs or CHECKED_OPENINGS)
+        self.openings.check(self.pairs)
 
     @property
     def pairs(self) -> int | None:
@@ -73,7 +71,7 @@ class Pairing:
 def play_pairings(
     pairings: Sequence[Pairing],
     settings: MatchSettings,
-    interrupted: Callable[[], bool] = lambda: False,
+    interrupted: Callable[[], bool],
     after_pair: Callable[[Pairing, list[Game]], object] = lambda _pairing, _games: None,
 ) -> None:
     """Go on with each until it is over, an opening at a time for all.
@@ -111,9 +109,8 @@ def play_pairings(
                 after_pair(pairing, games)
                 expected[place] = pairing.expected_games(settings)
                 if len(pairings) == 1:
-                    bar.set_postfix_str(
-                        "Elo {:+.0f} +- {:.0f}".format(*elo_with_error(pairing.tally.rated_pairs)), False
-                    )
+                    elo, error = elo_with_error(pairing.tally.rated_pairs)
+                    bar.set_postfix_str(f"Elo {elo:+.0f} +- {error:.0f}", refresh=False)
                 bar.total = sum(expected)
                 bar.update(2)
                 if pairing.is_over(settings):

@@ -34,11 +34,8 @@ def _with_forfeited_pairs(tally: dict[str, Any]) -> dict[str, Any]:
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Its openings came round again when they ran out."""
     tallies = list(map(_with_forfeited_pairs, stored["tallies"]))
-    return stored | {
-        "tallies": tallies,
-        "last_games": None,
-        "pairs_with_repeats": max(sum(x["pairs"]) for x in tallies),
-    }
+    pairs = max(sum(tally["pairs"]) for tally in tallies)
+    return stored | {"tallies": tallies, "last_games": None, "pairs_with_repeats": pairs}
 
 
 FORMAT = StateFormat("the state of a match", "--state", (_from_version_1,))
@@ -72,7 +69,6 @@ class MatchState:
         self, state: Path | None, pgn: Path | None, pairings: Sequence[Pairing], settings: MatchSettings
     ) -> None:
         self._state, self._pgn, self._pairings = state, pgn, pairings
-        self._last_games: dict[str, Any] | None = None  # The state counts a pair before the PGN has it.
         self._pairs_with_repeats = 0
         if state:
             sides = [side for pairing in pairings for side in (pairing.a, pairing.b)]
@@ -90,7 +86,7 @@ class MatchState:
             log.warning("%s is of an earlier chesseval, and %s, so the interval is too narrow", state, problem)
         if pgn:
             prepare_to_append(pgn)
-        self._save()
+        self.save()
 
     def _read(self, path: Path) -> None:
         with FORMAT.reading(path) as stored:
@@ -103,28 +99,21 @@ class MatchState:
             if (last := stored["last_games"]) and self._pgn and last["pgn"] == self._pgn.name:
                 _complete(self._pgn, last["offset"], last["text"])
 
-    def _save(self) -> None:
+    def save(self, last_games: dict[str, Any] | None = None) -> None:
+        """Write the state. It counts a pair before the PGN has it, so `last_games` holds what a kill could lose."""
         if self._state:
-            content: dict[str, Any] = {
-                "settings": self._settings,
-                "tallies": [asdict(pairing.tally) for pairing in self._pairings],
-            }
-            content |= {"last_games": self._last_games, "pairs_with_repeats": self._pairs_with_repeats}
-            FORMAT.write(self._state, content)
+            tallies = [asdict(pairing.tally) for pairing in self._pairings]
+            content = {"settings": self._settings, "tallies": tallies, "last_games": last_games}
+            FORMAT.write(self._state, {**content, "pairs_with_repeats": self._pairs_with_repeats})
 
     def record(self, pairing: Pairing, games: list[Game]) -> None:
         """Store a pair that has just been counted."""
-        text = pairing.as_pgn(games) if self._pgn else ""
-        self._last_games = (
-            {"pgn": self._pgn.name, "offset": self._pgn.stat().st_size, "text": text} if self._pgn else None
-        )
-        self._save()
         if self._pgn:
+            text = pairing.as_pgn(games)
+            self.save({"pgn": self._pgn.name, "offset": self._pgn.stat().st_size, "text": text})
             append(self._pgn, text.encode(errors="replace"))
-
-    def finish(self) -> None:
-        self._last_games = None
-        self._save()
+        else:
+            self.save()
 
 
 @contextmanager
@@ -136,4 +125,4 @@ def open_match_state(
         for path in filter(None, (state, pgn)):
             stack.enter_context(claimed_file(path))
         yield (match_state := MatchState(state, pgn, pairings, settings))
-        match_state.finish()
+        match_state.save()

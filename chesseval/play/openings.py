@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import chess
 import numpy as np
@@ -13,13 +13,11 @@ from chesseval.play.book import Book
 
 RANDOM_PLIES = 8
 ATTEMPTS = 200
+CHECKED_OPENINGS = 1000  # if the number needed is unknown; a later fault in the book shows only when it is reached
 ADDED_PLIES = 4  # to an opening that has been played already
 AMPLE_PLIES = 6  # So many random plies hardly ever lead to the same position twice.
 STARTS = {"standard": 1, "chess960": 960, "double960": 960 * 960}
 _WORTH = dict(zip(chess.PIECE_TYPES, (1, 3, 3, 5, 9, 100), strict=True))
-
-
-Acceptable = Callable[[chess.Board, chess.Board], bool]  # of an opening, and the position before its random moves
 
 
 def _lead(board: chess.Board) -> int:
@@ -37,8 +35,11 @@ def is_balanced(board: chess.Board, start: chess.Board) -> bool:
     return _lead(board) == _lead(start)
 
 
-def _after_random_moves(start: chess.Board, plies: int, rng: random.Random, acceptable: Acceptable) -> chess.Board:
-    """The moves are drawn again until the position is `acceptable`. One more at times gives the other side the move."""
+def _after_random_moves(start: chess.Board, plies: int, rng: random.Random, balanced: bool) -> chess.Board:
+    """Play `plies` random moves, or one more so that either side may be to move.
+
+    The moves are drawn again while the game is over or, with `balanced`, the position is not balanced.
+    """
     board = start
     for _ in range(ATTEMPTS if plies else 0):
         board = start.copy()
@@ -46,7 +47,7 @@ def _after_random_moves(start: chess.Board, plies: int, rng: random.Random, acce
             if moves := sorted(board.legal_moves, key=chess.Move.uci):
                 board.push(rng.choice(moves))
         board = board.copy(stack=False)
-        if not board.is_game_over() and acceptable(board, start):
+        if not board.is_game_over() and (not balanced or is_balanced(board, start)):
             break
     return board
 
@@ -72,7 +73,7 @@ class Openings:
         self._order = np.random.default_rng([seed, *use.encode()] if use else seed).permutation(len(self._book))
         self._random_plies = (0 if book else RANDOM_PLIES) if random_plies is None else random_plies
         self._seed, self._start = f"{use}{seed}", start
-        self._acceptable: Acceptable = is_balanced if use else lambda _board, _start: True
+        self._balanced = bool(use)
         self.digest = self._book.digest if isinstance(self._book, Book) else ""
         self.identity = [self.digest, self._random_plies, self._seed, start]
 
@@ -81,9 +82,9 @@ class Openings:
         """Not those that a net may have been trained on."""
         return cls(book, random_plies, seed, start, "match")
 
-    def check(self, count: int) -> None:
-        """Raise now what the book's positions would raise in the first `count` openings."""
-        for number in self._order[:count]:
+    def check(self, count: int | None = None) -> None:
+        """Raise now the error of any bad book position among the first `count` openings."""
+        for number in self._order[: count or CHECKED_OPENINGS]:
             self._book[number]
 
     def has_run_out(self, count: int) -> bool:
@@ -95,7 +96,7 @@ class Openings:
         if self._start != "standard":  # a step that shares no factor with their number visits every start once
             count = STARTS[self._start]
             start = _shuffled_start((random.Random(self._seed).randrange(count) + 569_579 * number) % count, count)
-        return _after_random_moves(start, self._random_plies, random.Random(f"{self._seed}/{number}"), self._acceptable)
+        return _after_random_moves(start, self._random_plies, random.Random(f"{self._seed}/{number}"), self._balanced)
 
     def _new(self, number: int, played: set[str]) -> chess.Board:
         """A repeated game is no new trial, so an opening that has been played gets further random moves."""
@@ -105,7 +106,7 @@ class Openings:
             if board.epd() not in played:
                 played.add(board.epd())
                 return board
-            board = _after_random_moves(drawn, ADDED_PLIES + attempt // 4, rng, self._acceptable)
+            board = _after_random_moves(drawn, ADDED_PLIES + attempt // 4, rng, self._balanced)
         raise DataError(f"the openings have run out, and random moves lead to no new one from {drawn.fen()}")
 
     def starting_at(self, first: int) -> Iterator[chess.Board]:

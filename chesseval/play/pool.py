@@ -3,9 +3,8 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING
 
 from chesseval.errors import EngineError
@@ -26,7 +25,7 @@ def program_of(spec: str) -> str | None:
     return None if spec.endswith(_NET_ENDINGS) or os.path.isdir(os.path.expanduser(spec)) else find_program(spec)  # noqa: PTH111, PTH112
 
 
-class PlayerPool:
+class PlayerPool(AbstractContextManager["PlayerPool"]):
     """`spec` is a UCI engine, or a net for the built-in engine to play. With `net`, it is only that net's name."""
 
     def __init__(
@@ -80,10 +79,7 @@ class PlayerPool:
             digest.update(Path(name).read_bytes())
         return digest.hexdigest()[:16]
 
-    def __enter__(self) -> "PlayerPool":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_exception: object) -> None:
         for _ in ordered_map(lambda player: player.close(), self._all, len(self._all)):  # A hung one takes a second.
             pass
 

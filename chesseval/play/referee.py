@@ -141,9 +141,3 @@ def consult_tables(sheet: Any, tables: Tablebase | None) -> None:
     now = Positions.blank(1)
     if tables and is_for_tables(sheet, now.boards[0]) and not np.isnan(result := tables.results(now)[0]):
         sheet["ending"], sheet["result"] = _TABLEBASE, result
-
-
-def positions_on(sheet: Any) -> Positions:
-    """The position before each move, with that move, its score and the game's result."""
-    played = sheet["played"]
-    return Positions.of(sheet["boards"][:played].copy(), sheet["cp"][:played], np.full(played, sheet["result"]))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +14,7 @@ from chesseval.config.checks import within
 from chesseval.data.corpus import Corpus
 from chesseval.errors import ConfigError, EngineError
 from chesseval.play.book import board_of
-from chesseval.play.player import Player
-from chesseval.play.pool import PlayerPool, ending_quietly
+from chesseval.play.pool import ending_quietly
 from chesseval.play.shards import DatagenSettings, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
@@ -43,40 +42,35 @@ def relabel(
     if recipe.output == "viri" or recipe.limit.clock:
         raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")
     within("--positions", count, 1)
-    with (
-        PlayerPool(recipe.engine, recipe.options, recipe.limit.timeout, trust_code=recipe.trust_code) as pool,
-        stop_requests() as stop,
-        open_shards(folder, replace(recipe, relabels=corpus.fingerprint()), shard_size, engine=pool.identity) as shards,
-    ):
+    with ExitStack() as stack:
+        pool = stack.enter_context(recipe.open_pool())
+        stop = stack.enter_context(stop_requests())
+        recipe = replace(recipe, relabels=corpus.fingerprint())
+        shards = stack.enter_context(open_shards(folder, recipe, shard_size, {"engine": pool.identity}))
 
         def label(rows: Positions) -> Positions:
             with pool.lent() as player:
-                return search(player, rows)
-
-        def search(player: Player, rows: Positions) -> Positions:
-            player.new_game(recipe.limit)
-            for row, fen in enumerate(to_fens(rows)):
-                board, cp = board_of(fen), None
-                if board.is_valid() and any(board.legal_moves) and not stop.is_set():
-                    try:
-                        cp = player.choose(board, recipe.limit, {}).cp
-                    except EngineError as error:
-                        raise EngineError(f"{pool.name} {error}, on {fen}") from None
-                rows.cp[row] = np.nan if cp is None else cp if board.turn else -cp
+                player.new_game(recipe.limit)
+                for row, fen in enumerate(to_fens(rows)):
+                    board, cp = board_of(fen), None
+                    if board.is_valid() and any(board.legal_moves) and not stop.is_set():
+                        try:
+                            cp = player.choose(board, recipe.limit, {}).cp
+                        except EngineError as error:
+                            raise EngineError(f"{pool.name} {error}, on {fen}") from None
+                    rows.cp[row] = np.nan if cp is None else cp * (1 if board.turn else -1)
             return rows
 
-        unscored, labelled = 0, ordered_map(label, _tasks(corpus, shards.total, count), workers)
-        with (
-            closing(labelled),
-            progress_bar("pos", total=count, initial=shards.total, unit_scale=True) as bar,
-            ending_quietly(),
-        ):
-            for rows in labelled:
-                if stop.is_set():
-                    break
-                shards.add(rows)
-                unscored += int(np.isnan(rows.cp).sum())
-                bar.update(len(rows))
+        labelled = stack.enter_context(closing(ordered_map(label, _tasks(corpus, shards.total, count), workers)))
+        bar = stack.enter_context(progress_bar("pos", total=count, initial=shards.total, unit_scale=True))
+        stack.enter_context(ending_quietly())
+        unscored = 0
+        for rows in labelled:
+            if stop.is_set():
+                break
+            shards.add(rows)
+            unscored += int(np.isnan(rows.cp).sum())
+            bar.update(len(rows))
     if unscored:
         log.warning("%s positions are illegal or over, or got no score from the engine; their score is empty", unscored)
     return shards.total

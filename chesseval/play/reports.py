@@ -9,15 +9,13 @@ def by_elo(report: dict[str, Any]) -> float:
     return math.inf if report["elo"] is None else -report["elo"]
 
 
-def elo_in_words(elo: float | None, error: float | None) -> str:
-    return "no rating, since forfeits decide it" if elo is None else f"Elo {elo:+.1f} +- {error:.1f}"
-
-
 def in_words(report: dict[str, Any]) -> str:
     counts = "+{wins} ={draws} -{losses}, {score:.1%}".format(**report)
     if report["forfeits"]:
         counts += "; forfeits, which are not rated: {A[forfeits]} by A, {B[forfeits]} by B".format(**report["sides"])
-    return f"{elo_in_words(report['elo'], report['elo_error'])}  ({counts})"
+    if report["elo"] is None:
+        return f"no rating, since forfeits decide it  ({counts})"
+    return f"Elo {report['elo']:+.1f} +- {report['elo_error']:.1f}  ({counts})"
 
 
 def sprt_in_words(report: dict[str, Any]) -> str:

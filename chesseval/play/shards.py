@@ -17,6 +17,7 @@ from chesseval.formats.viri import encode_games
 from chesseval.formats.writers import encode
 from chesseval.play.contest import Contestant, GameSettings
 from chesseval.play.player import Limit
+from chesseval.play.pool import PlayerPool
 from chesseval.play.referee import Adjudication
 from chesseval.storage.state import StateFormat
 from chesseval.storage.writing import claimed, write_bytes
@@ -67,6 +68,9 @@ class DatagenSettings:
     def rules(self) -> Filter:
         return as_filter(self.filter or ("none" if self.output == "viri" else "quiet"))
 
+    def open_pool(self) -> PlayerPool:
+        return PlayerPool(self.engine, self.options, self.limit.timeout, trust_code=self.trust_code)
+
     def settings(self) -> dict[str, Any]:
         """Flat, and without what changes no position."""
         flat = asdict(self)
@@ -107,18 +111,15 @@ class Shards:
             self._sizes = dict(manifest["sizes"])
             replaced = [name for name, mark in manifest["makers"].items() if self._makers.get(name) != mark]
         if changed and self.files:
-            raise ConfigError(
-                f"{self._folder} was made with other settings: {', '.join(changed)}; choose another --out"
-            )
+            problem = f"{self._folder} was made with other settings: {', '.join(changed)}"
+            raise ConfigError(f"{problem}; choose another --out")
         if replaced and self.files:
             problem = f"the {' and the '.join(replaced)} changed since {self._folder} was begun"
             raise ConfigError(f"{problem}; put that back, or choose another --out")
         for shard in map(self._shard, range(self.files)):
             if not shard.is_file() or shard.stat().st_size != self._sizes.setdefault(shard.name, shard.stat().st_size):
-                problem = (
-                    f"{shard} {'has changed' if shard.exists() else 'is missing'}, and {path.name} counts its rows"
-                )
-                raise DataError(f"{problem}; put it back, or choose another --out")
+                problem = f"{shard} {'has changed' if shard.exists() else 'is missing'}"
+                raise DataError(f"{problem}, and {path.name} counts its rows; put it back, or choose another --out")
 
     def _shard(self, number: int) -> Path:
         return self._folder / f"part-{number:05d}.{self._recipe.output}"
@@ -156,7 +157,7 @@ class Shards:
 
 
 @contextmanager
-def open_shards(folder: Path, recipe: DatagenSettings, shard_size: int, **makers: str) -> Iterator[Shards]:
+def open_shards(folder: Path, recipe: DatagenSettings, shard_size: int, makers: dict[str, str]) -> Iterator[Shards]:
     """However the work ends, what is waiting is written."""
     within("--shard-size", shard_size, 1)
     with claimed(folder):

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, TextIO
 
 import chess
@@ -140,23 +141,20 @@ class Session:
         side = "w" if self._board.turn == chess.WHITE else "b"
         budgets = [(given["movetime"] / 1000,) * 2] if "movetime" in given else []
         if f"{side}time" in given:
-            budgets.append(
-                time_budget(given[f"{side}time"] / 1000, given.get(f"{side}inc", 0) / 1000, given.get("movestogo"))
-            )
+            left, increment = given[f"{side}time"] / 1000, given.get(f"{side}inc", 0) / 1000
+            budgets.append(time_budget(left, increment, given.get("movestogo")))
         nodes, depth = (max(given[key], 1) if key in given else None for key in ("nodes", "depth"))
         depth = depth or (2 * max(given["mate"], 1) if "mate" in given else None)
         self._infinite = "infinite" in words or not (budgets or nodes or depth)
         self._stopping.clear()
-        self._thread = threading.Thread(
-            target=self._search, args=(self._board, nodes, depth, min(budgets, default=None))
-        )
+        limits = nodes, depth, min(budgets, default=None)
+        search = partial(self._ready().search, self._board, *limits, self._inform, self._stopping.is_set)
+        self._thread = threading.Thread(target=self._search_and_answer, args=(search,))
         self._thread.start()
 
-    def _search(
-        self, board: chess.Board, nodes: int | None, depth: int | None, seconds: tuple[float, float] | None
-    ) -> None:
+    def _search_and_answer(self, search: Callable[[], "Report"]) -> None:
         try:
-            report = self._ready().search(board, nodes, depth, seconds, self._inform, self._stopping.is_set)
+            report = search()
         except ChessevalError as error:  # of a user's input block; the GUI is still waiting
             self._say(f"info string error: {error}")
             self._say("bestmove 0000")
@@ -171,9 +169,7 @@ class Session:
 
         value, moves = round(report.cp), (MATE_CP - abs(round(report.cp)) + 1) // 2
         score = f"cp {value}" if abs(value) < MATE_THRESHOLD else f"mate {moves if value > 0 else -moves}"
-        speed = (
-            f"nodes {report.nodes} nps {report.nodes / max(report.seconds, 1e-4):.0f} time {1000 * report.seconds:.0f}"
-        )
-        self._say(
-            f"info depth {report.depth} score {score} {speed}" + " pv " * bool(report.line) + " ".join(report.line)
-        )
+        nps = report.nodes / max(report.seconds, 1e-4)
+        speed = f"nodes {report.nodes} nps {nps:.0f} time {1000 * report.seconds:.0f}"
+        variation = f" pv {' '.join(report.line)}" if report.line else ""
+        self._say(f"info depth {report.depth} score {score} {speed}{variation}")

@@ -23,9 +23,8 @@ _CHESS960 = "UCI_Chess960"
 def _offered_as(name: str, offered: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
     """Engines pass over what they do not know, and a match would then measure the wrong thing."""
     if name.lower() not in offered:
-        raise EngineError(
-            f"has no option {name}; it has: {', '.join(known for known, _ in offered.values()) or 'none'}"
-        )
+        names = ", ".join(known for known, _ in offered.values())
+        raise EngineError(f"has no option {name}; it has: {names or 'none'}")
     return offered[name.lower()]
 
 
@@ -83,9 +82,8 @@ class UciPlayer:
             self._program, self._chess960 = EngineProcess(self._command), False
             lines = self._program.ask(["uci"], "uciok", self._timeout)
             self.name = next((line[8:] for line in lines if line.startswith("id name ")), self.name)
-            self._offered = {
-                found[1].lower(): (found[1], found[2]) for found in filter(None, map(_OPTION.match, lines))
-            }
+            options = filter(None, map(_OPTION.match, lines))
+            self._offered = {found[1].lower(): (found[1], found[2]) for found in options}
             settings = [_set_option(name, value, self._offered) for name, value in self._options.items()]
             self._program.ask([*settings, "isready"], "readyok", self._timeout)
             self._chess960 = f"setoption name {_CHESS960} value true" in settings

@@ -70,46 +70,35 @@ class VerifyRecipe:
         return np.array(found)
 
 
-def _ask(
-    command: str,
-    recipe: VerifyRecipe,
-    file: Callable[[], Path],
-    options: Mapping[str, str],
-    fens: list[str],
-    seconds: float,
-) -> list[str]:
-    printed = []
-    with closing(EngineProcess(command, with_info=True)) as engine:
-        offered = "\n".join(engine.ask(["uci"], "uciok", seconds)).lower()
-        is_usual = f"option name {USUAL_OPTION.lower()} type" in offered
-        is_usual &= USUAL_OPTION.lower() not in map(str.lower, options)
-        if net_option := USUAL_OPTION if recipe.option is None and is_usual else recipe.option:
-            options = {**options, net_option: str(file())}
-        for name, value in options.items():
-            if f"option name {name.lower()} type" not in offered or not (name + value).isprintable():
-                raise EngineError(f"has no option {name}, or cannot take {value!r} for it")
-        settings = [f"setoption name {name} value {value}" for name, value in options.items()]
-        engine.ask([*settings, "ucinewgame", "isready"], "readyok", seconds)
-        for fen in fens:
-            lines = engine.ask([f"position fen {fen}", recipe.command, "isready"], "readyok", seconds)[:-1]
-            found = [match[1] for line in lines if (match := re.search(recipe.pattern, line))]
-            for line in () if found else engine.answers(LATE_SECONDS):
-                lines.append(line)
-                if match := re.search(recipe.pattern, line):
-                    found.append(match[1])
-                    break
-            if not found or not re.fullmatch(r"[-+]?\d+(\.\d+)?", found[-1] or ""):
-                said = " | ".join(filter(None, lines))[-300:] or "nothing"
-                raise EngineError(
-                    f"printed no score that {recipe.pattern} finds, after `{recipe.command}`, but: {said}"
-                )
-            printed.append(found[-1])
-    return printed
+def _set_up(
+    engine: EngineProcess, net_option: str | None, file: Callable[[], Path], options: Mapping[str, str], seconds: float
+) -> None:
+    """Set the engine's options. A `net_option` of None means the usual one, if it is offered and not yet given."""
+    offered = "\n".join(engine.ask(["uci"], "uciok", seconds)).lower()
+    usual = USUAL_OPTION.lower()
+    if net_option is None and f"option name {usual} type" in offered and usual not in map(str.lower, options):
+        net_option = USUAL_OPTION
+    if net_option:
+        options = {**options, net_option: str(file())}
+    for name, value in options.items():
+        if f"option name {name.lower()} type" not in offered or not (name + value).isprintable():
+            raise EngineError(f"has no option {name}, or cannot take {value!r} for it")
+    settings = [f"setoption name {name} value {value}" for name, value in options.items()]
+    engine.ask([*settings, "ucinewgame", "isready"], "readyok", seconds)
 
 
-def _for_the_mover(net: Quantised, fens: list[str], scores: Array) -> Array:
-    black = np.array([fen.split()[1] == "b" for fen in fens])
-    return scores if net.architecture.config.perspectives else np.where(black, -scores, scores)
+def _printed_score(engine: EngineProcess, recipe: VerifyRecipe, fen: str, seconds: float) -> str:
+    lines = engine.ask([f"position fen {fen}", recipe.command, "isready"], "readyok", seconds)[:-1]
+    late_lines = engine.answers(LATE_SECONDS)
+    found = [match[1] for line in lines if (match := re.search(recipe.pattern, line))]
+    while not found and (line := next(late_lines, None)) is not None:
+        lines.append(line)
+        if match := re.search(recipe.pattern, line):
+            found.append(match[1])
+    if not found or not re.fullmatch(r"[-+]?\d+(\.\d+)?", found[-1] or ""):
+        said = " | ".join(filter(None, lines))[-300:] or "nothing"
+        raise EngineError(f"printed no score that {recipe.pattern} finds, after `{recipe.command}`, but: {said}")
+    return found[-1]
 
 
 def verify(
@@ -123,34 +112,37 @@ def verify(
 ) -> dict[str, Any]:
     """A score agrees if it is right to the last digit printed. `file` gives the net's, for an engine that loads it."""
     try:
-        texts = _ask(command, recipe, file, options, fens, seconds)
+        with closing(EngineProcess(command, with_info=True)) as engine:
+            _set_up(engine, recipe.option, file, options, seconds)
+            texts = [_printed_score(engine, recipe, fen, seconds) for fen in fens]
     except EngineError as error:
         raise EngineError(f"{command} {error}") from None
-    printed, boards = np.array(texts, float), from_fens(fens).boards
+    printed = np.array(texts, float)
+    positions = from_fens(fens)
     step = 10.0 ** -max(len(text.partition(".")[2]) for text in texts)
 
     def expected(scores: Array) -> Array:
-        return recipe.expected(fens, _for_the_mover(net, fens, scores))
+        if not net.architecture.config.perspectives:  # Such a net scores for White.
+            scores = np.where(positions.black_to_move, -scores, scores)
+        return recipe.expected(fens, scores)
 
     def wrong(values: Array, slack: float = 0) -> Array:
         return np.abs(values - printed) > step * (0.5001 + slack) + recipe.tolerance
 
-    wanted = expected(net.scores(boards))
+    wanted = expected(net.scores(positions.boards))
     known, differing = ~np.isnan(wanted), np.flatnonzero(wrong(wanted))
     report: dict[str, Any] = {"positions": int(known.sum()), "agree": int(known.sum()) - len(differing)}
     report["differences"] = [{"fen": fens[i], "engine": printed[i], "expected": wanted[i]} for i in differing[:SHOWN]]
     report["mistake"] = report["advice"] = None
     if not len(differing):
         return report
-    for kind, words, scores in mistakes(net, boards):
+    for kind, words, scores in mistakes(net, positions.boards):
         if not wrong(expected(scores)).any():
             return report | {"mistake": kind, "advice": words}
     factor = float(printed[known] @ wanted[known] / max(wanted[known] @ wanted[known], 1e-9))
     if not wrong(wanted, 1).any():
-        return report | {
-            "mistake": "rounding",
-            "advice": "it is one off in the last digit: see how its divisions round",
-        }
+        advice = "it is one off in the last digit: see how its divisions round"
+        return report | {"mistake": "rounding", "advice": advice}
     if factor > 0 and printed.std() and not wrong(factor * wanted, 1 + factor).any():
         return report | {"mistake": "scale", "advice": f"its scores are {factor:.4g} times the net's"}
     return report | {"advice": "none of the usual mistakes fits; is this the net that the engine has?"}

@@ -13,18 +13,9 @@ from chesseval.errors import NetError
 from chesseval.features.listing import SCRATCH_SIZE, SLACK
 from chesseval.inference.bounds import Bounds, bounds_of
 from chesseval.inference.quantised import Quantised
+from chesseval.model import operations
 from chesseval.model.dense import SUMMATIONS, Dense
-from chesseval.model.operations import (
-    EXACT_IN_DOUBLE,
-    ROUNDINGS,
-    Arrange,
-    Clip,
-    Operation,
-    Product,
-    Ratio,
-    Rescale,
-    Sum,
-)
+from chesseval.model.operations import EXACT_IN_DOUBLE, ROUNDINGS, Operation, Ratio
 from chesseval.model.tensors import BIAS, INT16_MAX, INT32_MAX
 from chesseval.runtime.arrays import aligned, round_up
 from chesseval.runtime.jit import Array
@@ -45,11 +36,9 @@ SETTINGS = np.dtype(
     + [("table", np.int32, 64 * 768)],
     align=True,
 )
+_OPERANDS = ("kind", "is_integer", "out", "width", "a", "b", "inputs", "rounding", "summation", "lanes")
 INSTRUCTION = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("kind", "is_integer", "out", "width", "a", "b", "inputs", "rounding", "summation", "lanes")
-    ]
+    [(name, np.int64) for name in _OPERANDS]
     + [(name, np.float64) for name in ("times", "over", "offset", "low", "high", "unit")],
     align=True,
 )
@@ -81,17 +70,15 @@ class _Program:
 
     def _emit(self, kind: int, operation: Operation, **fields: Any) -> int:
         out = self.allot(operation.width)
-        self.steps.append(
-            {"kind": kind, "is_integer": operation.is_integer, "out": out, "width": operation.width} | fields
-        )
+        step = {"kind": kind, "is_integer": operation.is_integer, "out": out, "width": operation.width}
+        self.steps.append(step | fields)
         return out
 
     def finish(self, dense: Dense, sums: int) -> int:
         """From a layer's integer sums to its outputs."""
         bias = dense.engine_arrays(self._net.arrays)[1]
-        return self._emit(
-            FINISH, dense, a=sums, b=self.allot(bias.size, bias), unit=dense.unit, **_ratio(dense.how.sum_ratio)
-        )
+        bias_at = self.allot(bias.size, bias)
+        return self._emit(FINISH, dense, a=sums, b=bias_at, unit=dense.unit, **_ratio(dense.how.sum_ratio))
 
     def _dense(self, dense: Dense, x: int) -> int:
         """[bucket][input, and last the bias][output]"""
@@ -102,37 +89,31 @@ class _Program:
         if not dense.integer_weights:
             matrix[:, -1, : dense.width] = bias
             how = {"summation": SUMMATIONS.index(dense.how.summation), "lanes": dense.how.lanes}
-        place = {
-            "a": x,
-            "b": self.allot(matrix.size, matrix),
-            "inputs": weight.shape[2],
-            "is_integer": dense.integer_weights,
-        }
-        sums = self._emit(WEIGH, dense, **place, **how)
+        operands = {"a": x, "b": self.allot(matrix.size, matrix), "inputs": weight.shape[2]}
+        sums = self._emit(WEIGH, dense, is_integer=dense.integer_weights, **operands, **how)
         self.allot(how["lanes"])  # scratch, after the sums
         return self.finish(dense, sums) if dense.integer_weights else sums
 
     def lower(self, operation: Operation, *inputs: int) -> int:
         """Returns where the operation's value is."""
         match operation:
-            case Clip(quantised_offset=offset, quantised_low=low, quantised_high=high):
+            case operations.Clip(quantised_offset=offset, quantised_low=low, quantised_high=high):
                 return self._emit(CLIP, operation, a=inputs[0], offset=offset, low=low, high=high)
-            case Product() | Sum():
-                return self._emit(
-                    PRODUCT if isinstance(operation, Product) else SUM, operation, a=inputs[0], b=inputs[1]
-                )
-            case Rescale(is_integer=False):
+            case operations.Product() | operations.Sum():
+                kind = PRODUCT if isinstance(operation, operations.Product) else SUM
+                return self._emit(kind, operation, a=inputs[0], b=inputs[1])
+            case operations.Rescale(is_integer=False):
                 return self._emit(TO_FLOAT, operation, a=inputs[0], times=operation.multiplier)
-            case Rescale(ratio=ratio):
-                fields = _ratio(ratio) | (
-                    {} if operation.inputs[0].is_integer else {"times": operation.multiplier, "over": 1}
-                )
+            case operations.Rescale(ratio=ratio):
+                fields = _ratio(ratio)
+                if not operation.inputs[0].is_integer:
+                    fields |= {"times": operation.multiplier, "over": 1}
                 return self._emit(RESCALE, operation, a=inputs[0], **fields)
-            case Arrange(runs=runs):
+            case operations.Arrange(runs=runs):
                 out = self.allot(operation.width)
-                self.steps += [
-                    {"kind": COPY, "a": inputs[x.input] + x.start, "out": out + x.to, "width": x.length} for x in runs
-                ]
+                for run in runs:
+                    source = inputs[run.input] + run.start
+                    self.steps.append({"kind": COPY, "a": source, "out": out + run.to, "width": run.length})
                 return out
             case Dense():
                 return self._dense(operation, inputs[0])
@@ -148,7 +129,7 @@ class _Program:
         return program, numbers
 
 
-def _ratio(ratio: Ratio) -> dict[str, int]:
+def _ratio(ratio: Ratio) -> dict[str, Any]:
     return {"times": ratio.times, "over": ratio.over, "rounding": ROUNDINGS.index(ratio.rounding)}
 
 
@@ -171,10 +152,9 @@ def _first_form(net: Quantised, activation: Activation, bounds: Bounds) -> tuple
 def _lower_head(net: Quantised, activation: Activation, settings: Any) -> tuple[Array, Array, Array]:
     """The program, its numbers, and the first dense layer's weights if they have a form in 16 bits."""
     head, config, bounds, program = net.architecture.head, net.architecture.config, bounds_of(net), _Program(net)
-    if beyond := [risk for risk in bounds.risks if risk.at_most > EXACT_IN_DOUBLE]:
-        raise NetError(
-            f"the built-in engine cannot play this net: the {beyond[0].of} of {beyond[0].layer} can overflow"
-        )
+    for risk in bounds.risks:
+        if risk.at_most > EXACT_IN_DOUBLE:
+            raise NetError(f"the built-in engine cannot play this net: the {risk.of} of {risk.layer} can overflow")
     settings["first"], ratio = _first_form(net, activation, bounds)
     settings["half"], settings["shift"] = ratio.over // 2 * (ratio.rounding == "nearest"), ratio.over.bit_length() - 1
     dense, given, settings["psqt_at"] = head.dense[0], dict[Operation, int](), -1

@@ -23,9 +23,11 @@ from chesseval.board.state import (
     occupancy,
     unpack,
 )
+from chesseval.inference.quantised import Quantised
 from chesseval.play.engine.accumulators import follow, make_root
 from chesseval.play.engine.head import score
-from chesseval.play.engine.net import EngineNet
+from chesseval.play.engine.net import EngineNet, prepare
+from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 
 MAX_DEPTH, MAX_PLY = 64, 96
@@ -60,6 +62,12 @@ class Engine(NamedTuple):
     sums: Array  # int16 [ply][view][width]
     table: Array  # int64 [entry][2]
     cp_per_unit: float
+
+
+def new_engine(net: Quantised, table: Array) -> Engine:
+    prepared = prepare(net, MAX_PLY + 2)
+    sums = aligned((MAX_PLY + 2, net.architecture.config.views, prepared.rows.shape[1]), np.int16)
+    return Engine(np.zeros(1, TREE)[0], prepared, sums, table, net.cp_per_unit)
 
 
 def search_limits(nodes: int | None, depth: int | None) -> tuple[int, int]:
@@ -109,9 +117,8 @@ def _ordered_moves(tree: Any, ply: int, first: int, only_tactical: bool) -> int:
         if move == first:
             order = _FIRST
         elif is_tactical(state, move):
-            gain = _WORTH[kind_at(state, move >> 6 & 63)] + (
-                _WORTH[1 + (move >> 12 & 3)] if move >> 14 == PROMOTES else 0
-            )
+            gain = _WORTH[kind_at(state, move >> 6 & 63)]
+            gain += _WORTH[1 + (move >> 12 & 3)] if move >> 14 == PROMOTES else 0
             order = _TACTICAL + 32 * gain - _WORTH[kind_at(state, move & 63)]
         else:
             order = _KILLER if move == tree.killers[ply] else tree.history[state[TURN], move & 4095]

@@ -14,19 +14,7 @@ from chesseval.board.positions import MATE_CP
 from chesseval.config.checks import within
 from chesseval.inference.quantised import Quantised
 from chesseval.play.engine import DEFAULT_HASH_MB, MAX_HASH_MB
-from chesseval.play.engine.net import prepare
-from chesseval.play.engine.search import (
-    CUT_OFF,
-    DEEPER,
-    MAX_PLY,
-    TREE,
-    Engine,
-    advance,
-    in_centipawns,
-    iterate,
-    search_limits,
-)
-from chesseval.runtime.arrays import aligned
+from chesseval.play.engine.search import CUT_OFF, DEEPER, advance, in_centipawns, iterate, new_engine, search_limits
 from chesseval.runtime.jit import Array
 
 MOVE_OVERHEAD = 0.03  # seconds kept back for the pipes and the scheduler
@@ -54,9 +42,8 @@ def _new_table(hash_mb: int) -> Array:
 
 class Searcher:
     def __init__(self, net: Quantised, hash_mb: int = DEFAULT_HASH_MB) -> None:
-        prepared, self._tree = prepare(net, MAX_PLY + 2), np.zeros(1, TREE)[0]
-        sums = aligned((MAX_PLY + 2, net.architecture.config.views, prepared.rows.shape[1]), np.int16)
-        self.engine = Engine(self._tree, prepared, sums, _new_table(hash_mb), net.cp_per_unit)
+        self.engine = new_engine(net, _new_table(hash_mb))
+        self._tree = self.engine.tree
         self._inputs = net.architecture.inputs
         self._start: chess.Board | None = None  # the root was reached from this, by the moves of `_board`
         self._board = chess.Board()
