@@ -10,7 +10,7 @@ from chesseval.runtime.jit import Array, i64, inline
 
 
 def _reach(steps: Sequence[tuple[int, int]], distance: int = 1) -> Array:
-    """For each square, the squares up to `distance` (file, rank) steps away on an empty board."""
+    """Return, for each square, the squares up to `distance` (file, rank) steps away on an empty board."""
     table = [0] * 64
     for square in range(64):
         for file_step, rank_step in steps:
@@ -38,7 +38,7 @@ EMPTY_BOARD_ATTACKS = np.stack([PAWN_ATTACKS[0], *_OTHERS, PAWN_ATTACKS[1], *_OT
 
 @inline
 def _line(direction: int, square: int, occupied: int) -> int:
-    """Both ways along a line, up to the first piece. A corner stands in where no piece does: its rays are empty."""
+    """Return the attacks both ways along a line. Where no piece blocks, a corner stands in: its rays are empty."""
     up, down = _RAYS[direction, square], _RAYS[direction + 4, square]
     up ^= _RAYS[direction, lowest(up & occupied | _H8)] & up
     return up | down ^ _RAYS[direction + 4, highest(down & occupied | 1)] & down
@@ -56,7 +56,7 @@ def bishop_attacks(square: int, occupied: int) -> int:
 
 @inline
 def piece_attacks(kind: int, square: int, occupied: int) -> int:
-    """For any kind but the pawn."""
+    """Return the squares that a piece of any kind but the pawn attacks."""
     if kind == KNIGHT:
         return KNIGHT_ATTACKS[square]
     if kind == BISHOP:
@@ -69,9 +69,10 @@ def piece_attacks(kind: int, square: int, occupied: int) -> int:
 
 
 @inline
-def is_slid_to(square: int, diagonal: int, straight: int, occupied: int) -> bool:
-    """Whether one of these sliding pieces attacks the square. Seldom are more than two in line with it."""
-    lined_up, found = _BISHOP_REACH[square] & diagonal | _ROOK_REACH[square] & straight, False
+def slider_hits(square: int, diagonal: int, straight: int, occupied: int) -> bool:
+    """Return whether one of these sliders attacks the square. They go two at a time, as more seldom line up with it."""
+    lined_up = _BISHOP_REACH[square] & diagonal | _ROOK_REACH[square] & straight
+    found = False
     while True:
         for _ in range(2):
             found |= (lined_up != 0) & (_BETWEEN[square, lowest(lined_up) & 63] & occupied == 0)

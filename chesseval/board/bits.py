@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from chesseval.runtime.jit import FEATURES, PROCESSOR, inline
 
 # Whether `deposit` and `extract` may be used. Before Zen 3, AMD has them only as slow microcode.
-MOVES_BITS = "+bmi2" in FEATURES and not PROCESSOR.startswith(("znver1", "znver2", "bdver"))
+FAST_BMI2 = "+bmi2" in FEATURES and not PROCESSOR.startswith(("znver1", "znver2", "bdver"))
 
 
 def _on_int64(emit: Any, arity: int = 1) -> Any:
@@ -51,11 +51,11 @@ def _bmi(name: str) -> Any:
 
 
 deposit = _bmi("pdep")  # the low bits, spread over the set bits of a mask
-extract = _bmi("pext")  # the reverse
+extract = _bmi("pext")  # the bits under a mask, gathered into the low bits
 
 
 def signed(value: int) -> int:
-    """The signed 64-bit integer with the same bits."""
+    """Return the signed 64-bit integer with the same bits."""
     return value - (value >> 63 << 64)
 
 
@@ -72,14 +72,14 @@ def mix(value: int) -> int:
 
 @inline
 def swap_wings(bits: int) -> int:
-    """The mirror image of a bitboard, left to right."""
+    """Return the mirror image of a bitboard, left to right."""
     return swap_bytes(_reverse(bits))
 
 
 @inline
 def nth_bit(bits: int, n: int) -> int:
-    """The number of the set bit that has `n` others below it, or 64 for none, without branches."""
-    if MOVES_BITS:
+    """Return the index of the set bit that has `n` others below it, or 64 for none, without branches."""
+    if FAST_BMI2:
         return lowest(deposit((n < 64) << (n & 63), bits))
     found = 0
     for width in (32, 16, 8, 4, 2, 1):

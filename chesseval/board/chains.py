@@ -20,9 +20,11 @@ def _settle(boards: Array, states: Array, moves: Array, fill: bool, filled: Arra
         move = move_of(boards[row, 3])
         if not is_legal(states[0], move, states[1]):
             move = 0
-            for i in range(legal_moves(states, moves) if fill else 0):
-                if not move or is_tactical(states[0], move):
-                    move, filled[row] = moves[i], True
+            if fill:
+                for i in range(legal_moves(states, moves)):
+                    if not move or is_tactical(states[0], move):
+                        move = moves[i]
+                        filled[row] = True
         marker = boards[row, 3] & 0xFF << 48
         pack(states[0], move, boards[row])
         boards[row, 3] |= marker
@@ -52,7 +54,7 @@ def _find_starts(boards: Array, results: Array, states: Array, starts: Array) ->
 
 
 def chain_starts(positions: Positions) -> Array:
-    """True for each row but those that the move of the row before leads to. A row without a move stands alone."""
+    """Mark the rows that the previous row's move does not lead to. A row without a move is a chain of its own."""
     starts = np.empty(len(positions), bool)
     _find_starts(positions.boards, positions.result, new_states(2), starts)
     return starts

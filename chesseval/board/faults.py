@@ -1,4 +1,4 @@
-"""What can be wrong with a row. Compiled code returns these numbers, and Python words them."""
+"""What can be wrong with a row. Compiled code returns these numbers, and `CAUSES` has their messages."""
 
 from chesseval.board.bits import popcount
 from chesseval.board.positions import KING, MAX_PIECES, NIBBLE_ONES, matching
@@ -42,7 +42,7 @@ BAD_OUTCOME = fault("the result after the moves differs from the Result tag")
 
 @inline
 def board_fault(occupied: int, low: int, high: int) -> int:
-    """Check words 0 to 2 of a board."""
+    """Return the fault in words 0 to 2 of a board, or `OK`."""
     if popcount(occupied) > MAX_PIECES:
         return TOO_MANY_PIECES
     if (low & low >> 1 & low >> 2 | high & high >> 1 & high >> 2) & NIBBLE_ONES:
@@ -55,5 +55,5 @@ def board_fault(occupied: int, low: int, high: int) -> int:
 
 @inline
 def used_codes(word: int, count: int) -> int:
-    """`word` with all but its first `count` nibbles cleared. Files may hold anything there."""
+    """Return `word` with all but its first `count` nibbles cleared. Files may hold anything there."""
     return word if count >= 16 else word & ((1 << 4 * max(count, 0)) - 1)

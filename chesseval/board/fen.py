@@ -39,7 +39,7 @@ SCRATCH_BYTES = 8 * _RANKS + 64
 
 
 def _symbol_table() -> Array:
-    """For each byte of text: what goes on the scratch board, and how far to move on. Zeros end the placement."""
+    """Return each byte's code on the scratch board and its step of the cursor. A byte with zeros ends the placement."""
     table = np.zeros((256, 2), np.uint8)
     for code in (*range(6), *range(8, 14)):
         table[LETTERS[code]] = code | _IS_PIECE, 1
@@ -68,18 +68,19 @@ def _plane(squares: Any, bit: int) -> int:
 
 @inline
 def _read_placement(text: Array, at: int, end: int, board: Array, scratch: Array, words: Array) -> tuple[int, int]:
-    """Fill words 0 to 2 of `board`. `words` is `scratch` seen as int64."""
+    """Fill words 0 to 2 of `board`, and return the next offset and a fault. `words` is `scratch` seen as int64."""
     for i in range(16):
         words[i] = 0
     cursor, stop = 0, at
-    if at + 64 <= len(text):  # most of the way without a test for each symbol
+    if at + 64 <= len(text):  # This reads most of the placement without a test for each symbol.
         stop = min(at + lowest(lanes_equal(load(text, at, 64), SPACE)), end)
-    sound = _KNOWN
+    all_known = _KNOWN
     for ahead in range(at, stop):
         symbol = item(text, ahead)
         scratch[cursor & 255] = code = _CODES[symbol]
-        cursor, sound = cursor + _STEPS[symbol], sound & code
-    if not sound:
+        cursor += _STEPS[symbol]
+        all_known &= code
+    if not all_known:
         for i in range(16):
             words[i] = 0
         cursor, stop = 0, at
@@ -135,7 +136,7 @@ def _grant_castling(board: Array, letter: int) -> bool:
 
 @inline
 def _read_counter(text: Array, at: int, end: int) -> tuple[int, int]:
-    """The number at `at` (0 at the end of the text, -1 if it is none), and where the next field starts."""
+    """Return the number at `at` (0 at the end of the text, -1 if it is no number), and where the next field starts."""
     value = 0
     while at < end and item(text, at) > SPACE:
         if not ZERO <= item(text, at) <= ZERO + 9:
@@ -200,7 +201,7 @@ def _read_fens(
 
 
 def parse_fen_spans(text: bytes, starts: Array, ends: Array) -> tuple[Array, Array]:
-    """Boards, and a fault number for each, from the FENs between these offsets. A faulty board is empty."""
+    """Return boards, and a fault number for each, from the FENs between these offsets. A faulty board is empty."""
     boards, faults = np.zeros((len(starts), 4), np.int64), np.empty(len(starts), np.uint8)
     scratch = np.empty(SCRATCH_BYTES, np.uint8)
     _read_fens(np.frombuffer(text, np.uint8), starts, ends, boards, faults, scratch, scratch.view(np.int64))
@@ -209,22 +210,23 @@ def parse_fen_spans(text: bytes, starts: Array, ends: Array) -> tuple[Array, Arr
 
 
 def parse_fens(text: bytes, lengths: Array) -> tuple[Array, Array]:
-    """The same, for FENs of the given lengths laid end to end."""
+    """Return boards, and a fault number for each, from FENs of the given lengths laid end to end."""
     ends = np.cumsum(lengths, dtype=np.int64)
     return parse_fen_spans(text, ends - lengths.astype(np.int64), ends)
 
 
 def from_fens(fens: Sequence[str]) -> Positions:
-    """Unlabelled positions. A malformed FEN raises `DataError`."""
+    """Return the positions, without labels. A malformed FEN raises `DataError`."""
     encoded = [fen.encode(errors="replace") for fen in fens]
     boards, faults = parse_fens(b"".join(encoded), np.array([len(fen) for fen in encoded]))
-    for row in np.flatnonzero(faults)[:1]:
+    if faults.any():
+        row = np.flatnonzero(faults)[0]
         raise DataError(f"{CAUSES[faults[row]]}: {fens[row][:120]!r}")
     return Positions.of(boards)
 
 
 def fen_to_vec(fen: str) -> Array:
-    """768 zeros and ones, float32: index 64 * piece + square, pieces PNBRQKpnbrqk, a1 = 0.
+    """Return 768 zeros and ones, float32: index 64 * piece + square, pieces PNBRQKpnbrqk, a1 = 0.
 
     With Black to move the zeros are -0.0, which equals 0 in all arithmetic and tells a net whose move it is.
     """

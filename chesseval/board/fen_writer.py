@@ -50,12 +50,13 @@ def _put_placement(out: Array, at: int, board: Array) -> int:
 
 @inline
 def _put_castling(out: Array, at: int, board: Array, colour: int) -> int:
-    """K or Q for an outermost rook, and otherwise its file."""
+    """Write one side's castling rights: K or Q for an outermost rook, and otherwise the rook's file."""
     home = shr(board[0], 56 * colour) & 0xFF
     first = popcount(board[0]) - popcount(home) if colour else 0
     king = rooks = rights = 0
     for i in range(popcount(home)):
-        code, bit = code_at(board[1], board[2], first + i) - 8 * colour, home & -home
+        code = code_at(board[1], board[2], first + i) - 8 * colour
+        bit = home & -home
         king |= bit if code == KING else 0
         rooks |= bit if code in (ROOK, CASTLING_ROOK) else 0
         rights |= bit if code == CASTLING_ROOK else 0
@@ -64,7 +65,8 @@ def _put_castling(out: Array, at: int, board: Array, colour: int) -> int:
         bit = 1 << file
         if king and rights & bit:
             beyond = rooks & (-2 * bit if bit > king else bit - 1)
-            letter = ord("A") + file if beyond else ord("K") if bit > king else ord("Q")
+            wing = ord("K") if bit > king else ord("Q")
+            letter = ord("A") + file if beyond else wing
             at = _put(out, at, letter + 32 * colour)
     return at
 
@@ -94,7 +96,7 @@ def _write_fens(boards: Array, out: Array) -> int:
 
 
 def fen_lines(positions: Positions) -> bytes:
-    """A six-field FEN and a newline for each row."""
+    """Return a six-field FEN and a newline for each row."""
     out = np.empty(len(positions) * _LONGEST, np.uint8)
     return out[: _write_fens(np.ascontiguousarray(positions.boards), out)].tobytes()
 

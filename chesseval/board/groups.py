@@ -23,7 +23,7 @@ _FILE_A = 0x0101010101010101
 
 @inline
 def _is_apart(boards: Array, results: Array, earlier: int, later: int) -> bool:
-    """Whether the `later` row cannot follow the `earlier` one in a game."""
+    """Return whether the `later` row cannot follow the `earlier` one in a game."""
     before, after = boards[earlier, 3], boards[later, 3]
     ply_before, ply_after = 2 * (before >> 16 & 0xFFFF) + turn_of(before), 2 * (after >> 16 & 0xFFFF) + turn_of(after)
     goes_back = (ply_after < ply_before) & (ply_before > 3)  # many files give every position the move number 1
@@ -36,7 +36,7 @@ def _is_apart(boards: Array, results: Array, earlier: int, later: int) -> bool:
 
 @inline
 def _direction(boards: Array, results: Array, start: int, end: int) -> int:
-    """1 if the rows are in game order, -1 if each game is written from its end, and 0 if neither."""
+    """Return 1 if the rows are in game order, -1 if each game is written from its end, and 0 if neither."""
     pairs, half = min(end - start - 1, _SAMPLED_PAIRS), (end - start) // 2
     forwards = backwards = by_chance = 0
     for row in range(start, start + pairs):
@@ -51,7 +51,7 @@ def _direction(boards: Array, results: Array, start: int, end: int) -> int:
 
 @inline
 def _on_files(pawns: int, mirrored: bool) -> int:
-    """How many pawns stand on each file, in four bits for each."""
+    """Return how many pawns stand on each file, in four bits for each."""
     counts = 0
     for file in range(8):
         counts |= popcount(pawns & _FILE_A << file) << 4 * (7 - file if mirrored else file)
@@ -60,7 +60,7 @@ def _on_files(pawns: int, mirrored: bool) -> int:
 
 @inline
 def _structure_key(board: Array) -> int:
-    """Equal for a position's mirror image and for its twin with the colours changed, which a net learns too."""
+    """Hash the pawn structure. The mirror image and the colour-flipped twin hash alike, as a net learns those too."""
     ones, twos, fours, black = planes_of(board)
     pawns = board[0] & ~(ones | twos | fours)
     white, black = pawns & ~black, swap_bytes(pawns & black)
@@ -69,7 +69,7 @@ def _structure_key(board: Array) -> int:
     elif pawns:
         key = plus(mix(_on_files(white, False)), mix(_on_files(black, False)))
         key = min(key, plus(mix(_on_files(white, True)), mix(_on_files(black, True))))
-    else:  # The number of pieces of each kind.
+    else:  # Without pawns, the key is the number of pieces of each kind.
         key = popcount(ones & ~twos) | popcount(twos & ~(ones | fours)) << 8 | popcount(twos & (ones | fours)) << 16
         key |= popcount(board[0]) << 24
     return mix(key) & ~1 | 2
@@ -89,15 +89,16 @@ def _group(boards: Array, results: Array, bounds: Array, games: Array) -> None:
         first, end = bounds[block], bounds[block + 1]
         if _has_marked_games(games, first, end):
             continue
-        direction, name = _direction(boards, results, first, end), 0
+        direction = _direction(boards, results, first, end)
+        key = 0
         for row in range(first, end):
-            name = plus(name, exact_key(boards[row])) if direction else 0
+            key = plus(key, exact_key(boards[row])) if direction else 0
             earlier, later = (row, row + 1) if direction > 0 else (row + 1, row)
             if row + 1 == end or (direction and _is_apart(boards, results, earlier, later)):
                 is_game = direction != 0 and 0 < row - first < LONGEST_GAME
                 for member in range(first, row + 1):
-                    games[member] = name | 1 if is_game else _structure_key(boards[member])
-                first, name = row + 1, 0
+                    games[member] = key | 1 if is_game else _structure_key(boards[member])
+                first, key = row + 1, 0
 
 
 def group_rows(positions: Positions, lengths: list[int]) -> None:
@@ -106,7 +107,7 @@ def group_rows(positions: Positions, lengths: list[int]) -> None:
 
 
 def grouping_of(positions: Positions) -> str:
-    """What nearly all of these rows are grouped by: game, pawn structure or position."""
+    """Return what nearly all of these rows are grouped by: game, pawn structure or position."""
     if np.count_nonzero(positions.game & 1) >= 0.9 * len(positions):
         return "game"
     return "pawn structure" if 2 * np.count_nonzero(positions.game) > len(positions) else "position"

@@ -13,7 +13,7 @@ _GOLDEN = 0x1E3779B97F4A7C15
 
 @inline
 def exact_key(board: Array) -> int:
-    """Of the pieces, side to move, castling rights and en passant square."""
+    """Hash the pieces, side to move, castling rights and en passant square."""
     return mix(mix(mix(mix(board[0]) ^ board[1]) ^ board[2]) ^ board[3] & 0xFF)
 
 
@@ -44,7 +44,8 @@ def _input_keys(boards: Array, games: Array, table: Array, keys: Array) -> None:
     for row in range(len(boards)):
         key = games[row]
         if key == 0:
-            occupied, keys_by_code = boards[row, 0], table[turn_of(boards[row, 3])]
+            occupied = boards[row, 0]
+            keys_by_code = table[turn_of(boards[row, 3])]
             for i in range(popcount(occupied)):
                 key = plus(key, keys_by_code[code_at(boards[row, 1], boards[row, 2], i), lowest(occupied) & 63])
                 occupied = without_lowest(occupied)
@@ -58,27 +59,27 @@ def exact_keys(positions: Positions) -> Array:
 
 
 def input_keys(positions: Positions, by_game: bool = False) -> Array:
-    """Of what a net sees: the pieces, from the mover's side. With `by_game`, of the game where that is known."""
+    """Hash what a net sees: the pieces, from the side to move. With `by_game`, hash the game where that is known."""
     keys = np.empty(len(positions), np.int64)
     _input_keys(positions.boards, positions.game if by_game else np.zeros_like(keys), _piece_keys(), keys)
     return keys
 
 
 def unit_interval(keys: Array) -> Array:
-    """Keys as numbers spread evenly over [0, 1)."""
+    """Turn keys into numbers spread evenly over [0, 1)."""
     return (keys & 0xFFFFFF).astype(np.float32) / np.float32(1 << 24)
 
 
 @kernel
 def _name_games(boards: Array, starts: Array, games: Array) -> None:
-    name, first = 0, -1
+    key, first = 0, -1
     for row in range(len(boards) + 1):
         if row == len(boards) or starts[row]:
             for member in range(first if first >= 0 else row, row):
-                games[member] = name | 1 if row - first > 1 else 0
-            name, first = 0, row
+                games[member] = key | 1 if row - first > 1 else 0
+            key, first = 0, row
         if row < len(boards):
-            name = plus(name, exact_key(boards[row]))
+            key = plus(key, exact_key(boards[row]))
 
 
 def name_games(positions: Positions, starts: Array) -> None:

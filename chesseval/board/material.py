@@ -9,7 +9,7 @@ from chesseval.runtime.jit import Array, inline, kernel
 
 @inline
 def material_lead(board: Array) -> int:
-    """White's lead in pawns, with 3 for a minor piece, 5 for a rook and 9 for a queen."""
+    """Return White's lead in pawns, with 3 for a minor piece, 5 for a rook and 9 for a queen."""
     ones, twos, fours, black = planes_of(board)
     pawns, minors = board[0] & ~(ones | twos | fours), (ones ^ twos) & ~fours
     rooks, queens = twos & (ones | fours), fours & ~(ones | twos)

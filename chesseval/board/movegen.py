@@ -12,14 +12,15 @@ _LAST_RANKS = -1 << 56 | 0xFF
 
 @inline
 def _span(a: int, b: int) -> int:
-    """The squares from one to another on a rank, both included."""
+    """Return the squares from one to another on a rank, both included."""
     return ~(-2 << abs(a - b)) << min(a, b)
 
 
 @inline
 def may_castle(state: Array, king: int, rook: int) -> bool:
     king_to, rook_to = castling_targets(king, rook)
-    others, path = occupancy(state) ^ 1 << king ^ 1 << rook, _span(king, king_to)
+    others = occupancy(state) ^ 1 << king ^ 1 << rook
+    path = _span(king, king_to)
     if others & (path | _span(rook, rook_to)):
         return False
     while path:
@@ -31,7 +32,7 @@ def may_castle(state: Array, king: int, rook: int) -> bool:
 
 @routine
 def list_moves(state: Array, moves: Array, only_tactical: bool) -> int:
-    """Fill `moves` and return their number. Some may leave the mover's king in check.
+    """Fill `moves` and return their number. Some may leave the side to move in check.
 
     `only_tactical` keeps to captures and promotions to a queen.
     """
@@ -39,7 +40,8 @@ def list_moves(state: Array, moves: Array, only_tactical: bool) -> int:
     passed = 1 << state[EN_PASSANT] if state[EN_PASSANT] < NO_SQUARE else 0
     count = 0
     for kind in range(KING + 1):
-        wanted = (theirs | (passed | _LAST_RANKS if kind == PAWN else 0) if only_tactical else -1) & ~state[KING]
+        tactical = theirs | (passed | _LAST_RANKS if kind == PAWN else 0)
+        wanted = (tactical if only_tactical else -1) & ~state[KING]
         pieces = state[kind] & ours
         while pieces:
             origin = lowest(pieces)
@@ -51,7 +53,8 @@ def list_moves(state: Array, moves: Array, only_tactical: bool) -> int:
                     count += 1
                 reach = without_lowest(reach)
             pieces = without_lowest(pieces)
-    king, rooks = king_square(state, state[TURN]), 0 if only_tactical else state[CASTLING] & ours
+    king = king_square(state, state[TURN])
+    rooks = 0 if only_tactical else state[CASTLING] & ours
     while rooks:
         if may_castle(state, king, lowest(rooks)):
             moves[count & MAX_MOVES - 1] = encode_move(king, lowest(rooks), CASTLES)

@@ -33,7 +33,7 @@ def encode_move(origin: int, target: int, move_type: int) -> int:
 
 @inline
 def pawn_move(state: Array, origin: int, target: int, promotion: int) -> int:
-    """The pawn's move of the right type. `promotion` (0 to 3) counts only on the last rank."""
+    """Encode a pawn's move with the right type. `promotion` (0 to 3) counts only on the last rank."""
     if target < 8 or target >= 56:
         return encode_move(origin, target, PROMOTES) | promotion << 12
     diagonal = (origin ^ target) & 7 != 0
@@ -53,7 +53,7 @@ def pawn_targets(state: Array, origin: int) -> int:
 
 @inline
 def targets(state: Array, kind: int, origin: int) -> int:
-    """Where the mover's piece can go, checks and castling aside."""
+    """Return the squares that a piece of the side to move can go to, checks and castling aside."""
     if kind == PAWN:
         return pawn_targets(state, origin)
     return piece_attacks(kind, origin, occupancy(state)) & ~state[COLOUR + state[TURN]]
@@ -61,14 +61,14 @@ def targets(state: Array, kind: int, origin: int) -> int:
 
 @inline
 def castling_targets(king: int, rook: int) -> tuple[int, int]:
-    """Where the king and the rook end."""
+    """Return the squares on which castling leaves the king and the rook."""
     home = king & 56
     return (home + 6, home + 5) if rook > king else (home + 2, home + 3)
 
 
 @routine
 def is_playable(state: Array, move: int) -> bool:
-    """Whether `play` would leave a sound board: the piece can move so, and takes no king. Checks are ignored."""
+    """Return whether `play` would leave a sound board: the piece can move so, and takes no king. Checks are ignored."""
     origin, target, move_type = move & 63, move >> 6 & 63, move >> 14
     ours = state[COLOUR + state[TURN]]
     if not shr(ours, origin) & 1 or shr(state[KING], target) & 1:
@@ -138,7 +138,7 @@ def play(state: Array, move: int) -> None:
 
 @routine
 def is_legal(state: Array, move: int, after: Array) -> bool:
-    """If it is, `after` is the position that follows. Castling out of or through check is not seen."""
+    """Return whether the move is legal, and if so play it into `after`. Castling out of or through check passes."""
     if not is_playable(state, move):
         return False
     copy_state(state, after)
@@ -148,13 +148,13 @@ def is_legal(state: Array, move: int, after: Array) -> bool:
 
 @inline
 def wing_of(king: int, king_side: bool) -> int:
-    """The squares of a king's rank on one side of it."""
+    """Return the squares of a king's rank on one side of it."""
     return (-2 << king if king_side else ~(-1 << king)) & 0xFF << (king & 56)
 
 
 @inline
 def castling_move(state: Array, king_side: bool) -> int:
-    """0 if the mover has no such right."""
+    """Return the castling move on this wing, or 0 if the side to move has no such right."""
     king = king_square(state, state[TURN])
     rooks = state[CASTLING] & state[COLOUR + state[TURN]] & wing_of(king, king_side)
     return encode_move(king, lowest(rooks), CASTLES) if rooks else 0
@@ -162,6 +162,6 @@ def castling_move(state: Array, king_side: bool) -> int:
 
 @inline
 def is_tactical(state: Array, move: int) -> bool:
-    """Whether the move captures or promotes."""
+    """Return whether the move captures or promotes."""
     captures = shr(state[COLOUR + 1 - state[TURN]], move >> 6 & 63) & 1
     return (move != 0) & ((captures != 0) | (move >> 14 == PROMOTES) | (move >> 14 == TAKES_EN_PASSANT))

@@ -13,7 +13,7 @@ UCI_BYTES = 5
 
 
 def from_chess(board: chess.Board, move: chess.Move) -> int:
-    """Our code for a legal move."""
+    """Return the 16-bit code of a legal python-chess move."""
     origin, target = move.from_square, move.to_square
     if board.is_castling(move):
         if board.piece_type_at(target) != chess.ROOK:
@@ -42,7 +42,8 @@ def _attach(boards: Array, text: Array, state: Array) -> None:
             continue
         origin, target = origin_file + 8 * origin_rank, target_file + 8 * target_rank
         unpack(boards[row], state)
-        kind, rights = kind_at(state, origin), state[CASTLING] & state[COLOUR + state[TURN]]
+        kind = kind_at(state, origin)
+        rights = state[CASTLING] & state[COLOUR + state[TURN]]
         move = encode_move(origin, target, ORDINARY)
         if kind == PAWN:
             piece = letters[4] | 32

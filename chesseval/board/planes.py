@@ -1,6 +1,6 @@
-"""Between a packed board's four-bit codes and their planes: a bitboard for each of the four bits."""
+"""Converting between a packed board's four-bit codes and their planes: a bitboard for each of the four bits."""
 
-from chesseval.board.bits import MOVES_BITS, deposit, extract, lowest, popcount, shr, without_lowest
+from chesseval.board.bits import FAST_BMI2, deposit, extract, lowest, popcount, shr, without_lowest
 from chesseval.board.positions import NIBBLE_ONES
 from chesseval.runtime.jit import Array, inline
 
@@ -14,7 +14,7 @@ def _plane(board: Array, bit: int) -> int:
 
 @inline
 def planes_of(board: Array) -> Planes:
-    if MOVES_BITS:
+    if FAST_BMI2:
         return _plane(board, 0), _plane(board, 1), _plane(board, 2), _plane(board, 3)
     occupied, codes = board[0], board[1]
     ones = twos = fours = black = 0
@@ -29,9 +29,9 @@ def planes_of(board: Array) -> Planes:
 
 @inline
 def set_planes(board: Array, occupied: int, planes: Planes) -> None:
-    """Words 0 to 2."""
+    """Write words 0 to 2 of a packed board."""
     board[0] = occupied
-    if MOVES_BITS:
+    if FAST_BMI2:
         low = high = 0
         for bit, plane in enumerate(planes):
             dense = extract(plane, occupied)

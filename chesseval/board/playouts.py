@@ -24,7 +24,8 @@ def _play_randomly(start: Array, seed: int, states: Array, moves: Array, boards:
         count = legal_moves(states, moves) if ply < GAME_PLIES else 0
         if count == 0:
             unpack(start, states[0])
-            ply, count, starts[row] = 0, legal_moves(states, moves), True
+            ply, starts[row] = 0, True
+            count = legal_moves(states, moves)
         move = moves[shr(mix(mix(seed + 1) ^ row), 1) % count]
         pack(states[0], move, boards[row])
         play(states[0], move)
@@ -32,7 +33,7 @@ def _play_randomly(start: Array, seed: int, states: Array, moves: Array, boards:
 
 
 def random_games(rows: int, seed: int, fen: str = chess.STARTING_FEN) -> Positions:
-    """Each position with its move, a wandering score, and a draw."""
+    """Return the positions of random games, each with its move, a random-walk score, and a draw as its result."""
     positions, starts = Positions.blank(rows), np.zeros(rows, bool)
     start = from_fens([fen]).boards[0]
     _play_randomly(start, seed, new_states(2), np.zeros(MAX_MOVES, np.int64), positions.boards, starts)
@@ -45,7 +46,8 @@ def random_games(rows: int, seed: int, fen: str = chess.STARTING_FEN) -> Positio
 @kernel
 def _stray(boards: Array, plies: Array, seed: int, states: Array, moves: Array) -> None:
     for row in range(len(boards)):
-        wanted, plies[row], dice = plies[row], 0, mix(mix(seed) ^ row)
+        wanted, plies[row] = plies[row], 0
+        dice = mix(mix(seed) ^ row)
         if wanted:
             unpack(boards[row], states[0])
         for _ in range(wanted):
@@ -89,6 +91,6 @@ def _perft(board: Array, states: Array, moves: Array, depth: int) -> int:
 
 
 def perft(fen: str, depth: int) -> int:
-    """The number of sequences of `depth` legal moves."""
+    """Return the number of sequences of `depth` legal moves."""
     moves = np.zeros((depth, MAX_MOVES), np.int64)
     return _perft(from_fens([fen]).boards[0], new_states(depth + 1), moves, depth) if depth else 1

@@ -31,7 +31,7 @@ NIBBLE_ONES = 0x1111111111111111
 
 
 class Marker(IntEnum):
-    """Why a row's score is no real label."""
+    """A marker says why a row's score is not a usable label."""
 
     NONE = 0
     NO_SCORE = 1
@@ -71,7 +71,7 @@ class Positions:
         return len(self.boards)
 
     def __getitem__(self, rows: slice | Array) -> "Positions":
-        """The rows of a slice (a view), of a Boolean mask or of an array of indices (copies)."""
+        """Return the rows of a slice (a view), of a Boolean mask or of an array of indices (copies)."""
         if isinstance(rows, slice):
             return Positions(self.boards[rows], self.cp[rows], self.result[rows], self.game[rows], self.source[rows])
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64)
@@ -99,7 +99,7 @@ class Positions:
 
     @property
     def ply(self) -> Array:
-        """Half-moves since the start of the game; negative where unknown."""
+        """Return the half-moves since the start of the game, or a negative number where that is unknown."""
         return 2 * self.fullmove.astype(np.int32) - 2 + self.black_to_move
 
     @property
@@ -111,13 +111,13 @@ class Positions:
         return np.abs(self.cp) >= MATE_THRESHOLD
 
     def piece_squares(self) -> Array:
-        """int16 [n, 32]: 64 * piece + square for each piece, then -1."""
+        """Return int16 [n, 32]: 64 * piece + square for each piece, then -1."""
         out = np.full((len(self), MAX_PIECES), -1, np.int16)
         _list_pieces(np.ascontiguousarray(self.boards), out)
         return out
 
     def dense(self) -> Array:
-        """float32 [n, 768]: one at 64 * piece + square for each piece. With Black to move, the zeros are -0.0."""
+        """Return float32 [n, 768]: one at 64 * piece + square for each piece. With Black to move, zeros are -0.0."""
         listed = self.piece_squares()
         rows, slots = np.nonzero(listed >= 0)
         out = np.zeros((len(self), 768), np.float32)
@@ -127,13 +127,13 @@ class Positions:
 
 
 def mate_cp(moves: Array) -> Array:
-    """The score for mate in so many moves; negative for being mated."""
+    """Return the score for mate in so many moves. Both are negative for being mated."""
     return np.copysign(MATE_CP - np.minimum(np.abs(2 * moves - (moves > 0)), 1000), moves)
 
 
 @inline
 def code_at(low: int, high: int, index: int) -> int:
-    """The four-bit code of the `index`-th occupied square, from words 1 and 2."""
+    """Return the four-bit code of the `index`-th occupied square, from words 1 and 2."""
     return shr(low if index < 16 else high, 4 * index) & 15
 
 
@@ -154,14 +154,14 @@ def details_word(turn: int, en_passant: int, halfmove: int, fullmove: int) -> in
 
 @inline
 def matching(word: int, code: int) -> int:
-    """The lowest bit of each nibble of `word` that equals `code`."""
+    """Return the lowest bit of each nibble of `word` that equals `code`."""
     other = word ^ times(NIBBLE_ONES, code)
     return ~(other | shr(other, 1) | shr(other, 2) | shr(other, 3)) & NIBBLE_ONES
 
 
 @inline
 def king_index(low: int, high: int, colour: int) -> int:
-    """Which of the occupied squares holds this side's king."""
+    """Return which of the occupied squares holds this side's king."""
     found = matching(low, KING + 8 * colour)
     return lowest(found) >> 2 if found else 16 + (lowest(matching(high, KING + 8 * colour)) >> 2)
 
@@ -171,7 +171,7 @@ def _take(
     rows: Array, boards: Array, cp: Array, result: Array, game: Array, source: Array,
     to_boards: Array, to_cp: Array, to_result: Array, to_game: Array, to_source: Array,
 ) -> None:  # fmt: skip
-    """All columns in one loop, so that a shuffle's cache misses overlap."""
+    """Copy the rows of all columns in one loop, so that a shuffle's cache misses overlap."""
     for i in range(len(rows)):
         row = rows[i]
         for word in range(4):

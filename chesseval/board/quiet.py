@@ -17,7 +17,7 @@ def _find_unquiet(boards: Array, state: Array, checks: Array, tactical: Array) -
 
 
 def checks_and_tactics(boards: Array) -> tuple[Array, Array]:
-    """For each packed board, whether the side to move is in check, and whether its move captures or promotes."""
+    """Return for each board whether the side to move is in check, and whether its move captures or promotes."""
     checks, tactical = np.empty(len(boards), bool), np.empty(len(boards), bool)
     _find_unquiet(boards, new_states(1)[0], checks, tactical)
     return checks, tactical

@@ -10,7 +10,7 @@ _HOME_KINGS, _CORNERS = 1 << 4 | 1 << 60, signed(0x8100000000000081)
 
 @inline
 def _looks_able_to_castle(kings: int, rooks: int, black: int) -> bool:
-    """Whether a king and one of its rooks stand where they start."""
+    """Return whether a king and one of its rooks stand where they start."""
     kings, rooks = kings & _HOME_KINGS, rooks & _CORNERS
     white_may = (kings & ~black & 0xFF != 0) & (rooks & ~black & 0xFF != 0)
     return white_may | ((shr(kings & black, 56) != 0) & (shr(rooks & black, 56) != 0))
@@ -18,7 +18,7 @@ def _looks_able_to_castle(kings: int, rooks: int, black: int) -> bool:
 
 @inline
 def mirror_board(board: Array, image: Array) -> None:
-    """See `mirror_files`. `image` comes as a copy of `board`, or as the board itself."""
+    """Mirror a board that cannot castle into `image`, which comes as a copy of `board` or as the board itself."""
     ones, twos, fours, black = planes_of(board)
     may_castle = twos & fours != 0
     if board[3] >> 16 & 0xFFFF == 0:  # A row without a move number may be bulletformat's, which has lost its rights.

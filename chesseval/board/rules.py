@@ -1,4 +1,4 @@
-"""What the ends of a game are judged by: legal moves, material and repeated positions."""
+"""The rules that end a game: legal moves, material and repeated positions."""
 
 from chesseval.board.bits import mix, popcount, signed
 from chesseval.board.movegen import list_moves
@@ -13,7 +13,7 @@ _DARK_SQUARES = signed(0xAA55AA55AA55AA55)
 
 @routine
 def legal_moves(states: Array, moves: Array) -> int:
-    """Fill `moves` with those of `states[0]`, and return their number. `states[1]` is scratch."""
+    """Fill `moves` with the legal moves of `states[0]`, and return their number. `states[1]` is scratch."""
     count = 0
     for i in range(list_moves(states[0], moves, flag(False))):
         copy_state(states[0], states[1])
@@ -33,7 +33,7 @@ def lacks_material(state: Array) -> bool:
 
 @inline
 def repetition_key(state: Array) -> int:
-    """A hash of all but the move counters."""
+    """Hash all of a position but the move counters."""
     key = 0
     for i in range(HALFMOVE):
         key ^= mix(state[i] ^ 0x0123456789ABCDEF * (i + 1))

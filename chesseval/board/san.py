@@ -21,16 +21,16 @@ def is_square(text: Array, at: int) -> bool:
 
 @routine
 def castle(state: Array, move: int, after: Array) -> int:
-    """`move` if it is legal, or 0."""
+    """Return a castling move if it is legal, or 0."""
     return move if move and is_legal(state, move, after) and may_castle(state, move & 63, move >> 6 & 63) else 0
 
 
 @routine
 def read_move(text: Array, at: int, end: int, state: Array, after: Array) -> int:
-    """The one legal move that a word such as `Nbxd2`, `e8=Q` or `g1-f3` stands for, or 0. `after` is scratch."""
+    """Return the one legal move that a word such as `Nbxd2`, `e8=Q` or `g1-f3` means, or 0. `after` is scratch."""
     while end > at and (text[end - 1] == ord("-") or text[end - 1] == ord("=")):
         end -= 1
-    if end - at > 3 and text[end - 1] == ord("p"):  # of a glued ep, or e.p.
+    if end - at > 3 and text[end - 1] == ord("p"):  # The word may end in ep or e.p., without a space.
         end -= 1
     if end - at > 2 and text[end - 1] == ord("e"):
         end -= 1
@@ -43,11 +43,14 @@ def read_move(text: Array, at: int, end: int, state: Array, after: Array) -> int
     end -= 2
     kind = _KINDS[text[at]]
     at += kind >= 0
-    origins, named = state[COLOUR + state[TURN]], 0
+    origins = state[COLOUR + state[TURN]]
+    named = 0  # 1 if the word gives the origin's file, plus 2 if it gives its rank
     if at < end and ord("a") <= text[at] <= ord("h"):
-        origins, named, at = origins & _A_FILE << text[at] - ord("a"), 1, at + 1
+        origins &= _A_FILE << text[at] - ord("a")
+        named, at = 1, at + 1
     if at < end and ord("1") <= text[at] <= ord("8"):
-        origins, named, at = origins & 0xFF << 8 * (text[at] - ord("1")), named | 2, at + 1
+        origins &= 0xFF << 8 * (text[at] - ord("1"))
+        named, at = named | 2, at + 1
     if at < end and (text[at] == ord("x") or text[at] == ord("-") or text[at] == ord(":")):
         at += 1
     if at != end:

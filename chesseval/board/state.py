@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from chesseval.board.attacks import KING_ATTACKS, KNIGHT_ATTACKS, PAWN_ATTACKS, bishop_attacks, is_slid_to, rook_attacks
+from chesseval.board.attacks import (
+    KING_ATTACKS,
+    KNIGHT_ATTACKS,
+    PAWN_ATTACKS,
+    bishop_attacks,
+    rook_attacks,
+    slider_hits,
+)
 from chesseval.board.bits import lowest, shr
 from chesseval.board.planes import planes_of, set_planes
 from chesseval.board.positions import BISHOP, CASTLING_ROOK, KING, KNIGHT, PAWN, QUEEN, ROOK, details_word, turn_of
@@ -31,7 +38,7 @@ def king_square(state: Array, colour: int) -> int:
 
 @inline
 def kind_at(state: Array, square: int) -> int:
-    """The kind of the piece on an occupied square."""
+    """Return the kind of the piece on an occupied square."""
     ones = shr(state[KNIGHT] | state[ROOK] | state[KING], square) & 1
     twos = shr(state[BISHOP] | state[ROOK], square) & 1
     fours = shr(state[QUEEN] | state[KING], square) & 1
@@ -68,14 +75,14 @@ def pack(state: Array, move: int, board: Array) -> None:
 
 @inline
 def _steppers(state: Array, square: int, colour: int) -> int:
-    """Either side's knights, kings and pawns that would attack a square if they were `colour`'s."""
+    """Return either side's knights, kings and pawns that would attack a square if they were `colour`'s."""
     pawns = PAWN_ATTACKS[~colour & 1, square] & state[PAWN]
     return pawns | KNIGHT_ATTACKS[square] & state[KNIGHT] | KING_ATTACKS[square] & state[KING]
 
 
 @inline
 def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
-    """The pieces of `colour` that attack a square, if `occupied` were the occupied squares."""
+    """Return the pieces of `colour` that attack a square, if `occupied` were the occupied squares."""
     found = (
         _steppers(state, square, colour)
         | bishop_attacks(square, occupied) & (state[BISHOP] | state[QUEEN])
@@ -88,4 +95,4 @@ def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
 def in_check(state: Array, colour: int) -> bool:
     king, theirs = king_square(state, colour), state[COLOUR + (~colour & 1)]
     diagonal, straight = (state[BISHOP] | state[QUEEN]) & theirs, (state[ROOK] | state[QUEEN]) & theirs
-    return (_steppers(state, king, ~colour) & theirs != 0) | is_slid_to(king, diagonal, straight, occupancy(state))
+    return (_steppers(state, king, ~colour) & theirs != 0) | slider_hits(king, diagonal, straight, occupancy(state))

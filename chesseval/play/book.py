@@ -14,14 +14,14 @@ from chesseval.formats import pgn
 from chesseval.storage.paths import expand
 from chesseval.storage.text import looks_like_text, read_text_head, text_blocks
 
-MAX_LINES, MAX_BYTES = 10_000_000, 1 << 30  # once it is unpacked
+MAX_LINES, MAX_BYTES = 10_000_000, 1 << 30  # after decompression
 
-# Tags after anything but a tag, or a first move after moves.
+# A game starts at a tag that follows anything but a tag, or at a first move that follows moves.
 _NEXT_GAME = re.compile(r'(?:[^\]\s]\s*\n|(?:1-0|0-1|1/2|\*) *)(?=\[\w+\s+")|[^\]\s}(]\s*\n(?=1\.\s*[a-hN])')
 
 
 def board_of(fen: str) -> chess.Board:
-    """A board that is in Chess960 mode only if its castling rights need that."""
+    """Return a board that is in Chess960 mode only if its castling rights need that."""
     board = chess.Board(fen, chess960=True)
     return board if board.has_chess960_castling_rights() else chess.Board(board.fen())
 
@@ -45,7 +45,7 @@ def _leading_fen(line: str) -> str:
 
 
 class Book:
-    """The position on each line of an EPD or FEN file, or at the end of each game of a PGN file."""
+    """A book holds the position on each line of an EPD or FEN file, or at the end of each game of a PGN file."""
 
     def __init__(self, path: str) -> None:
         path, *others = expand(path)
@@ -54,8 +54,9 @@ class Book:
         head = read_text_head(path)[0]
         if not looks_like_text(head):
             raise DataError(f"{path}: a book is EPD, FEN or PGN text, which may be compressed or in an archive")
-        self._path, self._is_pgn = path, pgn.recognise(head.removeprefix(codecs.BOM_UTF8))
-        for block, _ in text_blocks(path):  # before any of it is kept
+        self._path = path
+        self._is_pgn = pgn.recognise(head.removeprefix(codecs.BOM_UTF8))
+        for block, _ in text_blocks(path):  # The size is checked before any of the text is kept.
             if block.first + block.rows - 1 > MAX_LINES or block.end > MAX_BYTES:
                 raise DataError(f"{path}: the limit for a book is {MAX_LINES:,} lines and {MAX_BYTES >> 30} GiB")
         text = "".join(data.decode(errors="replace").replace("\r", "") for _, data in text_blocks(path))

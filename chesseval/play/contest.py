@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class GameSettings:
-    """How games start and end, and how they are run."""
+    """These settings say how games start and end, and how they are run."""
 
     adjudication: Adjudication
     book: str | None
@@ -42,7 +42,7 @@ class Contestant(NamedTuple):
     options: dict[str, str]
 
 
-def _name_apart(pools: list[PlayerPool]) -> None:
+def _make_names_unique(pools: list[PlayerPool]) -> None:
     counts = Counter(pool.name for pool in pools)
     for place, pool in enumerate(pools):
         if counts[pool.name] > 1:
@@ -65,7 +65,7 @@ def play_contest(
         for spec, limit, options in players:
             pool = PlayerPool(spec, options, limit.timeout, trust_code=settings.trust_code)
             entrants.append(Entrant(stack.enter_context(pool), limit))
-        _name_apart([entrant.pool for entrant in entrants])
+        _make_names_unique([entrant.pool for entrant in entrants])
         pairings = [Pairing(entrants[a], entrants[b]) for a, b in places]
         match_state = stack.enter_context(open_match_state(state, pgn, pairings, settings))
         if settings.sprt:

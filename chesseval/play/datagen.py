@@ -26,38 +26,39 @@ log = logging.getLogger(__name__)
 MAX_FRUITLESS_GAMES = 20
 
 
-def _usable(game: Game, name: str, recipe: DatagenSettings) -> tuple[Positions, str]:
-    """The game's positions, or none; and how it ended."""
+def _usable(game: Game, name: str, settings: DatagenSettings) -> tuple[Positions, str]:
+    """Return the game's positions (none after a forfeit or without the scores needed), and how it ended."""
     unscored = np.isnan(game.positions.cp)
     if game.forfeit is not None:
         log.warning("%s %s; the game is left out", name, game.ending)
         return game.positions[:0], game.ending
-    if unscored.any() and (recipe.output == "viri" or unscored.all()):
+    if unscored.any() and (settings.output == "viri" or unscored.all()):
         return game.positions[:0], "reported no score"
     return game.positions, game.ending
 
 
-def generate(recipe: DatagenSettings, folder: Path, count: int, shard_size: int, workers: int) -> int:
+def generate(settings: DatagenSettings, folder: Path, count: int, shard_size: int, workers: int) -> int:
     """Fill `folder` up to `count` positions, or until Ctrl-C. Returns how many it holds.
 
     Games are written in the order of their numbers, so the number of workers does not change the output.
     """
     within("--positions", count, 1)
-    openings = Openings(recipe.book, recipe.random_plies, recipe.seed, recipe.start)
+    openings = Openings(settings.book, settings.random_plies, settings.seed, settings.start)
     openings.check()
     dropped: Counter[str] = Counter()
-    finished, fruitless = threading.Event(), 0
+    finished = threading.Event()
+    fruitless = 0
 
     with ExitStack() as stack:
-        pool = stack.enter_context(recipe.open_pool())
+        pool = stack.enter_context(settings.open_pool())
         stop = stack.enter_context(stop_requests())
         makers = {"engine": pool.identity, "book": openings.digest}
-        shards = stack.enter_context(open_shards(folder, recipe, shard_size, makers))
+        shards = stack.enter_context(open_shards(folder, settings, shard_size, makers))
 
         def self_play(opening: chess.Board) -> Game:
-            with pool.lent() as player:
-                side = Side(player, recipe.limit)
-                return play_game(side, side, opening, recipe.adjudication, lambda: finished.is_set() or stop.is_set())
+            with pool.borrow() as player:
+                side = Side(player, settings.limit)
+                return play_game(side, side, opening, settings.adjudication, lambda: finished.is_set() or stop.is_set())
 
         games = ordered_map(self_play, openings.starting_at(shards.games), workers, ahead=4)
         stack.callback(games.close)
@@ -68,8 +69,8 @@ def generate(recipe: DatagenSettings, folder: Path, count: int, shard_size: int,
             game = next(games)
             if stop.is_set():
                 break
-            positions, ending = _usable(game, pool.name, recipe)
-            kept = positions[kept_rows(positions, recipe.rules, dropped)][: count - shards.total]
+            positions, ending = _usable(game, pool.name, settings)
+            kept = positions[kept_rows(positions, settings.rules, dropped)][: count - shards.total]
             fruitless = 0 if len(kept) else fruitless + 1
             if fruitless == MAX_FRUITLESS_GAMES:
                 raise EngineError(f"{fruitless} games in a row gave no position; the last: {ending}")

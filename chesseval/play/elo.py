@@ -16,14 +16,14 @@ from chesseval.runtime.jit import Array
 
 Z_95 = 1.959963984540054
 _ELO_PER_LOGIT = 400 / math.log(10)
-_USUAL_DEVIATION, _SETTLED_PAIRS = 0.28, 20  # of a pair's score, until so many have shown their own
+_USUAL_DEVIATION, _SETTLED_PAIRS = 0.28, 20  # A pair's score is taken to deviate so much until so many are played.
 _SCORES = np.linspace(0, 1, 5)
 
 
 def _elo(score: float, games: int) -> float:
-    """A score of 0 or 1 counts as a quarter of a point away from it, so that the answer is finite."""
-    margin = 0.25 / games
-    return -400 * math.log10(1 / min(max(score, margin), 1 - margin) - 1) + 0.0
+    """Return the Elo of a mean score. A score of 0 or 1 is moved by a quarter of a point, so the Elo is finite."""
+    least = 0.25 / games
+    return -400 * math.log10(1 / min(max(score, least), 1 - least) - 1) + 0.0
 
 
 def _mean_and_deviation(shares: Array) -> tuple[float, float]:
@@ -31,10 +31,10 @@ def _mean_and_deviation(shares: Array) -> tuple[float, float]:
     return mean, math.sqrt(shares @ (_SCORES - mean) ** 2)
 
 
-def _mean_and_reach(pairs: Sequence[int]) -> tuple[float, float]:
-    """The score, and half the width of its 95% interval.
+def _mean_and_margin(pairs: Sequence[int]) -> tuple[float, float]:
+    """Return the mean score, and half the width of its 95% interval.
 
-    A few pairs may all be alike. The interval is at least as wide as the other pairs that could hide behind them.
+    With few pairs the interval is widened, so that a clean sweep or a run of draws does not look certain.
     """
     count = sum(pairs)
     mean, deviation = _mean_and_deviation(np.array(pairs) / count)
@@ -42,15 +42,15 @@ def _mean_and_reach(pairs: Sequence[int]) -> tuple[float, float]:
 
 
 def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
-    """The first player's advantage, and half the width of its 95% interval."""
+    """Return the first player's advantage, and half the width of its 95% interval."""
     if not (games := 2 * sum(pairs)):
         return 0.0, 0.0
-    mean, reach = _mean_and_reach(pairs)
-    return _elo(mean, games), (_elo(mean + reach, games) - _elo(mean - reach, games)) / 2
+    mean, margin = _mean_and_margin(pairs)
+    return _elo(mean, games), (_elo(mean + margin, games) - _elo(mean - margin, games)) / 2
 
 
 def _largest_group(players: int, pairings: Collection[tuple[int, int]]) -> set[int]:
-    """Of players that these pairings link to each other."""
+    """Return the largest group of players that these pairings link to each other."""
     groups = [{player} for player in range(players)]
     for pairing in pairings:
         linked = [group for group in groups if group & set(pairing)]
@@ -59,9 +59,9 @@ def _largest_group(players: int, pairings: Collection[tuple[int, int]]) -> set[i
 
 
 def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> list[tuple[float, float] | None]:
-    """The most likely Elo of each player, with a mean of 0, and half the width of its 95% interval.
+    """Return the most likely Elo of each player, with a mean of 0, and half the width of its 95% interval.
 
-    A player whom no games link to the others has none.
+    A player whom no games link to the others gets None.
     """
     linked = _largest_group(players, [key for key, pairs in results.items() if sum(pairs)])
     played = {key: pairs for key, pairs in results.items() if sum(pairs) and key[0] in linked}
@@ -69,21 +69,22 @@ def ratings(players: int, results: Mapping[tuple[int, int], Sequence[int]]) -> l
         return [None] * players
     signs = np.array([np.eye(players)[a] - np.eye(players)[b] for a, b in played])
     games = 2 * np.sum(list(played.values()), axis=1)
-    means, reaches = np.array([_mean_and_reach(pairs) for pairs in played.values()]).T
-    means, logits = means.clip(0.25 / games, 1 - 0.25 / games), np.zeros(players)
+    means, margins = np.array([_mean_and_margin(pairs) for pairs in played.values()]).T
+    means = means.clip(0.25 / games, 1 - 0.25 / games)
+    logits = np.zeros(players)
     for _ in range(100):  # Newton's method
         expected = 1 / (1 + np.exp(-signs @ logits))
         information = signs.T * (games * expected * (1 - expected)) @ signs
         response = np.linalg.pinv(information, hermitian=True) @ signs.T * games
         change = response @ (means - expected)
         logits += change / max(np.abs(change).max(), 1)
-    errors = np.sqrt(response**2 @ reaches**2)
+    errors = np.sqrt(response**2 @ margins**2)
     found = zip((logits * _ELO_PER_LOGIT).tolist(), (errors * _ELO_PER_LOGIT).tolist(), strict=True)
     return [rating if player in linked else None for player, rating in enumerate(found)]
 
 
 def _tilted(shares: Array, constraint: Array) -> Array:
-    """The most likely distribution under which `constraint` has mean 0. Bisection finds its multiplier."""
+    """Return the most likely distribution under which `constraint` has mean 0. Bisection finds its multiplier."""
     low, high = -1 / constraint.max(), -1 / constraint.min()
     for _ in range(60):
         middle = (low + high) / 2
@@ -93,7 +94,7 @@ def _tilted(shares: Array, constraint: Array) -> Array:
 
 @dataclass(frozen=True)
 class Sprt:
-    """Tests H1, that the advantage is `elo1`, against H0, that it is `elo0`."""
+    """An SPRT tests H1, that the advantage is `elo1`, against H0, that it is `elo0`."""
 
     elo0: float
     elo1: float
@@ -115,7 +116,7 @@ class Sprt:
     def _most_likely(self, shares: Array, elo: float) -> Array:
         if self.model == "logistic":
             return _tilted(shares, _SCORES - 1 / (1 + 10 ** (-elo / 400)))
-        ratio = elo * math.sqrt(2) * math.log(10) / 800  # of a pair's mean advantage to its deviation
+        ratio = elo * math.sqrt(2) * math.log(10) / 800  # a pair's mean advantage over its deviation
         fitted = np.full(5, 0.2)
         for _ in range(10):
             mean, deviation = _mean_and_deviation(fitted)
@@ -131,12 +132,16 @@ class Sprt:
         return float(counts @ np.log(under1 / under0))
 
     def verdict(self, pairs: Sequence[int]) -> str | None:
-        llr, (lower, upper) = self.llr(pairs), self.bounds
-        return "H0" if llr <= lower else "H1" if llr >= upper else None
+        llr = self.llr(pairs)
+        lower, upper = self.bounds
+        if llr <= lower:
+            return "H0"
+        return "H1" if llr >= upper else None
 
     def expected_games(self, pairs: Sequence[int]) -> int:
-        """In all, with the LLR taken for a Brownian motion that drifts as it has so far."""
-        count, llr, (lower, upper) = sum(pairs), self.llr(pairs), self.bounds
+        """Estimate the test's total games, taking the LLR for a Brownian motion that drifts as it has so far."""
+        count, llr = sum(pairs), self.llr(pairs)
+        lower, upper = self.bounds
         if not lower < llr < upper:
             return 2 * count
         gap = (self.elo1 - self.elo0) / _ELO_PER_LOGIT  # between the hypotheses, in deviations of a pair

@@ -64,7 +64,7 @@ def play_game(
         player.new_game(limit)
     moves = _move_by_move({chess.WHITE: white, chess.BLACK: black}, sheet, board)
     if white.player.searcher and black.player.searcher and not (white.limit.timed or black.limit.timed):
-        from chesseval.play.engine.duel import duel  # it needs torch, which games of UCI engines do without
+        from chesseval.play.engine.duel import duel  # This imports torch, which games of UCI engines do without.
 
         limits = [(side.limit.nodes, side.limit.depth) for side in (white, black)]
         moves = duel(white.player.searcher, black.player.searcher, sheet, limits)

@@ -20,14 +20,14 @@ def printable(text: str, forbidden: str = "") -> str:
 
 
 def _score_comment(cp: float, depth: int) -> str:
-    """As cutechess writes it, so that the file can be trained on."""
+    """Format a score as cutechess does, so that the file can be trained on."""
     if abs(cp) >= MATE_THRESHOLD:
         return f"{'+' if cp > 0 else '-'}M{MATE_CP - abs(cp):.0f}/{depth}"
     return f"{cp / 100:+.2f}/{depth}"
 
 
 def prepare_to_append(path: Path) -> None:
-    """New games must not become the rest of one that was cut off."""
+    """End the PGN with a blank line. Refuse one whose last game is cut off, as a new game would become its rest."""
     tail = b""
     if path.is_file():
         with path.open("rb") as file:
@@ -47,6 +47,7 @@ def as_pgn(game: Game, white: str, black: str, number: int) -> str:
     record.headers.update({name: printable(value, '"\\') for name, value in tags.items()})
     node: chess.pgn.GameNode = record
     for move, cp, depth in zip(game.positions.move.tolist(), game.positions.cp.tolist(), game.depths, strict=True):
-        comment = "" if math.isnan(cp) else _score_comment(cp if node.turn() == chess.WHITE else -cp, depth)
+        own_cp = cp if node.turn() == chess.WHITE else -cp
+        comment = "" if math.isnan(cp) else _score_comment(own_cp, depth)
         node = node.add_variation(chess.Move.from_uci(to_uci(move, game.opening.chess960)), comment=comment)
     return f"{record}\n\n"

@@ -60,7 +60,7 @@ class Pairing:
         return min(games for games in (by_sprt, settings.pairs and 2 * settings.pairs) if games)
 
     def as_pgn(self, games: list[Game]) -> str:
-        """The pair that was counted last."""
+        """Return the PGN of `games`, which must be the pair that was counted last."""
         a, b, count = self.a.pool.name, self.b.pool.name, sum(self.tally.games)
         return as_pgn(games[0], a, b, count - 1) + as_pgn(games[1], b, a, count)
 
@@ -74,27 +74,30 @@ def play_pairings(
     interrupted: Callable[[], bool],
     after_pair: Callable[[Pairing, list[Game]], object] = lambda _pairing, _games: None,
 ) -> None:
-    """Go on with each until it is over, an opening at a time for all.
+    """Play each pairing until it is over. All pairings play an opening before any plays the next.
 
     Pairs count in the order of their openings, so the number of workers changes nothing.
     """
-    over, expected = threading.Event(), [pairing.expected_games(settings) for pairing in pairings]
-    going = {place for place, pairing in enumerate(pairings) if not pairing.is_over(settings)}
+    over = threading.Event()
+    expected = [pairing.expected_games(settings) for pairing in pairings]
+    unfinished = {place for place, pairing in enumerate(pairings) if not pairing.is_over(settings)}
     firsts = [sum(pairing.tally.pairs) for pairing in pairings]
 
     def jobs() -> Iterator[tuple[int, chess.Board]]:
-        numbers = range(min(firsts), settings.pairs) if settings.pairs else itertools.count(min(firsts))
-        for number, opening in zip(numbers if going else (), settings.openings.starting_at(min(firsts)), strict=False):
-            if not going:
+        openings = settings.openings.starting_at(min(firsts))
+        for number in itertools.count(min(firsts)):
+            if not unfinished or number == settings.pairs:
                 return
-            yield from ((place, opening.copy()) for place in sorted(going) if number >= firsts[place])
+            opening = next(openings)
+            yield from ((place, opening.copy()) for place in sorted(unfinished) if number >= firsts[place])
 
     def play_pair(job: tuple[int, chess.Board]) -> tuple[int, list[Game]]:
-        pairing, opening = pairings[job[0]], job[1]
+        place, opening = job
+        pairing = pairings[place]
         rules = opening, settings.adjudication, lambda: over.is_set() or interrupted()
-        with pairing.a.pool.lent() as first, pairing.b.pool.lent() as second:
+        with pairing.a.pool.borrow() as first, pairing.b.pool.borrow() as second:
             a, b = Side(first, pairing.a.limit), Side(second, pairing.b.limit)
-            return job[0], [play_game(a, b, *rules), play_game(b, a, *rules)]
+            return place, [play_game(a, b, *rules), play_game(b, a, *rules)]
 
     played = ordered_map(play_pair, jobs(), settings.workers, ahead=4)
     with closing(played), progress_bar("game", total=sum(expected), initial=2 * sum(firsts)) as bar, ending_quietly():
@@ -102,7 +105,7 @@ def play_pairings(
             for place, games in played:
                 if interrupted():
                     break
-                if place not in going:
+                if place not in unfinished:
                     continue
                 pairing = pairings[place]
                 pairing.tally.add(games)
@@ -114,14 +117,15 @@ def play_pairings(
                 bar.total = sum(expected)
                 bar.update(2)
                 if pairing.is_over(settings):
-                    going.remove(place)
-                if not going:
+                    unfinished.remove(place)
+                if not unfinished:
                     break
         finally:
             over.set()
 
 
 def play_match(a: Entrant, b: Entrant, settings: MatchSettings, interrupted: Callable[[], bool]) -> dict[str, Any]:
-    """The result for `a`."""
-    play_pairings([pairing := Pairing(a, b)], settings, interrupted=interrupted)
+    """Play one match, and return its report from the point of view of `a`."""
+    pairing = Pairing(a, b)
+    play_pairings([pairing], settings, interrupted)
     return pairing.report(settings)

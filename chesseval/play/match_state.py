@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def _with_forfeited_pairs(tally: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 did not record how the other game of such a pair ended. It is taken to be the commonest outcome."""
+    """Count the pairs with a forfeit. Version 1 did not record their other game, so the commonest outcome is taken."""
     by_pair, forfeited = defaultdict(list), [0] * 5
     for forfeit in tally["forfeits"]:
         by_pair[(forfeit["game"] - 1) // 2].append(2 * (forfeit["player"] == "B"))
@@ -32,7 +32,7 @@ def _with_forfeited_pairs(tally: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its openings came round again when they ran out."""
+    """Migrate a state of version 1, in which the openings were repeated when they ran out."""
     tallies = list(map(_with_forfeited_pairs, stored["tallies"]))
     pairs = max(sum(tally["pairs"]) for tally in tallies)
     return stored | {"tallies": tallies, "last_games": None, "pairs_with_repeats": pairs}
@@ -52,7 +52,7 @@ def _tally_of(stored: dict[str, Any]) -> Tally:
 
 
 def _complete(pgn: Path, offset: int, text: str) -> None:
-    """Write what a kill has kept out of the PGN of the games that were counted last."""
+    """Append whatever part of the last counted games a kill has kept out of the PGN."""
     if pgn.is_file() and pgn.stat().st_size >= offset:
         games = text.encode(errors="replace")
         with pgn.open("rb") as file:
@@ -63,7 +63,7 @@ def _complete(pgn: Path, offset: int, text: str) -> None:
 
 
 class MatchState:
-    """Opening one that exists gives the pairings their counts. The number of games and the SPRT may change."""
+    """A stored state gives the pairings their counts. Of its settings, the number of games and the SPRT may change."""
 
     def __init__(
         self, state: Path | None, pgn: Path | None, pairings: Sequence[Pairing], settings: MatchSettings
@@ -90,7 +90,8 @@ class MatchState:
 
     def _read(self, path: Path) -> None:
         with FORMAT.reading(path) as stored:
-            tallies, settings = list(map(_tally_of, stored["tallies"])), dict(stored["settings"])
+            tallies = list(map(_tally_of, stored["tallies"]))
+            settings = dict(stored["settings"])
             if changed := [name for name, value in self._settings.items() if settings.get(name) != value]:
                 raise ConfigError(f"{path} is of games with other {' and '.join(changed)}; choose another --state")
             for pairing, tally in zip(self._pairings, tallies, strict=True):
@@ -120,9 +121,10 @@ class MatchState:
 def open_match_state(
     state: Path | None, pgn: Path | None, pairings: Sequence[Pairing], settings: MatchSettings
 ) -> Iterator[MatchState]:
-    """No other command may write either file meanwhile, since it would play the same games."""
+    """Open the state and lock both files, since another command that wrote them would play the same games."""
     with ExitStack() as stack:
         for path in filter(None, (state, pgn)):
             stack.enter_context(claimed_file(path))
-        yield (match_state := MatchState(state, pgn, pairings, settings))
+        match_state = MatchState(state, pgn, pairings, settings)
+        yield match_state
         match_state.save()

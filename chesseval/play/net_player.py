@@ -19,7 +19,8 @@ class NetPlayer:
                 hash_mb = int(value)
             elif (key.lower(), value) != ("threads", "1"):
                 raise EngineError(f"{name}: the built-in engine takes only Hash and Threads=1, not {key}={value}")
-        self.name, self.searcher = name, Searcher(net, hash_mb)
+        self.name = name
+        self.searcher = Searcher(net, hash_mb)
 
     def new_game(self, limit: Limit) -> None:
         if limit.timed:

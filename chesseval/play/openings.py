@@ -25,7 +25,7 @@ def _lead(board: chess.Board) -> int:
 
 
 def is_balanced(board: chess.Board, start: chess.Board) -> bool:
-    """Material is as at the start, and no attacked piece is undefended or worth more than its attacker."""
+    """Return whether the material lead is unchanged and no attacked piece is undefended or outvalues its attacker."""
     worth = {square: _WORTH[piece.piece_type] for square, piece in board.piece_map().items()}
     for square in worth:
         colour = board.color_at(square) == chess.WHITE
@@ -40,8 +40,9 @@ def _after_random_moves(start: chess.Board, plies: int, rng: random.Random, bala
 
     The moves are drawn again while the game is over or, with `balanced`, the position is not balanced.
     """
-    board = start
-    for _ in range(ATTEMPTS if plies else 0):
+    if not plies:
+        return start
+    for _ in range(ATTEMPTS):
         board = start.copy()
         for _ in range(plies + rng.randrange(2)):
             if moves := sorted(board.legal_moves, key=chess.Move.uci):
@@ -59,19 +60,20 @@ def _shuffled_start(number: int, count: int) -> chess.Board:
 
 
 class Openings:
-    """A sequence that depends only on the seed. Each opening is a book position or the start, and random moves."""
+    """The openings depend only on the seed. Each is a book position or the start position, plus random moves."""
 
     def __init__(
         self, book: str | None, random_plies: int | None, seed: int, start: str = "standard", use: str = ""
     ) -> None:
-        """Each `use` has openings of its own. That of datagen is the empty one, and its openings may be uneven."""
+        """Each `use` has openings of its own. Datagen's is the empty string, and its openings may be unbalanced."""
         within("--random-plies", random_plies, 0, 200)
         within("--seed", seed, 0)
         if book and start != "standard":
             raise ConfigError("give --book or --start; a book may hold Chess960 positions")
         self._book = Book(book) if book else [chess.Board()]
         self._order = np.random.default_rng([seed, *use.encode()] if use else seed).permutation(len(self._book))
-        self._random_plies = (0 if book else RANDOM_PLIES) if random_plies is None else random_plies
+        default_plies = 0 if book else RANDOM_PLIES
+        self._random_plies = default_plies if random_plies is None else random_plies
         self._seed, self._start = f"{use}{seed}", start
         self._balanced = bool(use)
         self.digest = self._book.digest if isinstance(self._book, Book) else ""
@@ -79,7 +81,7 @@ class Openings:
 
     @classmethod
     def for_matches(cls, book: str | None, random_plies: int | None, seed: int, start: str = "standard") -> "Openings":
-        """Not those that a net may have been trained on."""
+        """Return balanced openings that are not datagen's, on which a net may have been trained."""
         return cls(book, random_plies, seed, start, "match")
 
     def check(self, count: int | None = None) -> None:
@@ -88,18 +90,18 @@ class Openings:
             self._book[number]
 
     def has_run_out(self, count: int) -> bool:
-        """Whether so many openings are more than there are without added moves."""
+        """Return whether `count` is more openings than exist without added random moves."""
         return not self._random_plies and count > len(self._book) * STARTS[self._start]
 
     def _drawn(self, number: int) -> chess.Board:
         start = self._book[self._order[number % len(self._book)]]
-        if self._start != "standard":  # a step that shares no factor with their number visits every start once
+        if self._start != "standard":  # A step that shares no factor with the number of starts visits each once.
             count = STARTS[self._start]
             start = _shuffled_start((random.Random(self._seed).randrange(count) + 569_579 * number) % count, count)
         return _after_random_moves(start, self._random_plies, random.Random(f"{self._seed}/{number}"), self._balanced)
 
     def _new(self, number: int, played: set[str]) -> chess.Board:
-        """A repeated game is no new trial, so an opening that has been played gets further random moves."""
+        """Return an opening not yet played, adding random moves if need be: a repeated game is no new trial."""
         board = drawn = self._drawn(number)
         rng = random.Random(f"{self._seed}/{number}/again")
         for attempt in range(ATTEMPTS):
@@ -110,7 +112,7 @@ class Openings:
         raise DataError(f"the openings have run out, and random moves lead to no new one from {drawn.fen()}")
 
     def starting_at(self, first: int) -> Iterator[chess.Board]:
-        """The openings from this number on, without end."""
+        """Return the openings from this number on, without end."""
         if self._random_plies >= AMPLE_PLIES:
             return map(self._drawn, itertools.count(first))
         played: set[str] = set()

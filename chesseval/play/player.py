@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Limit:
-    """How long to search. Times are in seconds."""
+    """A limit says how long to search. Times are in seconds."""
 
     nodes: int | None = None
     depth: int | None = None
@@ -48,12 +48,12 @@ class Player(Protocol):
 
     @property
     def searcher(self) -> "Searcher | None":
-        """If it is the built-in engine."""
+        """Return the built-in engine's searcher, or None for any other player."""
 
     def new_game(self, limit: Limit) -> None:
         """Do all that should not be charged to the first move's clock."""
 
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
-        """A legal move, or `EngineError`. `clocks` holds the seconds left, if the game has clocks."""
+        """Return a legal move, or raise `EngineError`. `clocks` holds the seconds left, if the game has clocks."""
 
     def close(self) -> None: ...

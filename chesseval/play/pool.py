@@ -21,7 +21,7 @@ _NET_ENDINGS = (".pt", ".bin", ".nnue", ".safetensors")
 
 
 def program_of(spec: str) -> str | None:
-    """The executable that `spec` names, or None if it is a net."""
+    """Return the executable that `spec` names, or None if it is a net."""
     return None if spec.endswith(_NET_ENDINGS) or os.path.isdir(os.path.expanduser(spec)) else find_program(spec)  # noqa: PTH111, PTH112
 
 
@@ -39,14 +39,15 @@ class PlayerPool(AbstractContextManager["PlayerPool"]):
         self._options, self._timeout = options, timeout
         self._idle: list[Player] = []
         self._all: list[Player] = []
-        self._spec, self._net, self._program = spec, net, None if net else program_of(spec)
+        self._spec, self._net = spec, net
+        self._program = None if net else program_of(spec)
         if not self._program and not net:
             if not Path(spec).expanduser().exists():
                 raise EngineError(f"{spec}: no such engine or net")
             from chesseval.netfile.evaluator import load  # torch takes seconds to import, and UCI engines need none
 
             self._net = load(spec, trust_code).integer_net
-        self._idle.append(self._new_player())  # now, so that a bad engine or option is refused before work starts
+        self._idle.append(self._new_player())  # This refuses a bad engine or option before any work starts.
         self.name = self._idle[0].name
 
     def _new_player(self) -> Player:
@@ -61,7 +62,7 @@ class PlayerPool(AbstractContextManager["PlayerPool"]):
         return player
 
     @contextmanager
-    def lent(self) -> Iterator[Player]:
+    def borrow(self) -> Iterator[Player]:
         try:
             player = self._idle.pop()
         except IndexError:
@@ -71,22 +72,23 @@ class PlayerPool(AbstractContextManager["PlayerPool"]):
 
     @property
     def identity(self) -> str:
-        """Changes with the net or the program, its options, and the files that those name."""
+        """Return a digest of the net or the program, its options, and the files that those name."""
         digest = hashlib.sha256(repr(sorted(self._options.items())).encode())
-        for values in self._net.arrays.values() if self._net else ():
-            digest.update(values.tobytes())
+        if self._net:
+            for values in self._net.arrays.values():
+                digest.update(values.tobytes())
         for name in filter(os.path.isfile, [self._program or "", *self._options.values()]):
             digest.update(Path(name).read_bytes())
         return digest.hexdigest()[:16]
 
     def __exit__(self, *_exception: object) -> None:
-        for _ in ordered_map(lambda player: player.close(), self._all, len(self._all)):  # A hung one takes a second.
-            pass
+        """Close all players at once, since each hung engine takes a second."""
+        list(ordered_map(lambda player: player.close(), self._all, len(self._all)))
 
 
 @contextmanager
 def ending_quietly() -> Iterator[None]:
-    """A request to stop also ends the wait for an engine that is starting, and that is no fault of the engine's."""
+    """Ignore an `EngineError` after a request to stop, which cuts short the wait for an engine that is starting."""
     try:
         yield
     except EngineError:

@@ -23,13 +23,13 @@ from chesseval.runtime.secrets import revealed
 from chesseval.runtime.signals import OWN_GROUP, stop_is_requested
 
 MAX_LINE_BYTES = 1 << 16
-MAX_ANSWER_BYTES, MAX_ANSWER_LINES = 64 << 20, 500_000  # that an engine may print between two commands
+MAX_ANSWER_BYTES, MAX_ANSWER_LINES = 64 << 20, 500_000  # An engine may print so much between two commands.
 QUIT_SECONDS = 1
 STOP_SECONDS = 0.2  # how soon a wait notices that the command is to stop
 
 
 def find_program(name: str) -> str | None:
-    """An executable, by path or by name. Debian puts engines in /usr/games, which is often not on the PATH."""
+    """Find an executable by path or by name. Debian puts engines in /usr/games, which is often not on the PATH."""
     name = os.path.expanduser(name)  # noqa: PTH111
     found = shutil.which(name) or shutil.which(str(Path(name).absolute())) or shutil.which(name, path="/usr/games")
     return found and str(Path(found).absolute())
@@ -37,18 +37,18 @@ def find_program(name: str) -> str | None:
 
 class EngineProcess:
     def __init__(self, command: str, with_info: bool = False) -> None:
-        """`with_info` leaves `info` lines among the answers, but for remarks."""
+        """Start the engine. With `with_info`, its `info` lines count as answers, except for `info string`."""
         self._name, self._with_info = command, with_info
         try:
             pipe = subprocess.PIPE
             self._process = subprocess.Popen([command], stdin=pipe, stdout=pipe, stderr=pipe, **OWN_GROUP)
         except OSError as error:
             raise EngineError(f"could not be started: {error.strerror}") from None
-        self.scored = b""  # the last line with the best move's score that is exact, and no bound
+        self.scored = b""  # the last `info` line that gives the best move's score, and not just a bound
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._remarks: deque[bytes] = deque(maxlen=5)  # since the last question; they may explain a crash
         self._bytes = self._lines = 0  # since the last question
-        streams = (self._process.stdout, self._sort), (self._process.stderr, self._remarks.append)
+        streams = (self._process.stdout, self._route_line), (self._process.stderr, self._remarks.append)
         self._readers = [threading.Thread(target=self._read, args=pair, daemon=True) for pair in streams]
         for reader in self._readers:
             reader.start()
@@ -65,7 +65,7 @@ class EngineProcess:
     def _has_flooded(self) -> bool:
         return self._bytes > MAX_ANSWER_BYTES or self._lines > MAX_ANSWER_LINES
 
-    def _sort(self, line: bytes) -> None:
+    def _route_line(self, line: bytes) -> None:
         if not line.startswith(b"info "):
             self._answers.put(line)
         elif line.startswith(b"info string "):
@@ -73,7 +73,8 @@ class EngineProcess:
         elif self._with_info:
             self._answers.put(line)
         elif b" score " in line and (b" multipv 1 " in line or b" multipv " not in line):
-            self.scored = self.scored if b" lowerbound" in line or b" upperbound" in line else line
+            is_bound = b" lowerbound" in line or b" upperbound" in line
+            self.scored = self.scored if is_bound else line
 
     def ask(self, commands: list[str], answer: str, seconds: float) -> list[str]:
         """Send the commands, and return the lines up to the one that starts with `answer`, without `info` lines."""
@@ -93,23 +94,23 @@ class EngineProcess:
         raise EngineError(f"stalled: no {answer} within {seconds:g} s")
 
     def answers(self, seconds: float) -> Iterator[str]:
-        """The lines that come within so long."""
+        """Yield the lines that the engine prints within `seconds`."""
         deadline = time.perf_counter() + seconds
         while (left := deadline - time.perf_counter()) > 0:
             if stop_is_requested():
                 raise EngineError("was stopped")
             with suppress(queue.Empty):
                 if (line := self._answers.get(timeout=min(left, STOP_SECONDS))) is None:
-                    raise EngineError(self._obituary())
+                    raise EngineError(self._close_and_explain())
                 yield line.decode(errors="replace").strip()
 
-    def _obituary(self) -> str:
+    def _close_and_explain(self) -> str:
         self.close()
         if self._has_flooded:
             limit = f"{MAX_ANSWER_BYTES >> 20} MiB or {MAX_ANSWER_LINES:,} lines"
             raise EngineFloodError(f"{self._name} floods its output; the limit is {limit} for one answer")
         words = " ".join(b" ".join(self._remarks).decode(errors="replace").split())[:500]
-        return f"crashed with status {self._process.returncode}" + f": {words}" * bool(words)
+        return f"crashed with status {self._process.returncode}" + (f": {words}" if words else "")
 
     def close(self) -> None:
         assert self._process.stdin

@@ -1,4 +1,4 @@
-"""Keeping a game's record, and saying when the game is over. `sheet` is one record of `SHEET`."""
+"""Keeping a game's scoresheet, and saying when the game is over. `sheet` is one record of `SHEET`."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from chesseval.board.tablebase import Tablebase
 from chesseval.config.checks import within
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine
 
-MAX_PLIES = (96 + 30 + 2) * FIFTY_MOVES  # more than all pawn moves and captures can put off a draw for
+MAX_PLIES = (96 + 30 + 2) * FIFTY_MOVES  # Only pawn moves and captures put off a draw, so no game is longer.
 ENDINGS = (
     "",
     "checkmate",
@@ -122,14 +122,15 @@ def new_sheet(opening: chess.Board, adjudication: Adjudication) -> Any:
     for name in _THRESHOLDS:
         sheet[name] = getattr(adjudication, name)
     sheet["table_pieces"] = adjudication.tables.pieces if adjudication.tables else 0
-    sheet["opening"], sheet["result"] = from_fens([opening.fen()]).boards[0], 0.5
+    sheet["opening"] = from_fens([opening.fen()]).boards[0]
+    sheet["result"] = 0.5
     record(sheet, 0, 0.0, 0)
     return sheet
 
 
 @kernel
 def is_for_tables(sheet: Any, board: Array) -> bool:
-    """Whether a capture or a pawn's move has just left so few pieces that the tables hold. Packs `board`."""
+    """Return whether a capture or pawn move has just led into the tablebase. If so, pack the position as `board`."""
     state = sheet.states[0]
     if sheet.ending or not sheet.played or state[HALFMOVE] or popcount(occupancy(state)) > sheet.table_pieces:
         return False

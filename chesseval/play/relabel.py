@@ -22,7 +22,7 @@ from chesseval.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
-TASK_ROWS = 32  # searched one after another from a clear hash table, so that the workers' number changes nothing
+TASK_ROWS = 32  # Each task starts with a clear hash table, so that the number of workers changes nothing.
 
 
 def _tasks(corpus: Corpus, skip: int, count: int | None) -> Iterator[Positions]:
@@ -36,29 +36,30 @@ def _tasks(corpus: Corpus, skip: int, count: int | None) -> Iterator[Positions]:
 
 
 def relabel(
-    corpus: Corpus, recipe: DatagenSettings, folder: Path, count: int | None, shard_size: int, workers: int
+    corpus: Corpus, settings: DatagenSettings, folder: Path, count: int | None, shard_size: int, workers: int
 ) -> int:
     """Write the first `count` rows (default: all), or as many as there is time for before Ctrl-C. Returns how many."""
-    if recipe.output == "viri" or recipe.limit.clock:
+    if settings.output == "viri" or settings.limit.clock:
         raise ConfigError("relabelling has no games, so it takes neither viriformat nor a clock")
     within("--positions", count, 1)
     with ExitStack() as stack:
-        pool = stack.enter_context(recipe.open_pool())
+        pool = stack.enter_context(settings.open_pool())
         stop = stack.enter_context(stop_requests())
-        recipe = replace(recipe, relabels=corpus.fingerprint())
-        shards = stack.enter_context(open_shards(folder, recipe, shard_size, {"engine": pool.identity}))
+        settings = replace(settings, relabels=corpus.fingerprint())
+        shards = stack.enter_context(open_shards(folder, settings, shard_size, {"engine": pool.identity}))
 
         def label(rows: Positions) -> Positions:
-            with pool.lent() as player:
-                player.new_game(recipe.limit)
+            with pool.borrow() as player:
+                player.new_game(settings.limit)
                 for row, fen in enumerate(to_fens(rows)):
                     board, cp = board_of(fen), None
                     if board.is_valid() and any(board.legal_moves) and not stop.is_set():
                         try:
-                            cp = player.choose(board, recipe.limit, {}).cp
+                            cp = player.choose(board, settings.limit, {}).cp
                         except EngineError as error:
                             raise EngineError(f"{pool.name} {error}, on {fen}") from None
-                    rows.cp[row] = np.nan if cp is None else cp * (1 if board.turn else -1)
+                    sign = 1 if board.turn else -1
+                    rows.cp[row] = np.nan if cp is None else sign * cp
             return rows
 
         labelled = stack.enter_context(closing(ordered_map(label, _tasks(corpus, shards.total, count), workers)))

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def by_elo(report: dict[str, Any]) -> float:
-    """A sorting key that puts the strongest first, and those without a rating last."""
+    """Return a sorting key that puts the strongest first, and those without a rating last."""
     return math.inf if report["elo"] is None else -report["elo"]
 
 
@@ -20,7 +20,8 @@ def in_words(report: dict[str, Any]) -> str:
 
 def sprt_in_words(report: dict[str, Any]) -> str:
     sprt = report["sprt"]
-    (low, high), undecided = sprt["bounds"], f"neither yet, of about {sprt['expected_games']:,} games"
+    low, high = sprt["bounds"]
+    undecided = f"neither yet, of about {sprt['expected_games']:,} games"
     if report["elo"] is None:
         undecided = "neither, since forfeits decide it"
     return f"SPRT: LLR {sprt['llr']:.2f} in ({low:.2f}, {high:.2f}); accepted: {sprt['accepted'] or undecided}"

@@ -27,7 +27,7 @@ MANIFEST = ".datagen.json"
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its first manifests lacked these keys."""
+    """Add the keys that the first manifests of version 1 lacked."""
     settings = {"start": "standard", "syzygy": None} | stored["settings"]
     return {"sizes": {}, "makers": {}} | stored | {"settings": settings}
 
@@ -37,7 +37,7 @@ FORMAT = StateFormat("the manifest of a datagen folder", "--out", (_from_version
 
 @dataclass(frozen=True)
 class DatagenSettings:
-    """All that decides which positions come out."""
+    """These settings decide which positions come out."""
 
     engine: str
     limit: Limit
@@ -71,8 +71,8 @@ class DatagenSettings:
     def open_pool(self) -> PlayerPool:
         return PlayerPool(self.engine, self.options, self.limit.timeout, trust_code=self.trust_code)
 
-    def settings(self) -> dict[str, Any]:
-        """Flat, and without what changes no position."""
+    def for_manifest(self) -> dict[str, Any]:
+        """Return the settings as a flat mapping, without those that change no position."""
         flat = asdict(self)
         flat |= flat.pop("limit") | flat.pop("adjudication")
         del flat["timeout"], flat["trust_code"]
@@ -84,7 +84,7 @@ def new_seed() -> int:
 
 
 def seed_of(folder: Path) -> int:
-    """The seed that a folder was begun with. A new folder draws its own, so that no two hold the same games."""
+    """Return the seed that a folder was begun with. A new folder draws its own, so that no two hold the same games."""
     if not (folder / MANIFEST).is_file():
         return new_seed()
     with FORMAT.reading(folder / MANIFEST) as manifest:
@@ -92,10 +92,10 @@ def seed_of(folder: Path) -> int:
 
 
 class Shards:
-    def __init__(self, folder: Path, recipe: DatagenSettings, shard_size: int, makers: dict[str, str]) -> None:
-        """`makers` tells the engine and the book from others of the same names."""
-        self._folder, self._recipe, self._shard_size, self._makers = folder, recipe, shard_size, makers
-        self._sizes: dict[str, int] = {}  # of the files, by name
+    def __init__(self, folder: Path, settings: DatagenSettings, shard_size: int, makers: dict[str, str]) -> None:
+        """`makers` holds digests of the engine and the book, which tell them from others of the same names."""
+        self._folder, self._settings, self._shard_size, self._makers = folder, settings, shard_size, makers
+        self._sizes: dict[str, int] = {}  # bytes, by file name
         self.files = self.games = self._written_rows = self._waiting_rows = 0
         self._waiting: list[Positions] = []
         if (folder / MANIFEST).exists():
@@ -104,9 +104,10 @@ class Shards:
             raise ConfigError(f"{folder} is in use already; choose another --out")
 
     def _read_manifest(self) -> None:
-        path, settings = self._folder / MANIFEST, self._recipe.settings()
+        path = self._folder / MANIFEST
+        current = self._settings.for_manifest()
         with FORMAT.reading(path) as manifest:
-            changed = [f"{key} {value}" for key, value in manifest["settings"].items() if settings[key] != value]
+            changed = [f"{key} {value}" for key, value in manifest["settings"].items() if current[key] != value]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
             self._sizes = dict(manifest["sizes"])
             replaced = [name for name, mark in manifest["makers"].items() if self._makers.get(name) != mark]
@@ -122,11 +123,12 @@ class Shards:
                 raise DataError(f"{problem}, and {path.name} counts its rows; put it back, or choose another --out")
 
     def _shard(self, number: int) -> Path:
-        return self._folder / f"part-{number:05d}.{self._recipe.output}"
+        return self._folder / f"part-{number:05d}.{self._settings.output}"
 
     def _write_manifest(self) -> None:
         counts = {"files": self.files, "games": self.games, "positions": self._written_rows, "sizes": self._sizes}
-        FORMAT.write(self._folder / MANIFEST, {"settings": self._recipe.settings(), "makers": self._makers, **counts})
+        content = {"settings": self._settings.for_manifest(), "makers": self._makers, **counts}
+        FORMAT.write(self._folder / MANIFEST, content)
 
     @property
     def total(self) -> int:
@@ -142,26 +144,29 @@ class Shards:
         """Write what is waiting as a shard. One that the manifest does not count yet is written again after a kill."""
         if not self._waiting_rows:
             return
-        output = self._recipe.output
+        output = self._settings.output
         if output == "viri":
             content = b"".join(encode_games(game, np.arange(len(game)) == 0) for game in self._waiting)
         else:
             content = encode(Positions.concat(self._waiting), f".{output}")
         if not self.files:
             self._write_manifest()
-        write_bytes(shard := self._shard(self.files), content)
+        shard = self._shard(self.files)
+        write_bytes(shard, content)
         self._sizes[shard.name] = len(content)
-        self.files, self.games, self._written_rows = self.files + 1, self.games + len(self._waiting), self.total
+        self.files += 1
+        self.games += len(self._waiting)
+        self._written_rows = self.total
         self._waiting, self._waiting_rows = [], 0
         self._write_manifest()
 
 
 @contextmanager
-def open_shards(folder: Path, recipe: DatagenSettings, shard_size: int, makers: dict[str, str]) -> Iterator[Shards]:
-    """However the work ends, what is waiting is written."""
+def open_shards(folder: Path, settings: DatagenSettings, shard_size: int, makers: dict[str, str]) -> Iterator[Shards]:
+    """Lock and open the folder. However the work ends, the waiting rows are written."""
     within("--shard-size", shard_size, 1)
     with claimed(folder):
-        shards = Shards(folder, recipe, shard_size, makers)
+        shards = Shards(folder, settings, shard_size, makers)
         try:
             yield shards
         finally:

@@ -12,13 +12,13 @@ from chesseval.play.game_record import printable
 
 log = logging.getLogger(__name__)
 
-MOST_FORFEITED = 0.2  # of the pairs; the rest are then no fair sample
-HOPELESS_PAIRS = 20  # An SPRT that so many forfeited pairs decide is given up.
+MOST_FORFEITED = 0.2  # If a larger share of the pairs holds a forfeit, the rest are no fair sample.
+HOPELESS_PAIRS = 20  # An SPRT that forfeits decide is given up after so many forfeited pairs.
 
 
 @dataclass
 class Tally:
-    """For the first of two players. A pair with a forfeit says nothing of strength, and is not rated."""
+    """The counts are the first player's. A pair with a forfeit says nothing of strength, and is not rated."""
 
     pairs: list[int] = field(default_factory=lambda: [0] * 5)  # by half-points
     games: list[int] = field(default_factory=lambda: [0] * 3)
@@ -42,7 +42,7 @@ class Tally:
 
     @property
     def forfeits_decide(self) -> bool:
-        """Whether they are many, or whether counting them as losses would move the Elo by half of its error."""
+        """Return whether forfeits are many, or counting them as losses would move the Elo by half of its error."""
         if not self.forfeits or sum(self.forfeited_pairs) > MOST_FORFEITED * sum(self.pairs):
             return bool(self.forfeits)
         elo, error = elo_with_error(self.rated_pairs)

@@ -30,7 +30,8 @@ class Session:
         self._board: chess.Board | None = chess.Board()
         self._position: list[str] = []
         self._thread: threading.Thread | None = None
-        self._stopping, self._infinite = threading.Event(), False
+        self._stopping = threading.Event()
+        self._infinite = False
 
     def _say(self, line: str) -> None:
         self._output.write("".join(char if char.isprintable() else " " for char in line) + "\n")
@@ -103,12 +104,13 @@ class Session:
             if self._searcher:
                 self._searcher.resize(self._hash_mb)
         elif name.lower() == "uci_chess960":
-            self._chess960, self._position = value.lower() == "true", []
+            self._chess960 = value.lower() == "true"
+            self._position = []
         elif name.lower() != "threads":
             raise ChessevalError(f"no option {name}")
 
     def _on_position(self, words: list[str]) -> None:
-        """A GUI sends the whole game each move; only what is new is parsed."""
+        """Set the position. A GUI sends the whole game each move, so only the new moves are parsed."""
         board, known = self._board, self._position
         self._board, self._position = None, []  # after an error, a search of the old position would mislead
         start = words.index("moves") if "moves" in words else len(words)
@@ -136,8 +138,9 @@ class Session:
             return
         given: dict[str, int] = {}
         for key, value in itertools.pairwise(words):
-            with contextlib.suppress(ValueError):
-                given |= {key: int(value)} if key in _GO_NUMBERS else {}
+            if key in _GO_NUMBERS:
+                with contextlib.suppress(ValueError):
+                    given[key] = int(value)
         side = "w" if self._board.turn == chess.WHITE else "b"
         budgets = [(given["movetime"] / 1000,) * 2] if "movetime" in given else []
         if f"{side}time" in given:
@@ -155,7 +158,7 @@ class Session:
     def _search_and_answer(self, search: Callable[[], "Report"]) -> None:
         try:
             report = search()
-        except ChessevalError as error:  # of a user's input block; the GUI is still waiting
+        except ChessevalError as error:  # A user's input block has failed, and the GUI still waits for a move.
             self._say(f"info string error: {error}")
             self._say("bestmove 0000")
             return
@@ -167,8 +170,9 @@ class Session:
     def _inform(self, report: "Report") -> None:
         from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
 
-        value, moves = round(report.cp), (MATE_CP - abs(round(report.cp)) + 1) // 2
-        score = f"cp {value}" if abs(value) < MATE_THRESHOLD else f"mate {moves if value > 0 else -moves}"
+        value = round(report.cp)
+        mate_in = (MATE_CP - abs(value) + 1) // 2 * (1 if value > 0 else -1)
+        score = f"cp {value}" if abs(value) < MATE_THRESHOLD else f"mate {mate_in}"
         nps = report.nodes / max(report.seconds, 1e-4)
         speed = f"nodes {report.nodes} nps {nps:.0f} time {1000 * report.seconds:.0f}"
         variation = f" pv {' '.join(report.line)}" if report.line else ""

@@ -21,7 +21,7 @@ _CHESS960 = "UCI_Chess960"
 
 
 def _offered_as(name: str, offered: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
-    """Engines pass over what they do not know, and a match would then measure the wrong thing."""
+    """Return an option's name and type. Engines ignore an unknown one, which would spoil a match, so it is refused."""
     if name.lower() not in offered:
         names = ", ".join(known for known, _ in offered.values())
         raise EngineError(f"has no option {name}; it has: {names or 'none'}")
@@ -35,7 +35,7 @@ def _set_option(name: str, value: str, offered: Mapping[str, tuple[str, str]]) -
         raise EngineError(f"takes {span[1]} to {span[2]} for {name}, not {value!r}")
     if kind.startswith("check") and (value := value.lower()) not in ("true", "false"):
         raise EngineError(f"takes true or false for {name}, not {value!r}")
-    return f"setoption name {name}" + f" value {value}" * (not kind.startswith("button"))
+    return f"setoption name {name}" if kind.startswith("button") else f"setoption name {name} value {value}"
 
 
 def _go(limit: Limit, clocks: dict[chess.Color, float]) -> str:
@@ -63,7 +63,7 @@ class UciPlayer:
             if not text.isprintable():
                 raise EngineError(f"an engine option cannot hold line breaks or control characters: {text!r}")
         self._command, self._options, self._timeout = command, dict(options), timeout
-        self._program: EngineProcess | None = None
+        self._process: EngineProcess | None = None
         self._board: chess.Board | None = None  # the one that `_position` describes
         self._position: list[str] = []
         self.name = Path(command).name
@@ -78,16 +78,17 @@ class UciPlayer:
             raise
 
     def _running(self) -> EngineProcess:
-        if not self._program:
-            self._program, self._chess960 = EngineProcess(self._command), False
-            lines = self._program.ask(["uci"], "uciok", self._timeout)
+        if not self._process:
+            self._process = EngineProcess(self._command)
+            self._chess960 = False
+            lines = self._process.ask(["uci"], "uciok", self._timeout)
             self.name = next((line[8:] for line in lines if line.startswith("id name ")), self.name)
             options = filter(None, map(_OPTION.match, lines))
             self._offered = {found[1].lower(): (found[1], found[2]) for found in options}
             settings = [_set_option(name, value, self._offered) for name, value in self._options.items()]
-            self._program.ask([*settings, "isready"], "readyok", self._timeout)
+            self._process.ask([*settings, "isready"], "readyok", self._timeout)
             self._chess960 = f"setoption name {_CHESS960} value true" in settings
-        return self._program
+        return self._process
 
     def require_option(self, name: str) -> None:
         try:
@@ -102,9 +103,10 @@ class UciPlayer:
             self.close()  # `choose` tries once more, and reports it
 
     def _describe(self, board: chess.Board) -> list[str]:
-        """The commands that set the position. A board that was seen last is taken to have only gained moves."""
+        """Return the commands that set the position. The board of the last call is taken to have only gained moves."""
         if board is not self._board:
-            self._board, self._position = board, [f"position fen {board.root().fen(shredder=board.chess960)}", "moves"]
+            self._board = board
+            self._position = [f"position fen {board.root().fen(shredder=board.chess960)}", "moves"]
         self._position += [move.uci() for move in board.move_stack[len(self._position) - 2 :]]
         commands = [" ".join(self._position) if board.move_stack else self._position[0]]
         if board.chess960 != self._chess960:
@@ -115,19 +117,19 @@ class UciPlayer:
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
         patience = limit.timeout + (limit.movetime or 0) + clocks.get(board.turn, 0)
         try:
-            program = self._running()
-            answer = program.ask([*self._describe(board), _go(limit, clocks)], "bestmove", patience)[-1]
+            process = self._running()
+            answer = process.ask([*self._describe(board), _go(limit, clocks)], "bestmove", patience)[-1]
         except EngineError:
             self.close()
             raise
         with suppress(ValueError, IndexError):
             if move := board.parse_uci(answer.split()[1]):
-                depth = _DEPTH.search(program.scored)
-                return Choice(move, _score_in(program.scored), int(depth[1]) if depth else 0)
+                depth = _DEPTH.search(process.scored)
+                return Choice(move, _score_in(process.scored), int(depth[1]) if depth else 0)
         self.close()
         raise EngineError(f"moved illegally: {answer[:40]!r} in {board.fen()}")
 
     def close(self) -> None:
-        if self._program:
-            self._program.close()
-        self._program = None
+        if self._process:
+            self._process.close()
+        self._process = None

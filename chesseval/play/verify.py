@@ -21,7 +21,7 @@ from chesseval.play.program import EngineProcess
 from chesseval.runtime.jit import Array
 
 USUAL_OPTION = "EvalFile"
-SHOWN = 3  # positions that differ
+SHOWN_DIFFERENCES = 3
 LATE_SECONDS = 3  # some engines answer isready from another thread, before they have printed the score
 _FUNCTIONS = {
     "trunc": math.trunc,
@@ -32,7 +32,7 @@ _FUNCTIONS = {
 
 @dataclass(frozen=True)
 class VerifyRecipe:
-    """How to ask an engine. docs/engines.md explains the fields."""
+    """A recipe says how to ask an engine for its evaluation. docs/engines.md explains the fields."""
 
     option: str | None = None
     command: str = "eval"
@@ -57,7 +57,7 @@ class VerifyRecipe:
         return environment.compile_expression(self.prints, undefined_to_none=False)
 
     def expected(self, fens: list[str], scores: Array) -> Array:
-        """What the engine should print for the mover's `scores`; NaN where it does not use its net alone."""
+        """Return what the engine should print for the side to move's `scores`; NaN where it uses more than its net."""
         found = []
         for fen, raw in zip(fens, scores.tolist(), strict=True):
             placement, turn = fen.split()[:2]
@@ -110,7 +110,7 @@ def verify(
     options: Mapping[str, str],
     seconds: float,
 ) -> dict[str, Any]:
-    """A score agrees if it is right to the last digit printed. `file` gives the net's, for an engine that loads it."""
+    """Compare the engine's scores with the net's, to the last digit printed. `file` gives the net's file to load."""
     try:
         with closing(EngineProcess(command, with_info=True)) as engine:
             _set_up(engine, recipe.option, file, options, seconds)
@@ -130,9 +130,11 @@ def verify(
         return np.abs(values - printed) > step * (0.5001 + slack) + recipe.tolerance
 
     wanted = expected(net.scores(positions.boards))
-    known, differing = ~np.isnan(wanted), np.flatnonzero(wrong(wanted))
+    known = ~np.isnan(wanted)
+    differing = np.flatnonzero(wrong(wanted))
     report: dict[str, Any] = {"positions": int(known.sum()), "agree": int(known.sum()) - len(differing)}
-    report["differences"] = [{"fen": fens[i], "engine": printed[i], "expected": wanted[i]} for i in differing[:SHOWN]]
+    shown = differing[:SHOWN_DIFFERENCES]
+    report["differences"] = [{"fen": fens[i], "engine": printed[i], "expected": wanted[i]} for i in shown]
     report["mistake"] = report["advice"] = None
     if not len(differing):
         return report

@@ -1,7 +1,7 @@
 """Accumulators that follow the moves. `sums` is int16 [ply][view][unit], with the views by colour.
 
 A piece-square row changes only on the squares that a move touches. The other blocks can change anywhere, so they are
-listed again, and only the rows that differ from the list of the ply before are added or taken off.
+listed again, and only the rows that differ from the previous ply's list are added or subtracted.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from chesseval.runtime.simd import item, load, store
 
 @inline
 def piece_row(net: EngineNet, state: Array, view: int, square: int) -> int:
-    """Of the piece on a square; -1 if there is none, or if it has no row."""
+    """Return the weight row of the piece on a square, or -1 if there is no piece or it has no row."""
     if not shr(occupancy(state), square) & 1:
         return -1
     piece = kind_at(state, square) + 6 * (shr(state[COLOUR + 1 - view], square) & 1)
@@ -26,12 +26,12 @@ def piece_row(net: EngineNet, state: Array, view: int, square: int) -> int:
 
 @inline
 def list_at(net: EngineNet, ply: int, view: int) -> int:
-    """Where in `net.lists` the count of a view's block rows is, with the rows after it."""
+    """Return where a view's list starts in `net.lists`: the count of its block rows, and then the rows."""
     return (ply * net.settings.views + view) * net.settings.room
 
 
 @inline
-def _shift(rows: Array, source: Array, added: int, removed: int, target: Array) -> None:
+def _add_sub(rows: Array, source: Array, added: int, removed: int, target: Array) -> None:
     width = rows.shape[1]
     for i in range(0, width, LANES):
         sums = load(source, i, LANES)
@@ -55,51 +55,53 @@ def _unmatched(lists: Array, marks: int, at: int, sign: int, out: int) -> int:
 
 
 @routine
-def _follow_blocks(net: EngineNet, state: Array, view: int, old: int, new: int, sums: Array) -> None:
-    """`old` and `new` are places in `net.lists`; `old` is -1 if `sums` holds no block rows yet."""
-    lists, marks, bitboards, rows = net.lists, net.settings.marks, net.settings.listing, net.rows
+def _update_blocks(net: EngineNet, state: Array, view: int, old: int, new: int, sums: Array) -> None:
+    """List the block rows at `new` in `net.lists`, and update `sums` from those at `old` (-1 if it has none yet)."""
+    lists, marks = net.lists, net.settings.marks
+    bitboards, rows = net.settings.listing, net.rows
     for piece in range(12):
         squares = state[piece % 6] & state[COLOUR + (view ^ piece // 6)]
         bitboards[piece] = swap_bytes(squares) if view else squares
     lists[new] = list_blocks(net.blocks, bitboards, lists, new + 1) - new - 1
     for at, sign in ((new, 1), (old, -1)):
-        for i in range(at + 1, at + 1 + item(lists, at) if at >= 0 else 0):
-            lists[np.uint64(marks + item(lists, i))] += sign
-    come, gone = marks - 2 * net.settings.room, marks - net.settings.room
-    added = _unmatched(lists, marks, new, 1, come)
-    removed = _unmatched(lists, marks, old, -1, gone) if old >= 0 else 0
+        if at >= 0:
+            for i in range(at + 1, at + 1 + item(lists, at)):
+                lists[np.uint64(marks + item(lists, i))] += sign
+    added_at, removed_at = marks - 2 * net.settings.room, marks - net.settings.room
+    added = _unmatched(lists, marks, new, 1, added_at)
+    removed = _unmatched(lists, marks, old, -1, removed_at) if old >= 0 else 0
     for i in range(0, rows.shape[1], LANES):
         running = load(sums, i, LANES)
-        for at in range(come, come + added):
+        for at in range(added_at, added_at + added):
             running += load(rows, item(lists, at) * rows.shape[1] + i, LANES)
-        for at in range(gone, gone + removed):
+        for at in range(removed_at, removed_at + removed):
             running = running - load(rows, item(lists, at) * rows.shape[1] + i, LANES)
         store(sums, i, running)
 
 
 @routine
-def follow(net: EngineNet, before: Array, after: Array, sums: Array, ply: int) -> None:
+def update_accumulators(net: EngineNet, before: Array, after: Array, sums: Array, ply: int) -> None:
     """Make the accumulators of `after`, at `ply`: from those of `before` a ply earlier, or at ply 0 from nothing."""
     changed = before[COLOUR] ^ after[COLOUR] | before[COLOUR + 1] ^ after[COLOUR + 1] | before[KING] ^ after[KING]
     frames = net.settings.frames
     for view in range(net.settings.views):
-        afresh = (
+        refresh = (
             not ply or frames[king_square(before, view) ^ 56 * view] != frames[king_square(after, view) ^ 56 * view]
         )
-        source, squares = (net.rows[-1], occupancy(after)) if afresh else (sums[ply - 1, view], changed)
+        source, squares = (net.rows[-1], occupancy(after)) if refresh else (sums[ply - 1, view], changed)
         target = sums[ply, view]
         while squares:
-            removed = -1 if afresh else piece_row(net, before, view, lowest(squares))
-            _shift(net.rows, source, piece_row(net, after, view, lowest(squares)), removed, target)
+            removed = -1 if refresh else piece_row(net, before, view, lowest(squares))
+            _add_sub(net.rows, source, piece_row(net, after, view, lowest(squares)), removed, target)
             source, squares = target, without_lowest(squares)
         if len(net.blocks):
-            old = -1 if afresh else list_at(net, ply - 1, view)
-            _follow_blocks(net, after, view, old, list_at(net, ply, view), target)
+            old = -1 if refresh else list_at(net, ply - 1, view)
+            _update_blocks(net, after, view, old, list_at(net, ply, view), target)
 
 
 @inline
 def make_root(net: EngineNet, sums: Array) -> None:
-    """Let ply 1 be ply 0."""
+    """Copy the accumulators and the lists of ply 1 to ply 0."""
     for view in range(sums.shape[1]):
         for i in range(sums.shape[2]):
             sums[0, view, i] = sums[1, view, i]

@@ -1,4 +1,4 @@
-"""From accumulators to the exact score. `model.operations` defines the numbers, and `net` lays them out."""
+"""From accumulators to the quantised score. `model.operations` defines the numbers, and `net` lays them out."""
 
 from typing import Any
 
@@ -17,10 +17,10 @@ from chesseval.play.engine.net import (
     FINISH,
     FLUSH,
     LANES,
-    LONE,
     NARROW,
     PRODUCT,
     RESCALE,
+    SINGLE_OUTPUT,
     SUM,
     TO_FLOAT,
     EngineNet,
@@ -33,13 +33,15 @@ _DOUBLE, _SINGLE = SUMMATIONS.index("double"), SUMMATIONS.index("single")
 
 
 @inline
-def _lone_sum(settings: Any, sums: Array, weights: Array, start: int) -> int:
-    """One view's activations times the output weights."""
-    padded, top, activation, result = settings.padded, settings.top, settings.activation, 0
+def _output_sum(settings: Any, sums: Array, weights: Array, start: int) -> int:
+    """Return the dot product of one view's activations and the output weights."""
+    padded, top, activation = settings.padded, settings.top, settings.activation
+    result = 0
     for block in range(0, padded, FLUSH):
         lanes = pair_products(load(sums, 0, LANES), load(sums, 0, LANES) * 0)
         for i in range(block, min(block + FLUSH, padded), LANES):
-            a, factor = at_most(at_least(load(sums, i, LANES), 0), top), load(weights, start + i, LANES)
+            a = at_most(at_least(load(sums, i, LANES), 0), top)
+            factor = load(weights, start + i, LANES)
             if activation == SQUARE:
                 factor = factor * a
             elif activation == PAIRWISE:
@@ -50,13 +52,16 @@ def _lone_sum(settings: Any, sums: Array, weights: Array, start: int) -> int:
 
 
 @routine
-def _narrow_sums(net: EngineNet, sums: Array, mover: int, bucket: int) -> None:
+def _narrow_sums(net: EngineNet, sums: Array, stm: int, bucket: int) -> None:
     settings, weights = net.settings, net.first
-    padded, top, half, shift = settings.padded, np.int32(settings.top), np.int32(settings.half), settings.shift & 31
-    inputs, partner = settings.views * padded, padded * (settings.activation == PAIRWISE)
-    x, multiplies = weights[len(weights) - inputs :], settings.activation != LINEAR
+    padded, top = settings.padded, np.int32(settings.top)
+    half, shift = np.int32(settings.half), settings.shift & 31
+    inputs = settings.views * padded
+    partner = padded * (settings.activation == PAIRWISE)
+    x = weights[len(weights) - inputs :]  # the room for the activations
+    multiplies = settings.activation != LINEAR
     for view in range(settings.views):
-        source, target = sums[mover ^ view], x[view * padded :]
+        source, target = sums[stm ^ view], x[view * padded :]
         for i in range(padded):
             other = min(max(element(source, i + partner), np.int32(0)), top) if multiplies else np.int32(1)
             target[np.uint64(i)] = np.int32(min(max(element(source, i), np.int32(0)), top) * other + half) >> shift
@@ -71,22 +76,23 @@ def _narrow_sums(net: EngineNet, sums: Array, mover: int, bucket: int) -> None:
 
 
 @routine
-def _plain_sums(net: EngineNet, sums: Array, mover: int) -> None:
-    """The accumulators themselves, without the padding that may lie between their halves."""
+def _plain_sums(net: EngineNet, sums: Array, stm: int) -> None:
+    """Copy the accumulators to `net.numbers`, without the padding that may lie between their halves."""
     settings = net.settings
     hidden = settings.outputs
     gap = settings.padded - hidden // 2 if settings.activation == PAIRWISE else 0
     for view in range(settings.views):
         for i in range(hidden):
-            net.numbers[settings.sums_at + view * hidden + i] = sums[mover ^ view, i + gap * (i >= hidden // 2)]
+            net.numbers[settings.sums_at + view * hidden + i] = sums[stm ^ view, i + gap * (i >= hidden // 2)]
 
 
 @routine
-def _psqt(net: EngineNet, state: Array, ply: int, mover: int, bucket: int) -> float:
+def _psqt(net: EngineNet, state: Array, ply: int, stm: int, bucket: int) -> float:
     settings, result = net.settings, 0.0
     table = settings.psqt_table + bucket
     for view in range(settings.views):
-        sign, squares, at = 1 if view == mover else -1, occupancy(state), list_at(net, ply, view)
+        sign = 1 if view == stm else -1
+        squares, at = occupancy(state), list_at(net, ply, view)
         while squares:
             row, squares = piece_row(net, state, view, lowest(squares)), without_lowest(squares)
             result += sign * element(net.numbers, table + row * settings.buckets) if row >= 0 else 0.0
@@ -96,7 +102,7 @@ def _psqt(net: EngineNet, state: Array, ply: int, mover: int, bucket: int) -> fl
 
 
 @inline
-def _single(value: float) -> float:
+def _as_float32(value: float) -> float:
     return np.float64(np.float32(value))
 
 
@@ -108,9 +114,10 @@ def _rescaled(step: Any, value: float) -> float:
 
 
 @routine
-def _weigh(step: Any, numbers: Array, bucket: int) -> None:
-    """A dense layer's sums. Each output is added up in the order of the inputs, as the engine that it is for does."""
-    stride, inputs, lanes = (step.width + DOUBLES - 1) & -DOUBLES, step.inputs, step.lanes
+def _matmul(step: Any, numbers: Array, bucket: int) -> None:
+    """Compute a dense layer's sums. Each is added up in the order of the inputs, as in the net's target engine."""
+    stride = (step.width + DOUBLES - 1) & -DOUBLES
+    inputs, lanes = step.inputs, step.lanes
     matrix = step.b + bucket * (inputs + 1) * stride
     if step.summation == _DOUBLE and lanes == 1:
         for j in range(0, stride, DOUBLES):
@@ -126,12 +133,12 @@ def _weigh(step: Any, numbers: Array, bucket: int) -> None:
             partial[lane] = bias if lanes == 1 else 0.0
         for i in range(inputs):
             product = numbers[matrix + i * stride + j] * numbers[step.a + i]
-            value = partial[i & lanes - 1] + (_single(product) if step.summation == _SINGLE else product)
-            partial[i & lanes - 1] = value if step.summation == _DOUBLE else _single(value)
+            value = partial[i & lanes - 1] + (_as_float32(product) if step.summation == _SINGLE else product)
+            partial[i & lanes - 1] = value if step.summation == _DOUBLE else _as_float32(value)
         left = lanes
         while left := left // 2:
             for lane in range(left):
-                partial[lane] = _single(partial[lane] + partial[lane + left])
+                partial[lane] = _as_float32(partial[lane] + partial[lane + left])
         numbers[step.out + j] = partial[0] + (0.0 if lanes == 1 else bias)
 
 
@@ -142,7 +149,7 @@ def _run(step: Any, numbers: Array, bucket: int) -> None:
     if kind == FINISH:
         for i in range(width):
             value = _rescaled(step, element(a, i))
-            out[i] = (value if step.is_integer else _single(value) * step.unit) + element(b, bucket * width + i)
+            out[i] = (value if step.is_integer else _as_float32(value) * step.unit) + element(b, bucket * width + i)
     elif kind == RESCALE:
         for i in range(width):
             out[i] = _rescaled(step, element(a, i))
@@ -154,31 +161,32 @@ def _run(step: Any, numbers: Array, bucket: int) -> None:
             out[i] = element(a, i) * element(b, i) if kind == PRODUCT else element(a, i) + element(b, i)
     elif kind in (TO_FLOAT, COPY):
         for i in range(width):
-            out[i] = element(a, i) if kind == COPY else _single(element(a, i)) * step.times
+            out[i] = element(a, i) if kind == COPY else _as_float32(element(a, i)) * step.times
     else:
-        _weigh(step, numbers, bucket)
+        _matmul(step, numbers, bucket)
     if not step.is_integer and kind != COPY:
         for i in range(width):
-            out[i] = _single(element(out, i))
+            out[i] = _as_float32(element(out, i))
 
 
 @routine
 def score(net: EngineNet, state: Array, sums: Array, ply: int) -> int:
-    """For the side to move, in the net's own units."""
+    """Return the score for the side to move, in the net's own units."""
     settings, numbers, views = net.settings, net.numbers, net.settings.views
-    mover, bucket = state[TURN] & views - 1, settings.bucket_by_pieces[popcount(occupancy(state))]
-    if settings.first == LONE:
+    stm = state[TURN] & views - 1  # the view of the side to move; White's if the net has only one
+    bucket = settings.bucket_by_pieces[popcount(occupancy(state))]
+    if settings.first == SINGLE_OUTPUT:
         value = 0
         for view in range(views):
-            value += _lone_sum(settings, sums[ply, mover ^ view], net.first, (bucket * views + view) * settings.padded)
+            value += _output_sum(settings, sums[ply, stm ^ view], net.first, (bucket * views + view) * settings.padded)
         numbers[settings.sums_at] = value
     elif settings.first == NARROW:
-        _narrow_sums(net, sums[ply], mover, bucket)
+        _narrow_sums(net, sums[ply], stm, bucket)
     else:
-        _plain_sums(net, sums[ply], mover)
+        _plain_sums(net, sums[ply], stm)
     if settings.psqt_at >= 0:
-        numbers[settings.psqt_at] = _psqt(net, state, ply, mover, bucket)
+        numbers[settings.psqt_at] = _psqt(net, state, ply, stm, bucket)
     for step in net.program:
         _run(step, numbers, bucket)
     value = int(numbers[settings.score_at])
-    return value if mover == state[TURN] else -value
+    return value if stm == state[TURN] else -value

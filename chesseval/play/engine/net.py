@@ -1,6 +1,6 @@
 """A quantised net, laid out for the engine: `accumulators` follows the moves in it, and `head` scores them.
 
-The head's exact form becomes a list of instructions on float64 numbers, which hold every integer and every float32
+The head's quantised form becomes a list of instructions on float64 numbers, which hold every integer and every float32
 of a head exactly. Its widest part has a form in 16 bits, where the structure and the bounds allow that.
 """
 
@@ -20,14 +20,14 @@ from chesseval.model.tensors import BIAS, INT16_MAX, INT32_MAX
 from chesseval.runtime.arrays import aligned, round_up
 from chesseval.runtime.jit import Array
 
-LANES = 32  # of 16 bits
-DOUBLES = 8  # in a vector
+LANES = 32  # int16 values in a vector
+DOUBLES = 8  # float64 values in a vector
 FLUSH = 512  # inputs whose products are added in 32-bit lanes before they are widened
 
-# How the first dense layer's sums come about: from the program, like any other; from activations in 16 bits; or, for
-# a lone output, from one factor of each activation times the weight, and that times the other factor.
-PLAIN, NARROW, LONE = range(3)
-CLIP, PRODUCT, SUM, RESCALE, TO_FLOAT, COPY, WEIGH, FINISH = range(8)
+# The forms of the first dense layer. PLAIN runs in the program like any other layer. NARROW has 16-bit activations.
+# SINGLE_OUTPUT multiplies the weight by one factor of each activation, and that by the other factor.
+PLAIN, NARROW, SINGLE_OUTPUT = range(3)
+CLIP, PRODUCT, SUM, RESCALE, TO_FLOAT, COPY, MATMUL, FINISH = range(8)
 
 _SIZES = "views activation top padded first outputs half shift sums_at score_at psqt_at psqt_table buckets room marks"
 SETTINGS = np.dtype(
@@ -45,7 +45,7 @@ INSTRUCTION = np.dtype(
 
 
 class EngineNet(NamedTuple):
-    """With its scratch space, so one for each searching thread."""
+    """The net holds its own scratch space, so each searching thread needs one."""
 
     settings: Any
     program: Array  # of INSTRUCTION
@@ -58,30 +58,31 @@ class EngineNet(NamedTuple):
 
 class _Program:
     def __init__(self, net: Quantised) -> None:
-        self._net, self.size = net, 0
+        self._net = net
+        self.size = 0
         self.steps: list[dict[str, Any]] = []
         self.constants: list[tuple[int, Array]] = []
 
-    def allot(self, size: int, values: Array | None = None) -> int:
+    def allocate(self, size: int, values: Array | None = None) -> int:
         start, self.size = self.size, self.size + round_up(size, DOUBLES)
         if values is not None:
             self.constants.append((start, values.ravel()))
         return start
 
     def _emit(self, kind: int, operation: Operation, **fields: Any) -> int:
-        out = self.allot(operation.width)
+        out = self.allocate(operation.width)
         step = {"kind": kind, "is_integer": operation.is_integer, "out": out, "width": operation.width}
         self.steps.append(step | fields)
         return out
 
     def finish(self, dense: Dense, sums: int) -> int:
-        """From a layer's integer sums to its outputs."""
+        """Emit the step from a layer's integer sums to its outputs."""
         bias = dense.engine_arrays(self._net.arrays)[1]
-        bias_at = self.allot(bias.size, bias)
+        bias_at = self.allocate(bias.size, bias)
         return self._emit(FINISH, dense, a=sums, b=bias_at, unit=dense.unit, **_ratio(dense.how.sum_ratio))
 
     def _dense(self, dense: Dense, x: int) -> int:
-        """[bucket][input, and last the bias][output]"""
+        """Emit a dense layer. Its matrix is [bucket][input, and last the bias][output]."""
         weight, bias = dense.engine_arrays(self._net.arrays)
         matrix = np.zeros((len(weight), weight.shape[2] + 1, round_up(dense.width, DOUBLES)))
         matrix[:, :-1, : dense.width] = weight.swapaxes(1, 2)
@@ -89,13 +90,13 @@ class _Program:
         if not dense.integer_weights:
             matrix[:, -1, : dense.width] = bias
             how = {"summation": SUMMATIONS.index(dense.how.summation), "lanes": dense.how.lanes}
-        operands = {"a": x, "b": self.allot(matrix.size, matrix), "inputs": weight.shape[2]}
-        sums = self._emit(WEIGH, dense, is_integer=dense.integer_weights, **operands, **how)
-        self.allot(how["lanes"])  # scratch, after the sums
+        operands = {"a": x, "b": self.allocate(matrix.size, matrix), "inputs": weight.shape[2]}
+        sums = self._emit(MATMUL, dense, is_integer=dense.integer_weights, **operands, **how)
+        self.allocate(how["lanes"])  # scratch, after the sums
         return self.finish(dense, sums) if dense.integer_weights else sums
 
     def lower(self, operation: Operation, *inputs: int) -> int:
-        """Returns where the operation's value is."""
+        """Emit an operation's steps, and return where its value is in `numbers`."""
         match operation:
             case operations.Clip(quantised_offset=offset, quantised_low=low, quantised_high=high):
                 return self._emit(CLIP, operation, a=inputs[0], offset=offset, low=low, high=high)
@@ -110,7 +111,7 @@ class _Program:
                     fields |= {"times": operation.multiplier, "over": 1}
                 return self._emit(RESCALE, operation, a=inputs[0], **fields)
             case operations.Arrange(runs=runs):
-                out = self.allot(operation.width)
+                out = self.allocate(operation.width)
                 for run in runs:
                     source = inputs[run.input] + run.start
                     self.steps.append({"kind": COPY, "a": source, "out": out + run.to, "width": run.length})
@@ -134,52 +135,59 @@ def _ratio(ratio: Ratio) -> dict[str, Any]:
 
 
 def _first_form(net: Quantised, activation: Activation, bounds: Bounds) -> tuple[int, Ratio]:
-    """How the first dense layer's sums come about, and the rescaling on the way to it."""
+    """Return the form of the first dense layer, and the rescaling on the way to it."""
     head, dense = net.architecture.head, net.architecture.head.dense[0]
     chain = rescalings(head, activation.result)
     x, ratio = (chain[-1], chain[-1].ratio) if chain else (activation.result, Ratio())
     shifts = len(chain) < 2 and x.is_integer and ratio.times == 1 and ratio.over.bit_count() == 1 and ratio.over < 2**30
     if activation.kind == UNCLIPPED or not shifts or head.users(x) != [dense] or x.width != dense.inputs[0].width:
         return PLAIN, ratio
-    weight, top = int(np.abs(net.arrays[dense.weight].astype(np.int64)).max()), activation.top
+    weight = int(np.abs(net.arrays[dense.weight].astype(np.int64)).max())
     if weight > INT16_MAX or bounds.values[x].reach * weight * (2 * FLUSH // LANES) > INT32_MAX:
         return PLAIN, ratio
-    if dense.width == 1 and ratio.over == 1 and (activation.kind == LINEAR or top * weight <= INT16_MAX):
-        return LONE, ratio
+    if dense.width == 1 and ratio.over == 1 and (activation.kind == LINEAR or activation.top * weight <= INT16_MAX):
+        return SINGLE_OUTPUT, ratio
     return NARROW if bounds.values[x].reach <= INT16_MAX else PLAIN, ratio
 
 
 def _lower_head(net: Quantised, activation: Activation, settings: Any) -> tuple[Array, Array, Array]:
-    """The program, its numbers, and the first dense layer's weights if they have a form in 16 bits."""
-    head, config, bounds, program = net.architecture.head, net.architecture.config, bounds_of(net), _Program(net)
+    """Return the program, its numbers, and the first dense layer's weights if they have a form in 16 bits."""
+    head, config = net.architecture.head, net.architecture.config
+    bounds = bounds_of(net)
+    program = _Program(net)
     for risk in bounds.risks:
         if risk.at_most > EXACT_IN_DOUBLE:
             raise NetError(f"the built-in engine cannot play this net: the {risk.of} of {risk.layer} can overflow")
     settings["first"], ratio = _first_form(net, activation, bounds)
-    settings["half"], settings["shift"] = ratio.over // 2 * (ratio.rounding == "nearest"), ratio.over.bit_length() - 1
-    dense, given, settings["psqt_at"] = head.dense[0], dict[Operation, int](), -1
+    settings["half"] = ratio.over // 2 if ratio.rounding == "nearest" else 0
+    settings["shift"] = ratio.over.bit_length() - 1
+    settings["psqt_at"] = -1
+    dense = head.dense[0]
+    given: dict[Operation, int] = {}
     settings["outputs"] = config.hidden if settings["first"] == PLAIN else dense.width
     first = np.zeros((0, 0, config.views, settings["padded"]), np.int16)
     if settings["first"] == PLAIN:
-        settings["sums_at"] = given[head.accumulators] = program.allot(head.accumulators.width)
+        settings["sums_at"] = given[head.accumulators] = program.allocate(head.accumulators.width)
     else:
-        settings["sums_at"] = program.allot(dense.width)
+        settings["sums_at"] = program.allocate(dense.width)
         given[dense] = program.finish(dense, settings["sums_at"])
         first = np.zeros((config.output_buckets, dense.width, *first.shape[2:]), np.int16)
         first[..., : activation.outputs] = net.arrays[dense.weight].reshape(*first.shape[:3], -1)
     if head.psqt:
-        settings["psqt_at"] = given[head.psqt] = program.allot(1)
-        settings["psqt_table"] = program.allot(net.psqt.size, net.psqt)
+        settings["psqt_at"] = given[head.psqt] = program.allocate(1)
+        settings["psqt_table"] = program.allocate(net.psqt.size, net.psqt)
     settings["score_at"] = head.walk(given, program.lower)[head.output]
     return *program.arrays(), first
 
 
 def prepare(net: Quantised, plies: int) -> EngineNet:
-    architecture, settings = net.architecture, np.zeros(1, SETTINGS)[0]
-    config, inputs, activation = architecture.config, architecture.inputs, first_activation(architecture.head)
+    config, inputs = net.architecture.config, net.architecture.inputs
+    activation = first_activation(net.architecture.head)
+    settings = np.zeros(1, SETTINGS)[0]
     settings["padded"] = padded = round_up(activation.outputs, LANES)
     columns = (padded * np.arange(config.hidden // activation.outputs)[:, None] + np.arange(activation.outputs)).ravel()
-    settings["views"], settings["activation"], settings["top"] = config.views, activation.kind, activation.top
+    settings["views"] = config.views
+    settings["activation"], settings["top"] = activation.kind, activation.top
     settings["buckets"], settings["bucket_by_pieces"][:33] = config.output_buckets, config.bucket_by_pieces
     settings["frames"], settings["table"] = inputs.features.king_frames(), inputs.features.index.ravel()
     settings["room"] = 1 + inputs.most + SLACK
@@ -190,7 +198,7 @@ def prepare(net: Quantised, plies: int) -> EngineNet:
     first[: weights.size] = weights.ravel()
     rows = aligned((inputs.size + 1, round_up(int(columns[-1]) + 1, LANES)), np.int16)
     rows[-1, columns] = net.arrays[BIAS]
-    for table in architecture.tables:
+    for table in net.architecture.tables:
         rows[table.rows, columns] = net.arrays[table.weight]
     lists = aligned(int(settings["marks"]) + inputs.size, np.int32)
     return EngineNet(settings, program, numbers, rows, first, inputs.lookup.blocks, lists)

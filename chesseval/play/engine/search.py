@@ -1,6 +1,6 @@
 """Alpha-beta with a principal variation, quiescence, a transposition table, and move ordering.
 
-Nothing is pruned on the net's say, so no margin has to suit a net's scale. `tree` is one record of `TREE`.
+Nothing is pruned by the static score, so no margin has to suit a net's scale. `tree` is one record of `TREE`.
 """
 
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from chesseval.board.state import (
     unpack,
 )
 from chesseval.inference.quantised import Quantised
-from chesseval.play.engine.accumulators import follow, make_root
+from chesseval.play.engine.accumulators import make_root, update_accumulators
 from chesseval.play.engine.head import score
 from chesseval.play.engine.net import EngineNet, prepare
 from chesseval.runtime.arrays import aligned
@@ -35,7 +35,7 @@ QUIET_DEPTH = 4  # plies of quiescence in which any capture is tried
 PAST = 128  # positions before the root that are remembered: more than the fifty-move rule allows
 INFINITE = MATE_CP + 1
 LOWER, UPPER = 1, 2  # what a stored score bounds; both for an exact one
-CUT_OFF, FINAL, DEEPER = range(3)  # an iteration was not completed, is the last worth making, or is neither
+ABORTED, FINAL, DEEPER = range(3)  # an iteration was not completed, is the last worth making, or is neither
 _UNLIMITED = 1 << 62
 _WORTH = np.array([1, 3, 3, 5, 9, 20])
 _FIRST, _TACTICAL, _KILLER = 1 << 30, 1 << 29, 1 << 28
@@ -55,7 +55,7 @@ TREE = np.dtype(
 
 
 class Engine(NamedTuple):
-    """All that one searching thread works on."""
+    """An engine holds all that one searching thread works on."""
 
     tree: Any
     net: EngineNet
@@ -82,7 +82,7 @@ def _enter(tree: Any, net: EngineNet, sums: Array, ply: int, move: int) -> bool:
     play(after, move)
     if in_check(after, before[TURN]):
         return False
-    follow(net, before, after, sums, ply + 1)
+    update_accumulators(net, before, after, sums, ply + 1)
     tree.nodes += 1
     return True
 
@@ -99,7 +99,7 @@ def _static(net: EngineNet, state: Array, sums: Array, ply: int) -> int:
 
 @inline
 def _repeats(tree: Any, ply: int) -> bool:
-    """A position that came once before inside the search, or twice in all."""
+    """Return whether the position came once before inside the search, or twice in all."""
     seen = 0
     for back in range(4, min(tree.states[ply, HALFMOVE], PAST) + 1, 2):
         if tree.keys[PAST + ply - back] == tree.keys[PAST + ply]:
@@ -109,7 +109,7 @@ def _repeats(tree: Any, ply: int) -> bool:
 
 @routine
 def _ordered_moves(tree: Any, ply: int, first: int, only_tactical: bool) -> int:
-    """The stored move, captures by victim and attacker, the killer, and the rest by history."""
+    """List and rank the moves: the hash move, captures by victim and attacker, the killer, and the rest by history."""
     state, moves = tree.states[ply], tree.moves[ply]
     count = list_moves(state, moves, only_tactical)
     for i in range(count):
@@ -137,7 +137,7 @@ def _take_best(moves: Array, start: int, count: int) -> int:
 
 @inline
 def _loses_material(state: Array, move: int) -> bool:
-    """A capture of a lesser piece that is defended."""
+    """Return whether the move captures a lesser piece that is defended."""
     origin, target = move & 63, move >> 6 & 63
     kind = kind_at(state, origin)
     if kind == KING or _WORTH[kind] <= _WORTH[kind_at(state, target)] or not shr(occupancy(state), target) & 1:
@@ -147,7 +147,7 @@ def _loses_material(state: Array, move: int) -> bool:
 
 @routine
 def _quiesce(tree: Any, net: EngineNet, sums: Array, ply: int, depth: int, square: int, alpha: int, beta: int) -> int:
-    """Once `depth` is used up, only recaptures on `square`: a poor net would try all captures in every order."""
+    """Search captures. Past `depth`, only recaptures on `square` are tried, or a poor net would try every order."""
     state = tree.states[ply]
     if lacks_material(state) or _halted(tree):
         return 0
@@ -169,8 +169,10 @@ def _quiesce(tree: Any, net: EngineNet, sums: Array, ply: int, depth: int, squar
 
 @inline
 def _from_here(value: int, ply: int) -> int:
-    """A mate counted from this ply instead of from the root; with `-ply`, back again."""
-    return value + ply if value >= MATE_THRESHOLD else value - ply if value <= -MATE_THRESHOLD else value
+    """Count a mate score from this ply instead of from the root. `-ply` converts it back."""
+    if value >= MATE_THRESHOLD:
+        return value + ply
+    return value - ply if value <= -MATE_THRESHOLD else value
 
 
 @inline
@@ -194,7 +196,7 @@ def _search(tree: Any, net: EngineNet, sums: Array, table: Array, ply: int, dept
     if depth <= 0 or ply >= MAX_PLY:
         return _quiesce(tree, net, sums, ply, i64(QUIET_DEPTH), i64(0), alpha, beta)
 
-    # An entry: the key, then move, bounds, depth and score in 16, 2, 14 and 32 bits.
+    # An entry holds the key, then move, bounds, depth and score in 16, 2, 14 and 32 bits.
     entry = table[shr(key, 32) * len(table) >> 32]
     stored = entry[1] if entry[0] == key else 0
     if beta - alpha == 1 and stored >> 18 & 0x3FFF >= depth and state[HALFMOVE] < 90:
@@ -247,7 +249,7 @@ def advance(engine: Engine, board: Array, move: int) -> int:
         make_root(net, sums)
     else:
         unpack(board, root)
-        follow(net, root, root, sums, i64(0))
+        update_accumulators(net, root, root, sums, i64(0))
     for i in range(PAST):
         tree.keys[i] = tree.keys[i + 1] if move else 0
     tree.keys[PAST] = repetition_key(root)
@@ -256,17 +258,18 @@ def advance(engine: Engine, board: Array, move: int) -> int:
 
 @kernel
 def iterate(engine: Engine, depth: int, nodes: int) -> int:
-    """One iteration, which sets `best_move` and `best_score` as it goes.
+    """Search one iteration, which sets `best_move` and `best_score` as it goes.
 
     Depth 1 starts a search, and ignores `nodes`, so that there is always a move with a score.
     """
     tree = engine.tree
     tree.node_limit = nodes
     if depth == 1:
-        tree.nodes, tree.node_limit, tree.best_move, tree.best_score = 0, _UNLIMITED, 0, 0
+        tree.nodes, tree.node_limit = 0, _UNLIMITED
+        tree.best_move, tree.best_score = 0, 0
     _search(tree, engine.net, engine.sums, engine.table, i64(0), depth, i64(-INFINITE), i64(INFINITE))
     if _halted(tree):
-        return CUT_OFF
+        return ABORTED
     mate_is_certain = MATE_CP - abs(tree.best_score) < depth
     return FINAL if mate_is_certain or not tree.best_move else DEEPER
 

@@ -14,7 +14,7 @@ from chesseval.board.positions import MATE_CP
 from chesseval.config.checks import within
 from chesseval.inference.quantised import Quantised
 from chesseval.play.engine import DEFAULT_HASH_MB, MAX_HASH_MB
-from chesseval.play.engine.search import CUT_OFF, DEEPER, advance, in_centipawns, iterate, new_engine, search_limits
+from chesseval.play.engine.search import ABORTED, DEEPER, advance, in_centipawns, iterate, new_engine, search_limits
 from chesseval.runtime.jit import Array
 
 MOVE_OVERHEAD = 0.03  # seconds kept back for the pipes and the scheduler
@@ -29,7 +29,7 @@ class Report(NamedTuple):
 
 
 def time_budget(left: float, increment: float, moves_to_go: int | None) -> tuple[float, float]:
-    """The seconds after which no iteration starts, and those after which the search is cut off."""
+    """Return the seconds after which no iteration starts, and those after which the search is cut off."""
     usable = max(left - MOVE_OVERHEAD - min(0.2, left / 4), 0)
     share = usable / min(moves_to_go or 25, 25) + increment / 2
     return min(share / 2, usable / 4), min(2 * share, usable / 2)
@@ -66,14 +66,15 @@ class Searcher:
         self._start = None
 
     def stop(self) -> None:
-        """From any thread."""
+        """Stop the search. Any thread may call this."""
         self._tree["stop"] = 1
 
     def set_position(self, board: chess.Board) -> None:
-        """Only the moves that are new since the last call are played."""
+        """Make `board` the root. Only the moves that are new since the last call are played."""
         start, known = board.root(), self._board.move_stack
         if start != self._start or known != board.move_stack[: len(known)]:
-            self._start, self._board, self._packed = start, start.copy(), from_fens([start.fen()]).boards[0]
+            self._start, self._board = start, start.copy()
+            self._packed = from_fens([start.fen()]).boards[0]
             self.static_score = advance(self.engine, self._packed, 0)
         for move in board.move_stack[len(self._board.move_stack) :]:
             self.static_score = advance(self.engine, self._packed, from_chess(self._board, move))
@@ -88,16 +89,18 @@ class Searcher:
         on_iteration: Callable[[Report], None] = lambda _: None,
         cancelled: Callable[[], bool] = lambda: False,
     ) -> Report:
-        """The first iteration ignores `nodes` and the time, so that there is always a move with a score."""
-        started, (nodes, depth) = time.perf_counter(), search_limits(nodes, depth)
+        """Search a position. The first iteration ignores `nodes` and the time, so there is always a scored move."""
+        started = time.perf_counter()
+        nodes, depth = search_limits(nodes, depth)
         self.set_position(board)
         self._tree["stop"] = 0
         if cancelled():  # asked after the flag is cleared, so that no `stop` is missed
             self.stop()
         timer, done = None, 0
         try:
-            while done < depth and (outcome := iterate(self.engine, done + 1, nodes)) != CUT_OFF:
-                done, elapsed = done + 1, time.perf_counter() - started
+            while done < depth and (outcome := iterate(self.engine, done + 1, nodes)) != ABORTED:
+                done += 1
+                elapsed = time.perf_counter() - started
                 on_iteration(self._report(board, done, elapsed))
                 if outcome != DEEPER or (seconds and elapsed >= seconds[0]):
                     break
@@ -113,7 +116,8 @@ class Searcher:
     def _report(self, board: chess.Board, depth: int, seconds: float) -> Report:
         self.check()
         tree = self._tree
-        value, line = int(tree["best_score"]), tree["lines"][0].tolist()
+        value = int(tree["best_score"])
+        line = tree["lines"][0].tolist()
         moves = line[: line.index(0)] if line[0] == tree["best_move"] else [int(tree["best_move"])]
         text = [to_uci(move, board.chess960) for move in moves]
         if not tree["best_move"]:  # stopped at once, or the game is over
