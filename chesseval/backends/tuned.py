@@ -39,9 +39,8 @@ class FeatureTransformer(FirstLayer):
 
     def __init__(self, hidden: int = ModelConfig.hidden, inputs: Any = (), **options: Any) -> None:
         if unknown := sorted(options.keys() - _KEYS):
-            raise ConfigError(
-                f"FeatureTransformer has no option {unknown[0]}; it has hidden, inputs, {', '.join(_KEYS)}"
-            )
+            known = ", ".join(_KEYS)
+            raise ConfigError(f"FeatureTransformer has no option {unknown[0]}; it has hidden, inputs, {known}")
         blocks = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
         architecture = Architecture.of(build(ModelConfig, {"hidden": hidden, "inputs": blocks, **options}))
         super().__init__(architecture, initial_first_layer(architecture))

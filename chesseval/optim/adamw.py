@@ -43,10 +43,8 @@ def factors(config: OptimConfig, layer: Layer, lr: float, steps: int) -> Factors
         samples = most - 2 * steps * config.beta2**steps / (1 - config.beta2**steps)
         if samples <= 5:
             return Factors(rate * _DWARFING, _DWARFING, keep)
-        rate, eps = (
-            rate * math.sqrt((samples - 4) * (samples - 2) * most / ((most - 4) * (most - 2) * samples)),
-            config.eps,
-        )
+        rate *= math.sqrt((samples - 4) * (samples - 2) * most / ((most - 4) * (most - 2) * samples))
+        eps = config.eps
     return Factors(0.0 if takes_soap(config, layer) else rate * root, eps, keep)
 
 
@@ -93,11 +91,10 @@ class AdamW:
     def step(self) -> None:
         for number, (name, weight) in enumerate(self.parameters.items()):
             if weight.grad is not None:
+                grad = weight.grad.to_dense()
                 if name in self._soap.names:
-                    weight.sub_(self._soap.step(name, self.mean_of(weight.grad.to_dense()).float()))
-                self.update(
-                    number, self.layers[name], weight, weight.grad.to_dense(), self.mean[name], self.square[name]
-                )
+                    weight.sub_(self._soap.step(name, self.mean_of(grad).float()))
+                self.update(number, self.layers[name], weight, grad, self.mean[name], self.square[name])
 
     @torch.no_grad()
     def finish(self) -> None:

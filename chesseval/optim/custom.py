@@ -21,7 +21,7 @@ class CustomOptimiser:
     def __init__(
         self, parameters: Weights, layers: Mapping[str, Layer], config: OptimConfig, state: OptimiserState | None
     ) -> None:
-        self._name = config._target_
+        self._name, self._arguments = config._target_, config.arguments
         self._limited = [(x, layers[name].limit) for name, x in parameters.items() if layers[name].limit < math.inf]
         groups = defaultdict(list)
         for name, values in parameters.items():
@@ -39,17 +39,16 @@ class CustomOptimiser:
             if decay is not None and group.get("decoupled_weight_decay"):  # as in AdamW; any other is another quantity
                 group["weight_decay"] = decay
         if state:
-            self._load(state, config)
-        self._arguments = config.arguments
+            self._load(state)
 
-    def _load(self, state: OptimiserState, config: OptimConfig) -> None:
+    def _load(self, state: OptimiserState) -> None:
         """A group's stored options would replace those that the user has just changed."""
         fresh = [dict(group) for group in self._optimiser.param_groups]
         try:
             self._optimiser.load_state_dict(state["state"])
         except (ValueError, KeyError) as error:
             raise ConfigError(f"the stored state does not fit {self._name} as it is now: {error}") from None
-        if state["arguments"] != config.arguments:
+        if state["arguments"] != self._arguments:
             for group, options in zip(self._optimiser.param_groups, fresh, strict=True):
                 group.update({key: options[key] for key in options.keys() & self._optimiser.defaults.keys()})
 

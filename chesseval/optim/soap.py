@@ -73,10 +73,7 @@ class Soap:
             for name, layer in self._layers.items()
         }
         self._factors = {name: torch.zeros(2, device=device) for name in self._layers}  # where a CUDA graph reads them
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._matrices)
+        self.names = list(self._layers)
 
     def prepare(self, name: str, lr: float) -> None:
         config, steps = self._config, self._steps[name] + 1

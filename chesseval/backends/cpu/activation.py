@@ -7,18 +7,9 @@ from typing import Any
 
 from chesseval.backends.cpu.layout import LANES, TILE
 from chesseval.backends.fusion import PAIRWISE, SQUARE, UNCLIPPED
+from chesseval.runtime import simd
 from chesseval.runtime.jit import Array, inline
-from chesseval.runtime.simd import (
-    as_bfloat16,
-    at_least,
-    at_most,
-    from_natural,
-    from_whole,
-    load,
-    store,
-    stream,
-    where_between,
-)
+from chesseval.runtime.simd import as_bfloat16, at_least, at_most, from_natural, load, store, where_between
 
 
 @inline
@@ -50,13 +41,13 @@ def activate(shape: Any, sums: Array, x: Array) -> None:
             if activation == SQUARE:
                 value = value * value
             elif activation == UNCLIPPED:
-                value = from_whole(load(sums, place(sums, tile, lane), LANES))
+                value = simd.from_whole(load(sums, place(sums, tile, lane), LANES))
             store(x, tile * TILE + lane, value * unit)
 
 
 @inline
 def _emit(out: Array, largest: Array, tile: int, lane: int, halves: Any) -> None:
-    stream(out, place(out, tile, lane), halves)
+    simd.stream(out, place(out, tile, lane), halves)
     # Without their signs, floats are in the order of their bits.
     store(largest, tile * TILE + lane, at_least(halves & 0x7FFF, load(largest, tile * TILE + lane, LANES)))
 

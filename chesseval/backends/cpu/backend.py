@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import numpy as np
 import torch
@@ -59,28 +60,17 @@ class CpuBackend:
         moments = state.optimiser or adamw.packed({}, {}, 0)
         self._steps = moments["steps"]
         for i, part in enumerate((state.weights, moments["mean"], moments["square"])):
-            placement.put(
-                {name: part[name] for name in part.keys() & self._layers.keys()},
-                self._tiles[:, :, i],
-                self._head.state[i],
-                self._pool,
-            )
+            placement.put(part, self._tiles[:, :, i], self._head.state[i])
         self._soap = Soap(self._layers, setup.optim, torch.device("cpu"), moments.get("soap", {}))
         self._slow: tuple[Array, Array] | None = None  # Ranger's, as tiles and a flat head
         if setup.optim.kind == "ranger":
             self._slow = np.ascontiguousarray(self._tiles[:, :, 0]), self._head.state[0].copy()
-            placement.put(
-                {name: x for name, x in moments.get("slow", {}).items() if name in self._layers},
-                *self._slow,
-                self._pool,
-            )
+            placement.put(moments.get("slow", {}), *self._slow)
 
         self._adam["beta1"], self._adam["beta2"] = setup.optim.beta1, setup.optim.beta2
         for settings, (name, layer) in zip(self._adam, self._layers.items(), strict=True):
-            settings["limit"], settings["rounding"] = (
-                layer.limit,
-                layer.scale * (layer.rounded or name in placement.rows),
-            )
+            settings["limit"] = layer.limit
+            settings["rounding"] = layer.scale if layer.rounded or name in placement.rows else 0
         # One rank never holds more of the gradient than a tile for each thread. Several must exchange all of it.
         held = threads if setup.world.size == 1 else placement.tiles
         self._grads = aligned((held, placement.row_count, TILE), np.float32)
@@ -179,10 +169,8 @@ class CpuBackend:
 
     def _look_ahead(self, tiles: Array, head: Array) -> None:
         share, packed, weights = f32(adamw.LOOKAHEAD_SHARE), self._net.net.packed, self._head.state[0]
-        self._pool.run(
-            lambda tile, _: look_ahead(self._adam, self._rows, share, tiles[tile], self._tiles[tile], packed[tile]),
-            len(tiles),
-        )
+        move = partial(look_ahead, self._adam, self._rows, share)
+        self._pool.run(lambda tile, _: move(tiles[tile], self._tiles[tile], packed[tile]), len(tiles))
         settings = self._adam[self._head.tensor.repeat(HEAD_LANES)]
         weights[:] = head[:] = np.where(settings["settled"], weights, head + (weights - head) * share)
         scale = np.where(settings["rounding"], settings["rounding"], 1)
@@ -199,18 +187,16 @@ class CpuBackend:
         shared, rows = np.flatnonzero(factor), np.float32(max(Totals.of(totals).rows, 1))
         by_row = torch.from_numpy(np.divide(tiles, rows, out=tiles))
         by_row.index_add_(1, torch.from_numpy(factor[shared]), by_row[:, torch.from_numpy(shared)])
-        return self._placement.take(tiles, head / rows, self._pool)
+        return self._placement.take(tiles, head / rows)
 
     def take_totals(self) -> Callable[[], Totals]:
         totals, self._totals = self._totals, np.zeros_like(self._totals)
         return lambda: Totals.of(totals)
 
     def weights(self) -> Weights:
-        return self._placement.take(self._tiles[:, :, 0], self._head.state[0], self._pool)
+        return self._placement.take(self._tiles[:, :, 0], self._head.state[0])
 
     def state(self) -> BackendState:
-        weights, mean, square = (
-            self._placement.take(self._tiles[:, :, i], self._head.state[i], self._pool) for i in range(3)
-        )
-        slow = self._slow and self._placement.take(*self._slow, self._pool)
+        weights, mean, square = (self._placement.take(self._tiles[:, :, i], self._head.state[i]) for i in range(3))
+        slow = self._slow and self._placement.take(*self._slow)
         return BackendState(weights, adamw.packed(mean, square, self._steps, slow=slow, soap=self._soap.state()))

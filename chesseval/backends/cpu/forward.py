@@ -5,21 +5,10 @@ A head that is only an output layer has a kernel of its own, in `lone`, so that 
 
 import numpy as np
 
+from chesseval.backends.cpu import layout
 from chesseval.backends.cpu.activation import activate, write_deltas
 from chesseval.backends.cpu.interpreter import Group, run_backward, run_forward
-from chesseval.backends.cpu.layout import (
-    CACHED_ROWS,
-    CHUNK,
-    GROUP,
-    HEAD_LANES,
-    LANES,
-    LISTED_AHEAD,
-    TILE,
-    BatchShare,
-    KernelNet,
-    Rows,
-    Scratch,
-)
+from chesseval.backends.cpu.layout import CHUNK, GROUP, HEAD_LANES, TILE, BatchShare, KernelNet, Rows, Scratch
 from chesseval.backends.cpu.loss import loss_slope, outcome_slopes
 from chesseval.backends.cpu.program import OUTCOMES, PENALTY, PSQT
 from chesseval.board.bits import popcount
@@ -55,7 +44,7 @@ def sum_chunk(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch, fi
                 set_bitboards(board, colour, scratch.listing)
                 entry = list_blocks(lookup.blocks, scratch.listing, lists, entry)
             spans[slot, 1] = entry
-    slots, large = count * lookup.views, bias > CACHED_ROWS
+    slots, large = count * lookup.views, bias > layout.CACHED_ROWS
     for tile in range(tiles):
         weights, out = net.packed[tile], sums[tile]
         start = load(weights, bias * TILE, TILE)
@@ -63,9 +52,9 @@ def sum_chunk(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch, fi
             slot, running = item(part.slots, first * lookup.views + i), start
             for at in range(item(spans, 2 * slot) + 1, item(spans, 2 * slot + 1)):
                 if large:
-                    coming = item(lists, at + LISTED_AHEAD) * TILE
+                    coming = item(lists, at + layout.LISTED_AHEAD) * TILE
                     prefetch(weights, coming)
-                    prefetch(weights, coming + LANES)
+                    prefetch(weights, coming + layout.LANES)
                 running += load(weights, item(lists, at) * TILE, TILE)
             store(out, i * TILE, running)
     return entry
@@ -114,9 +103,8 @@ def _side_losses(net: KernelNet, rows: Rows, positions: Array, scratch: Scratch,
                 for i in range(step.a_width):
                     values[np.uint64(half + at + i)] += step.factor
             elif not np.isnan(rows.labels[position, 1]):
-                lead = (2.0 * rows.labels[position, 1] - 1) * (
-                    1 - 2 * colour_of(rows.boards[position], 0, net.lookup.views)
-                )
+                white_lead = 2.0 * rows.labels[position, 1] - 1
+                lead = white_lead * (1 - 2 * colour_of(rows.boards[position], 0, net.lookup.views))
                 outcome_slopes(values[at:], lead, step.factor, values[half + at :])
 
 

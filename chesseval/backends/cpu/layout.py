@@ -42,6 +42,7 @@ RUN, LEVELS = 16, 2040
 USER_SCALE = 16  # slots are listed times this, which leaves a factor that an address can hold
 
 SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, WIN_RATE, GIVEN = range(5)  # GIVEN: in place of a label, the loss's slope
+LOSS_CODES = {"squared": SQUARED_ERROR, "power": POWER_ERROR, "cross_entropy": CROSS_ENTROPY, "win_rate": WIN_RATE}
 
 SHAPE = np.dtype(
     [

@@ -38,16 +38,10 @@ def _block_of(lanes: int, turned: bool) -> Callable[..., None]:
             fourth += vector * element(a.array, left + 3 * down)
             left, right = left + across, right + b.stride
             if both:
-                first, second, third, fourth, fifth, sixth, seventh, eighth = (
-                    fifth,
-                    sixth,
-                    seventh,
-                    eighth,
-                    first,
-                    second,
-                    third,
-                    fourth,
-                )
+                first, fifth = fifth, first
+                second, sixth = sixth, second
+                third, seventh = seventh, third
+                fourth, eighth = eighth, fourth
         if both:
             first, second, third, fourth = first + fifth, second + sixth, third + seventh, fourth + eighth
         store(c.array, at, first)

@@ -49,12 +49,11 @@ class MixedBackend:
         self._parts = parts = TorchParts(setup, state, held_elsewhere=in_kernels)
         self.network, self.custom_loss, self.take_totals = parts.network, parts.custom_loss, parts.take_totals
         self.seconds: dict[str, float] = {}
-        rest = ThreadPool(setup.world.threads), setup.batch_size, setup.loss
-        self._net = (
-            PiecewiseNetwork(self.network, *rest)
-            if isinstance(self.network, CustomHead)
-            else LearningNetwork(setup.architecture, *rest)
-        )
+        pool = ThreadPool(setup.world.threads)
+        if isinstance(self.network, CustomHead):
+            self._net: LearningNetwork = PiecewiseNetwork(self.network, pool, setup.batch_size, setup.loss)
+        else:
+            self._net = LearningNetwork(setup.architecture, pool, setup.batch_size, setup.loss)
         self._fused = CpuBackend(setup, BackendState(state.weights) if self._custom_optimiser else state, self._net)
 
     def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:

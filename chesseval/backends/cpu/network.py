@@ -11,20 +11,7 @@ from chesseval.backends.cpu.forward import forward_program
 from chesseval.backends.cpu.gather import TileDeltas
 from chesseval.backends.cpu.interpreter import transpose_weights
 from chesseval.backends.cpu.invert import invert, room_to_sort
-from chesseval.backends.cpu.layout import (
-    CHUNK,
-    GROUP,
-    LEVELS,
-    RUN,
-    SHAPE,
-    SPAN,
-    TILE,
-    BatchShare,
-    KernelNet,
-    Rows,
-    Scratch,
-    Uses,
-)
+from chesseval.backends.cpu.layout import CHUNK, LEVELS, RUN, SPAN, TILE, BatchShare, Rows
 from chesseval.backends.cpu.placement import Placement
 from chesseval.backends.cpu.program import HeadProgram
 from chesseval.backends.cpu.single_output import forward_single_output
@@ -40,31 +27,23 @@ from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
 
-SHARES = (4, 2, 1)  # of the parts that each thread takes in turn: small ones come last, so that all end together
-_LOSSES = {
-    "squared": layout.SQUARED_ERROR,
-    "power": layout.POWER_ERROR,
-    "cross_entropy": layout.CROSS_ENTROPY,
-    "win_rate": layout.WIN_RATE,
-}
-
 
 class TiledNetwork:
     """Scores batches of up to `capacity` positions."""
 
-    shares: tuple[int, ...] = SHARES
+    # The relative sizes of the parts that each thread takes in turn. Small ones come last, so that all end together.
+    shares: tuple[int, ...] = (4, 2, 1)
 
     def __init__(
         self, architecture: Architecture, pool: ThreadPool, capacity: int, loss: LossConfig | None = None
     ) -> None:
         self.architecture, self.pool, self.capacity = architecture, pool, capacity
-        config, inputs, self.placement = architecture.config, architecture.inputs, Placement(architecture)
+        config, inputs, self.placement = architecture.config, architecture.inputs, Placement(architecture, pool)
+        head = architecture.described_head
         side_losses = loss and (loss.activation_penalty or config.outcomes)
-        self.single_output = (
-            single_output(architecture.head) if architecture.described_head and not side_losses else None
-        )
+        self.single_output = single_output(head) if head and not side_losses else None
         tiles, program = self.placement.tiles, HeadProgram(self.placement, loss)
-        self.net = KernelNet(
+        self.net = layout.KernelNet(
             shape=self._shape(program),
             lookup=inputs.lookup,
             packed=aligned((tiles, inputs.size + 1, TILE), np.int16),
@@ -77,12 +56,12 @@ class TiledNetwork:
         self._lists = aligned(capacity * self._room + layout.LISTED_AHEAD, np.int32)
         self._spans = aligned((capacity * config.views, 2), np.int64)
         self._scratch = [
-            Scratch(
+            layout.Scratch(
                 listing=aligned(SCRATCH_SIZE, np.int64),
                 sums=aligned((tiles, CHUNK * config.views + 3, TILE), np.int16),  # tiles are no power of two apart
                 values=aligned(2 * program.size, np.float32),
                 buckets=aligned(CHUNK, np.int64),
-                group=aligned(GROUP, np.int64),
+                group=aligned(layout.GROUP, np.int64),
                 largest=aligned(tiles * TILE, np.int16),
             )
             for _ in range(pool.size)
@@ -92,7 +71,7 @@ class TiledNetwork:
         self.deltas, self.head_grads = aligned((tiles, 1, TILE), np.int16), aligned((self.parts, 0), np.float32)
 
     def _shape(self, program: HeadProgram) -> np.void:
-        config, activation, shape = self.architecture.config, self.placement.activation, np.zeros(1, SHAPE)[0]
+        config, activation, shape = self.architecture.config, self.placement.activation, np.zeros(1, layout.SHAPE)[0]
         shape["activation"], shape["top"] = activation.kind, activation.top
         shape["outputs"], shape["padded"] = activation.outputs, self.placement.padded
         shape["buckets"], shape["has_psqt"] = config.output_buckets, "psqt" in self.architecture.layers
@@ -113,7 +92,7 @@ class TiledNetwork:
                 used[name] = as_used(weights[name], layer)
         used |= {name: weights[name] for name in (architecture.outcomes.layers if architecture.outcomes else ())}
         self.net.packed[-1] = 0  # padding must be 0, and `make_halves` may have moved earlier weights there
-        self.placement.put(used, self.net.packed, self.net.head, self.pool)
+        self.placement.put(used, self.net.packed, self.net.head)
         make_halves(self.net.packed)
 
     def _bounds(self, count: int) -> list[int]:
@@ -137,9 +116,8 @@ class TiledNetwork:
         def task(number: int, thread: int) -> None:
             # Later positions have more pieces, so the parts are taken from the back: the quick ones come last.
             start, end = len(boards) - bounds[number + 1], len(boards) - bounds[number]
-            part = BatchShare(
-                order[start:end], slots[start:end], start * self._room, self.head_grads[number], totals[number]
-            )
+            first_entry = start * self._room
+            part = BatchShare(order[start:end], slots[start:end], first_entry, self.head_grads[number], totals[number])
             self._forward(rows, part, number, thread)
 
         self.pool.run(task, self.parts)
@@ -170,14 +148,14 @@ class LearningNetwork(TiledNetwork):
         self.steps = aligned((placement.tiles, TILE), np.float32)  # what a whole delta of 1 stands for, by unit
         self._rooms = aligned((pool.size, 0 if self.single_output else SPAN, TILE), np.int16)
         self.head_grads = aligned((self.parts, placement.head_size), np.float32)
-        self.uses = Uses(
+        self.uses = layout.Uses(
             users=aligned((spans, entries + RUN), np.uint16),
             runs=aligned((spans, min(rows, entries) + entries // RUN, 2), np.uint32),
             counts=aligned(spans, np.int64),
             touched=np.ones(placement.row_count, np.uint8),
         )
         self._sorting = [room_to_sort(self.uses, rows) for _ in range(pool.size)]
-        shape["loss"], shape["power"] = layout.GIVEN if loss._target_ else _LOSSES[loss.kind], loss.power
+        shape["loss"], shape["power"] = layout.GIVEN if loss._target_ else layout.LOSS_CODES[loss.kind], loss.power
         shape["logit_scale"], shape["label_scale"] = config.cp_per_output / loss.scale, 1 / loss.scale
         shape["win_rate"] = win_rate_terms(loss)
         partner = placement.activation.top if placement.activation.kind in (SQUARE, PAIRWISE) else 1
@@ -219,14 +197,8 @@ class LearningNetwork(TiledNetwork):
         bounds = self._bounds(-(-self._slots // SPAN))
 
         def task(number: int, thread: int) -> None:
-            invert(
-                self._lists,
-                self._spans[: self._slots],
-                bounds[number],
-                bounds[number + 1],
-                self._sorting[thread],
-                self.uses,
-            )
+            spans = self._spans[: self._slots]
+            invert(self._lists, spans, bounds[number], bounds[number + 1], self._sorting[thread], self.uses)
 
         self.pool.run(task, self.parts)
         return totals

@@ -26,7 +26,8 @@ def stride_of(width: int) -> int:
 class Placement:
     """Any width works: units are padded with ones that count for nothing. A user's head has no place here."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, pool: ThreadPool) -> None:
+        self._pool = pool
         config, head = architecture.config, architecture.described_head
         untouched = Activation(UNCLIPPED, INT16_MAX, Accumulators(config.views, config.hidden, config.qa))
         self.architecture, self.activation = architecture, first_activation(head) if head else untouched
@@ -62,11 +63,8 @@ class Placement:
         buckets, inputs = self.architecture.config.output_buckets, dense.inputs[0].width
         weights = self._allot(dense.weight, buckets, round_up(dense.width, 4), stride_of(inputs))
         biases = self._allot(dense.bias, buckets, stride_of(dense.width))
-        for name, places in (
-            (dense.weight, weights[:, : dense.width, :inputs]),
-            (dense.bias, biases[:, : dense.width]),
-        ):
-            self.places[name] = places.reshape(dense.layers[name].shape)
+        self.places[dense.weight] = weights[:, : dense.width, :inputs].reshape(dense.layers[dense.weight].shape)
+        self.places[dense.bias] = biases[:, : dense.width].reshape(dense.layers[dense.bias].shape)
 
     def matrix_in(self, flats: Array, name: str) -> Array:
         """A view [flat][bucket][output][input] of a dense layer's weights in some flat heads."""
@@ -76,12 +74,12 @@ class Placement:
         return padded[:, :, : math.prod(outputs), :inputs]
 
     def _tile_columns(self) -> list[tuple[int, slice, slice]]:
-        """For each run of units that lies within a tile: the tile, its lanes there, and its units."""
+        """For each run of units that lies within a tile, return the tile, its lanes there, and its units."""
         starts = np.flatnonzero((self.columns % TILE == 0) | (np.diff(self.columns, prepend=-2) != 1)).tolist()
         spans = zip(starts, [*starts[1:], len(self.columns)], self.columns[starts].tolist(), strict=True)
         return [(at // TILE, slice(at % TILE, at % TILE + end - start), slice(start, end)) for start, end, at in spans]
 
-    def _copy(self, rows: Array, tiles: Array, pool: ThreadPool, inwards: bool) -> None:
+    def _copy(self, rows: Array, tiles: Array, inwards: bool) -> None:
         """Between [row][unit] and [tile][row][64], a few rows at a time so that they stay in the cache."""
         runs = self._tile_columns()
 
@@ -91,19 +89,19 @@ class Placement:
                 plain, tiled = rows[some, units], tiles[tile, some, lanes]
                 np.copyto(*(tiled, plain) if inwards else (plain, tiled))
 
-        pool.run(task, -(-len(rows) // ROWS_AT_ONCE))
+        self._pool.run(task, -(-len(rows) // ROWS_AT_ONCE))
 
-    def put(self, weights: Weights, tiles: Array, head: Array, pool: ThreadPool) -> None:
-        """Copy the layers that `weights` has into `tiles` [tile][row][64] and the flat `head`."""
+    def put(self, weights: Weights, tiles: Array, head: Array) -> None:
+        """Copy `weights` into `tiles` [tile][row][64] and the flat `head`. Tensors with no place there are skipped."""
         for name, values in weights.items():
             if name in self.places:
                 head[self.places[name]] = values.numpy()
-            else:
-                self._copy(np.atleast_2d(values.numpy()), tiles[:, self.rows[name]], pool, inwards=True)
+            elif name in self.rows:
+                self._copy(np.atleast_2d(values.numpy()), tiles[:, self.rows[name]], inwards=True)
 
-    def take(self, tiles: Array, head: Array, pool: ThreadPool) -> Weights:
+    def take(self, tiles: Array, head: Array) -> Weights:
         weights = {name: np.ascontiguousarray(head[place]) for name, place in self.places.items()}
         for name, rows in self.rows.items():
             weights[name] = np.empty(self.architecture.trained_layers[name].shape, tiles.dtype)
-            self._copy(np.atleast_2d(weights[name]), tiles[:, rows], pool, inwards=False)
+            self._copy(np.atleast_2d(weights[name]), tiles[:, rows], inwards=False)
         return {name: torch.from_numpy(weights[name]) for name in self.architecture.trained_layers}

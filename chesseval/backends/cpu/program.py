@@ -65,10 +65,11 @@ class HeadProgram:
         if [step["kind"] for step in readers] == [DENSE]:
             self._steps[0]["alone"] = readers[0]["alone"] = 1
 
+    def _add(self, **fields: float) -> None:
+        self._steps.append(fields)
+
     def _read(self, kind: int, x: Operation, place: int, factor: float) -> None:
-        self._steps.append(
-            {"kind": kind, "a": place, "a_stride": stride_of(x.width), "a_width": x.width, "factor": factor}
-        )
+        self._add(kind=kind, a=place, a_stride=stride_of(x.width), a_width=x.width, factor=factor)
 
     def _new_value(self, operation: Operation) -> int:
         self.size += GROUP * stride_of(operation.width)
@@ -76,9 +77,7 @@ class HeadProgram:
 
     def _emit(self, kind: int, operation: Operation, **fields: float) -> int:
         out = self._new_value(operation)
-        self._steps.append(
-            {"kind": kind, "out": out, "stride": stride_of(operation.width), "width": operation.width} | fields
-        )
+        self._add(kind=kind, out=out, stride=stride_of(operation.width), width=operation.width, **fields)
         return out
 
     def _lower(self, operation: Operation, *inputs: int) -> int:
@@ -91,9 +90,8 @@ class HeadProgram:
             case Clip(low=low, high=high, offset=offset):
                 return self._emit(CLIP, operation, a=inputs[0], factor=1, offset=offset, low=low, high=high)
             case Product() | Sum():
-                return self._emit(
-                    PRODUCT if isinstance(operation, Product) else SUM, operation, a=inputs[0], b=inputs[1]
-                )
+                kind = PRODUCT if isinstance(operation, Product) else SUM
+                return self._emit(kind, operation, a=inputs[0], b=inputs[1])
             case Arrange():
                 return self._lower_arrange(operation, inputs)
             case Dense():
@@ -107,7 +105,7 @@ class HeadProgram:
         for run in arrange.runs:
             source = {"a": inputs[run.input] + run.start, "a_stride": stride_of(arrange.inputs[run.input].width)}
             target = {"out": out + run.to, "stride": stride_of(arrange.width), "width": run.length}
-            self._steps.append({"kind": COPY, **source, **target})
+            self._add(kind=COPY, **source, **target)
         return out
 
     def _lower_dense(self, dense: Dense, x: int) -> int:

@@ -85,7 +85,6 @@ def forward_single_output(net: KernelNet, rows: Rows, part: BatchShare, scratch:
             dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
             for view in range(views):
                 levels, grads = net.levels[bucket, view], part.grads[weights + view * shape.outputs :]
-                _learn(
-                    shape, sums[:, view], slope * shape.unit, dither, levels, grads, rows.deltas[:, part.slots[n, view]]
-                )
+                deltas = rows.deltas[:, part.slots[n, view]]
+                _learn(shape, sums[:, view], slope * shape.unit, dither, levels, grads, deltas)
     fence()

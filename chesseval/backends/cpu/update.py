@@ -11,18 +11,7 @@ import numpy as np
 from chesseval.backends.cpu.gather import AHEAD, prefetch_row
 from chesseval.backends.cpu.layout import CACHED_ROWS, HEAD_LANES, TILE
 from chesseval.runtime.jit import Array, inline, kernel
-from chesseval.runtime.simd import (
-    as_float32,
-    as_whole,
-    at_least,
-    at_most,
-    item,
-    load,
-    rint,
-    sqrt,
-    store,
-    zeros,
-)
+from chesseval.runtime.simd import as_float32, as_whole, at_least, at_most, item, load, rint, sqrt, store, zeros
 
 STATE = 3 * TILE
 # Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.

@@ -12,12 +12,11 @@ from chesseval.backends.cuda.adamw import TritonAdamW
 from chesseval.backends.cuda.fused import Fused
 from chesseval.backends.cuda.listing import lists_on_device
 from chesseval.backends.cuda.modules import triton_kernels
-from chesseval.backends.torch_parts import ROWS, TorchParts
+from chesseval.backends.torch_parts import ROWS
 from chesseval.data.batch import Batch
 from chesseval.model.loss import Totals
 from chesseval.model.network import Network
 from chesseval.model.tensors import Weights
-from chesseval.runtime.jit import Array
 
 log = logging.getLogger(__name__)
 
@@ -32,28 +31,22 @@ class TritonBackend(AutogradBackend):
     adamw = TritonAdamW
 
 
-class GraphBackend:
+class GraphBackend(TritonBackend):
     """For all others. The step is recorded as a CUDA graph, so that it costs the host one call.
 
     Several ranks have two graphs, and add up their gradients between them. Those are sums until AdamW divides them.
     """
 
-    name = "triton"
-    score: Callable[[Array], Array] | None = None
-
     def __init__(self, setup: Setup, state: BackendState) -> None:
-        self._setup = setup
-        self._parts = parts = TorchParts(setup, state, triton_kernels, TritonAdamW)
-        self.network, self.custom_loss = parts.network, parts.custom_loss
-        self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
-        self.seconds: dict[str, float] = {}
-        assert isinstance(self.network, Network) and isinstance(parts.optimiser, TritonAdamW)
-        self._fused, device = Fused.of(self.network, setup.loss), setup.world.device
+        super().__init__(setup, state)
+        assert isinstance(self.network, Network) and isinstance(self._parts.optimiser, TritonAdamW)
+        self._fused = Fused.of(self.network, setup.loss)
+        device = setup.world.device
         self._result_weight, self._weight_given = torch.zeros(0, device=device), math.nan
         self._step_totals = torch.zeros(len(Totals._fields), device=device)
-        parts.optimiser.divisor = self._step_totals[ROWS]
-        self._capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
-        self._stream = torch.cuda.Stream(device) if self._capturable else None
+        self._parts.optimiser.divisor = self._step_totals[ROWS]
+        capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
+        self._stream = torch.cuda.Stream(device) if capturable else None
         self._start_anew()
 
     def _start_anew(self) -> None:
@@ -64,7 +57,7 @@ class GraphBackend:
     def _take_in(self, batch: Batch, result_weight: float | torch.Tensor) -> None:
         if self._batch is None or len(self._batch) != len(batch):
             self._start_anew()
-            tensors = (x.new_empty(x.shape, device=self._setup.world.device) for x in (batch.x, batch.cp, batch.result))
+            tensors = (x.new_empty(x.shape, device=self._world.device) for x in (batch.x, batch.cp, batch.result))
             self._batch = Batch(*tensors)
             self._result_weight, self._weight_given = torch.empty_like(self._batch.cp), math.nan
         for name in ("x", "cp", "result"):
@@ -90,8 +83,8 @@ class GraphBackend:
         self._step_totals.copy_(totals.detach())
 
     def _add_up(self) -> None:
-        if self._setup.world.size > 1:
-            self._setup.world.add_up(self._step_totals)
+        if self._world.size > 1:
+            self._world.add_up(self._step_totals)
             self._parts.add_up_gradients(self._parts.parameters.values())
 
     def _apply(self) -> None:
@@ -128,7 +121,7 @@ class GraphBackend:
             return torch.cuda.current_stream().wait_stream(self._stream)
         if not self._graphs:
             self._parts.clear_gradients()
-            parts = [self._sum_gradients, self._apply] if self._setup.world.size > 1 else [self._whole_step]
+            parts = [self._sum_gradients, self._apply] if self._world.size > 1 else [self._whole_step]
             try:
                 self._graphs = [self._captured(part) for part in parts]
             except torch.OutOfMemoryError:

@@ -171,9 +171,8 @@ def list_rows(layer: FirstLayer, boards: Tensor) -> Lists:
     lists = Lists(boards.new_empty((*shape, room), dtype=torch.int32), boards.new_empty(shape, dtype=torch.int32))
     unpacked = _Unpacked(*(boards.new_empty((len(boards), width), dtype=torch.int8) for width in (64, 32, shape[1])))
     arrays = boards, piece_of_code(device), layer.table, *lists, *unpacked
-    _expand[(triton.cdiv(len(boards), _BOARDS),)](
-        *arrays, len(boards), inputs.views, room, int(inputs.mirrored), _BOARDS
-    )
+    grid = (triton.cdiv(len(boards), _BOARDS),)
+    _expand[grid](*arrays, len(boards), inputs.views, room, int(inputs.mirrored), _BOARDS)
     if not lists_on_device(inputs):
         others = torch.from_numpy(inputs.block_rows(boards.cpu().numpy())).to(device)
         return Lists(torch.cat([lists.padded(), others], dim=2), ((others >= 0).sum(dim=2) + MAX_PIECES).int())

@@ -80,9 +80,8 @@ def _accumulate(
     while at < count:
         entry = at + tl.arange(0, AT_ONCE)
         row = tl.load(features + room * slot + entry, entry < count, -1)[:, None]
-        running += tl.sum(
-            tl.load(whole + row.to(tl.int64) * WIDTH + unit, (row >= 0) & (unit < WIDTH), 0).to(tl.int32), 0
-        )
+        weights = tl.load(whole + row.to(tl.int64) * WIDTH + unit, (row >= 0) & (unit < WIDTH), 0)
+        running += tl.sum(weights.to(tl.int32), 0)
         at += AT_ONCE
     running += tl.load(bias + unit, unit < WIDTH, 0).to(tl.int32)
     if sums.dtype.element_ty == tl.int16:
@@ -158,16 +157,9 @@ def _integer_weights(layer: FirstLayer, uses: Tensor) -> Tensor:
         shared = None if factor is None else layer.layers[table.factor_weight].detach().float().contiguous()
         weight = layer.layers[table.weight].detach().float().contiguous()
         arrays = weight, shared, factor, uses[table.rows], uses.stride(0), whole[table.rows]
-        _round_rows[triton.cdiv(table.size, rows), blocks](
-            *arrays,
-            table.size,
-            float(layer.config.qa),
-            width,
-            rows,
-            block,
-            num_warps=_ROUND.warps,
-            enable_fp_fusion=False,
-        )
+        numbers = table.size, float(layer.config.qa), width, rows, block
+        grid = triton.cdiv(table.size, rows), blocks
+        _round_rows[grid](*arrays, *numbers, num_warps=_ROUND.warps, enable_fp_fusion=False)
     return whole
 
 
@@ -203,9 +195,8 @@ def _sharers(architecture: Architecture, number: int, device: torch.device) -> t
     factor = architecture.tables[number].factor
     assert factor is not None
     counts = np.bincount(factor)
-    return torch.from_numpy(factor.argsort(kind="stable")).to(device), torch.from_numpy(counts.cumsum() - counts).to(
-        device
-    )
+    rows, starts = factor.argsort(kind="stable"), counts.cumsum() - counts
+    return torch.from_numpy(rows).to(device), torch.from_numpy(starts).to(device)
 
 
 def table_gradients(architecture: Architecture, lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Weights:

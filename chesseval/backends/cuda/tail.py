@@ -110,7 +110,9 @@ class Tail:
         return f"{layer.shape[0]}, {dense.width}, {dense.inputs[0].width}, {layer.scale * layer.rounded!r}"
 
     def _value(self, x: Operation) -> str:
-        inputs, size = [self._names.get(value) for value in x.inputs], f"{x.width}, {_padded(x)}"
+        inputs = [self._names.get(value) for value in x.inputs]
+        padded = _padded(x)
+        size = f"{x.width}, {padded}"
         match x:
             case Dense():
                 bias = f"read({self._tensor(x.bias)}, bucket * {x.width}, real, {size})"
@@ -127,9 +129,7 @@ class Tail:
             case Rescale():
                 return f"{inputs[0]} * {x.factor!r}"
         assert isinstance(x, Arrange)
-        return " + ".join(
-            f"moved({inputs[i]}, {start}, {length}, {to}, {_padded(x)})" for i, start, length, to in x.runs
-        )
+        return " + ".join(f"moved({inputs[i]}, {start}, {length}, {to}, {padded})" for i, start, length, to in x.runs)
 
     def _way_back(self, x: Operation) -> Iterator[str]:
         value, inputs = self._names[x], [self._names.get(value) for value in x.inputs]

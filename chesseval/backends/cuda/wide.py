@@ -74,10 +74,8 @@ def _single_output(
     ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     position = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    row, weights = (
-        position[:, None],
-        weight + tl.load(buckets + position, position < rows, 0)[:, None] * VIEWS * OUTPUTS,
-    )
+    row = position[:, None]
+    weights = weight + tl.load(buckets + position, position < rows, 0)[:, None] * VIEWS * OUTPUTS
     running = tl.zeros((ROWS, BLOCK), tl.float32)
     for start in range(0, OUTPUTS, BLOCK):
         unit = start + tl.arange(0, BLOCK)[None, :]
