@@ -1,7 +1,7 @@
 """Training through PyTorch's autograd, on any device: any net, loss and optimiser.
 
-With the first layer in plain PyTorch, this is the reference. With it on a backend's kernels, it is the tuned path for
-all that has no faster form.
+With the first layer in plain PyTorch, this is the reference. With the first layer on a device's kernels, it is the path
+for every run that has no faster one.
 """
 
 from collections.abc import Callable
@@ -32,13 +32,14 @@ class AutogradBackend:
 
     def _backward(self, batch: Batch, result_weight: float | Tensor) -> Tensor:
         """Leave the mean gradient over all ranks in the parameters, and return the totals."""
-        parts, batch = self._parts, batch.to(self._world.device)
+        parts = self._parts
+        batch = batch.to(self._world.device)
         parts.clear_gradients()
         predicted, outputs = parts.network.outputs(batch)
-        mine = parts.totals_of(predicted, batch, outputs, result_weight)
-        totals = mine.detach().clone()
+        own_totals = parts.totals_of(predicted, batch, outputs, result_weight)
+        totals = own_totals.detach().clone()
         self._world.add_up(totals)
-        (parts.trained_loss(mine, batch, outputs) / totals[ROWS].clamp(min=1)).backward()
+        (parts.trained_loss(own_totals, batch, outputs) / totals[ROWS].clamp(min=1)).backward()
         parts.add_up_gradients(parts.parameters.values())
         return totals
 

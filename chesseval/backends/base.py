@@ -44,7 +44,7 @@ class Setup:
     architecture: Architecture
     loss: LossConfig
     optim: OptimConfig
-    batch_size: int  # this rank's
+    batch_size: int  # rows on this rank
     world: Ranks
     seed: int = 0
 
@@ -78,13 +78,13 @@ class Backend(Protocol):
         """Take one step on the mean loss of all ranks' labelled rows."""
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
-        """The gradient that `step` would use."""
+        """Return the gradient that `step` would use."""
 
     def take_totals(self) -> Callable[[], Totals]:
-        """The losses of all ranks since the last call. Only asking for them waits for the device."""
+        """Return a function that gives all ranks' losses since the last call. Only it waits for the device."""
 
     def weights(self) -> Weights:
-        """A copy, on the backend's device."""
+        """Return a copy of the weights, on the backend's device."""
 
     def state(self) -> BackendState:
-        """Likewise."""
+        """Return a copy of the weights and of the optimiser's and the loss's state, on the backend's device."""

@@ -17,7 +17,7 @@ from chesseval.model.tensors import Weights
 
 log = logging.getLogger(__name__)
 
-TOLERANCE = 0.03  # of a layer's gradient, by norm
+TOLERANCE = 0.03  # the largest error allowed in a tensor's gradient, as a share of its norm
 
 
 def triton_backend(setup: Setup, state: BackendState) -> Backend:
@@ -27,7 +27,7 @@ def triton_backend(setup: Setup, state: BackendState) -> Backend:
 
 
 def gradient_errors(found: Weights, wanted: Weights) -> dict[str, float]:
-    """As shares of each tensor's norm."""
+    """Return the error of each tensor's gradient, as a share of the wanted gradient's norm."""
     errors = {name: (found[name] - x).norm() / (x.norm() + 1e-9 / TOLERANCE) for name, x in wanted.items()}
     return {name: float(error.nan_to_num(torch.inf)) for name, error in errors.items()}
 
@@ -35,7 +35,7 @@ def gradient_errors(found: Weights, wanted: Weights) -> dict[str, float]:
 def disagreement(
     kind: Callable[[Setup, BackendState], Backend], setup: Setup, state: BackendState, sample: Batch
 ) -> str | None:
-    """Why a backend is not to be trusted: it fails on the sample, or its gradients are not the reference's."""
+    """Return why a backend cannot be trusted: it fails on the sample, or its gradients are not the reference's."""
     alone = replace(setup, world=setup.world.alone(), batch_size=len(sample))
     wanted = ReferenceBackend(alone, state).gradients(sample, 0.5)
     try:
@@ -51,7 +51,7 @@ def disagreement(
 
 
 def choose_backend(name: str, setup: Setup, state: BackendState, sample: Callable[[], Batch]) -> Backend:
-    """`sample` gives some labelled rows, for checks that a faster way gives the same."""
+    """Build the fastest backend that suits the run. `sample` gives labelled rows on which to check it."""
     if name == "auto" and setup.world.device.type == "cpu":
         if setup.loss.activation_penalty and not keeps_activations(setup.architecture.head):
             return NumbaAutogradBackend(setup, state)

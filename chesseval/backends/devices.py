@@ -9,9 +9,9 @@ import torch
 
 @cache
 def card_problem(device: torch.device) -> str | None:
-    """Why PyTorch cannot compute on a card that it has found."""
+    """Return why PyTorch cannot compute on a card that it has found, or None if it can."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # it says the same at length
+        with warnings.catch_warnings(action="ignore"):  # PyTorch's warning says the same at length
             torch.ones(1, device=device).add_(1).item()
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
@@ -25,7 +25,7 @@ def card_problem(device: torch.device) -> str | None:
 
 @cache
 def triton_problem() -> str | None:
-    """Why no Triton kernel can be launched."""
+    """Return why no Triton kernel can be launched, or None if they can be."""
     if not importlib.util.find_spec("triton"):
         return "Triton is not installed; `pip install triton` brings it, and on Windows `pip install triton-windows`"
     try:

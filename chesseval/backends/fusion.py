@@ -19,7 +19,7 @@ class Activation(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        """Of one view."""
+        """The number of activations that one view has."""
         return self.result.width // self.result.views
 
 
@@ -28,18 +28,19 @@ def _sole_user(head: Head, value: Operation) -> Operation | None:
     return users[0] if len(users) == 1 else None
 
 
-def _is_whole(top: float) -> bool:
+def _fits_integers(top: float) -> bool:
     return top >= INT16_MAX or abs(top - round(top)) < 1e-9
 
 
 def first_activation(head: Head) -> Activation:
     clip = _sole_user(head, head.accumulators)
-    if not isinstance(clip, Clip) or clip.low or clip.offset or not _is_whole(clip.high * clip.scale):
+    if not isinstance(clip, Clip) or clip.low or clip.offset or not _fits_integers(clip.high * clip.scale):
         return Activation(UNCLIPPED, INT16_MAX, head.accumulators)
-    top, users = int(min(clip.quantised_high, INT16_MAX)), head.users(clip)
+    top = int(min(clip.quantised_high, INT16_MAX))
     if isinstance(product := _sole_user(head, clip), Product) and product.inputs == (clip, clip):
         return Activation(SQUARE, top, product)
     half, odd = divmod(clip.width // clip.views, 2)
+    users = head.users(clip)
     product = _sole_user(head, users[0])
     if not odd and isinstance(product, Product) and list(product.inputs) == users:
         parts = [(x.inputs, x.runs) for x in users if isinstance(x, Arrange) and _sole_user(head, x) is product]
@@ -49,22 +50,23 @@ def first_activation(head: Head) -> Activation:
 
 
 def rescalings(head: Head, value: Operation) -> list[Rescale]:
-    """The rescalings that a value goes through before anything else uses it."""
+    """Return the rescalings that a value goes through before anything else uses it."""
     user = _sole_user(head, value)
     return [user, *rescalings(head, user)] if isinstance(user, Rescale) else []
 
 
 def keeps_activations(head: Head) -> bool:
-    """Whether the result of the head's first step is still to be had once `first_activation` is fused."""
+    """Return whether the result of the head's first step is still available once `first_activation` is fused."""
     return head.named["activations"] in head.walk({first_activation(head).result: None}, lambda *_: None)
 
 
 def single_output(head: Head) -> Dense | None:
-    """The output layer of a head that has nothing else but a clipping activation, and rescalings that only round."""
+    """Return the output layer if the head has nothing else but a clipping activation and rescalings that only round."""
     activation = first_activation(head)
     if activation.kind == UNCLIPPED or len(head.dense) > 1 or head.dense[0].width > 1:
         return None
-    dense, before = head.dense[0], [activation.result, *rescalings(head, activation.result)]
+    dense = head.dense[0]
+    before = [activation.result, *rescalings(head, activation.result)]
     after = [dense, *rescalings(head, dense)]
-    exact = all(step.factor == 1 for step in before[1:] + after[1:])  # type: ignore[attr-defined]
-    return dense if exact and dense.inputs[0] is before[-1] and after[-1] is head.output else None
+    only_round = all(step.factor == 1 for step in before[1:] + after[1:])  # type: ignore[attr-defined]
+    return dense if only_round and dense.inputs[0] is before[-1] and after[-1] is head.output else None

@@ -32,10 +32,12 @@ class TorchParts:
         held_elsewhere: Collection[str] = (),
     ) -> None:
         """`kernels` compute the first layers, and `held_elsewhere` names tensors that are not this optimiser's."""
-        self._setup, device = setup, setup.world.device
+        self._setup = setup
+        device = setup.world.device
         self.network = net_of(setup.architecture, state.weights).to(device).train()
         self.network.use_kernels(kernels)
-        tensors, self.custom_loss = self.network.tensors(), None
+        tensors = self.network.tensors()
+        self.custom_loss = None
         if setup.loss._target_:
             self.seed(-1)
             self.custom_loss = CustomLoss(setup.loss).to(device)
@@ -46,8 +48,8 @@ class TorchParts:
         names = {id(values): name for name, values in reversed(tensors.items()) if values.requires_grad}
         if not names:
             raise ConfigError(f"{setup.architecture} has no parameters to train")
-        described = self.network.specs_by_name()
-        layers = {name: described.get(name, Layer(x.shape, matrix=x.ndim == 2)) for name, x in tensors.items()}
+        specs = self.network.specs_by_name()
+        layers = {name: specs.get(name, Layer(x.shape, matrix=x.ndim == 2)) for name, x in tensors.items()}
         check_patterns(layers, setup.optim)
         self._layers = layers = with_settings(layers, setup.optim)
         wanted = set(names.values()) - set(held_elsewhere)
@@ -57,10 +59,11 @@ class TorchParts:
                 values.requires_grad_(False)
         kind = CustomOptimiser if setup.optim._target_ else adamw
         self.optimiser: Optimiser = kind(self.parameters, layers, setup.optim, state.optimiser)
-        self.totals, self.settled = torch.zeros(len(Totals._fields), device=device), False
+        self.totals = torch.zeros(len(Totals._fields), device=device)
+        self.settled = False
 
     def seed(self, number: int) -> None:
-        """A user's class may draw random numbers. They depend on the step alone, so that a resumed run has the same."""
+        """Seed PyTorch from the step's number, so that a user's class draws the same numbers in a resumed run."""
         rank = self._setup.world.rank if number >= 0 else 0
         seed = int(np.random.default_rng([self._setup.seed, number + 1, rank]).integers(1 << 63))
         if self._setup.world.device.type == "cpu":
@@ -69,7 +72,7 @@ class TorchParts:
             torch.manual_seed(seed)
 
     def totals_of(self, predicted: Tensor, batch: Batch, outputs: Weights, result_weight: float | Tensor) -> Tensor:
-        """This rank's `Totals`, of which the summed loss has a gradient."""
+        """Return this rank's `Totals` as a tensor, in which the summed loss has a gradient."""
         scores = predicted.detach() if self.custom_loss else predicted
         totals = loss_totals(scores, batch.cp, batch.result, self._setup.loss, result_weight)
         if not self.custom_loss:
@@ -78,18 +81,20 @@ class TorchParts:
 
     def trained_loss(self, totals: Tensor, batch: Batch, outputs: Weights) -> Tensor:
         loss = totals[LOSS] + side_losses(outputs, batch, self._setup.loss, self._setup.architecture.config)
-        return loss if loss.requires_grad else loss.requires_grad_()  # all that is not frozen may be settling
+        return loss if loss.requires_grad else loss.requires_grad_()  # every unfrozen tensor may be settling
 
     def clear_gradients(self) -> None:
         for values in self.parameters.values():
             values.grad = None
 
     def add_up_gradients(self, parameters: Iterable[Tensor]) -> None:
-        world, trained = self._setup.world, [values for values in parameters if values.requires_grad]
+        world = self._setup.world
         if world.size == 1:
             return
-        if self._setup.runs_user_code:  # which may leave a parameter unused, on some ranks or on all
-            world.add_up(used := torch.tensor([values.grad is not None for values in trained], dtype=torch.int32))
+        trained = [values for values in parameters if values.requires_grad]
+        if self._setup.runs_user_code:  # a user's class may leave a parameter unused, on some ranks or on all
+            used = torch.tensor([values.grad is not None for values in trained], dtype=torch.int32)
+            world.add_up(used)
             trained = list(compress(trained, used.tolist()))
         for values in trained:
             values.grad = torch.zeros_like(values) if values.grad is None else values.grad.to_dense().contiguous()

@@ -31,7 +31,7 @@ def device_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, Tensor | 
 
 
 class FeatureTransformer(FirstLayer):
-    """The sparse first layer: `layer(batch)` is [B, 2, hidden], the mover's view first, and not yet activated.
+    """The sparse first layer: `layer(batch)` is [B, 2, hidden], the side to move first, and not yet activated.
 
     `inputs` and `options` are the `model` keys of the same names. An item of `inputs` may also be a block itself, or
     its class. The weights are rounded to multiples of 1 / `qa`, and the gradient passes straight through.

@@ -4,8 +4,8 @@ It is lazy in an input block's table (`Layer.sparse`): a row that no position of
 moments through that step, and so is not decayed. All else takes every step. In PyTorch such a row is known by a
 gradient that is all zeros.
 
-Ranger rectifies the rate (RAdam), and every few steps goes back halfway to where it was (Lookahead). SOAP takes over
-the step of the head's matrices. All three keep the same moments, so a run can change from one to another.
+Ranger rectifies the learning rate (RAdam), and every few steps goes back halfway to where it was (Lookahead). SOAP
+takes over the step of the head's matrices. All three keep the same moments, so a run can change from one to another.
 """
 
 import math
@@ -22,11 +22,11 @@ from chesseval.optim.soap import Soap, takes_soap
 
 KIND = "adamw"
 LOOKAHEAD_EVERY, LOOKAHEAD_SHARE = 6, 0.5
-_DWARFING = 2.0**20  # an eps beside which the second moment does not count
+_HUGE_EPS = 2.0**20  # an eps beside which the second moment does not count
 
 
 class Factors(NamedTuple):
-    """With these, a step is `weight * keep - rate * mean / (sqrt(square) + eps)`."""
+    """The numbers of one step, which gives `weight * keep - rate * mean / (sqrt(square) + eps)`."""
 
     rate: float
     eps: float
@@ -34,29 +34,30 @@ class Factors(NamedTuple):
 
 
 def factors(config: OptimConfig, layer: Layer, lr: float, steps: int) -> Factors:
-    """`steps` counts this one."""
-    lr, root = lr * layer.lr, math.sqrt(1 - config.beta2**steps)
+    """Return a tensor's factors for one step. `steps` is the number of steps taken, this one included."""
+    lr *= layer.lr
+    root = math.sqrt(1 - config.beta2**steps)
     decay = config.weight_decay if layer.weight_decay is None else layer.weight_decay
     rate, eps, keep = lr / (1 - config.beta1**steps), config.eps * root, 1 - lr * decay
     if config.kind == "ranger":
         most = 2 / (1 - config.beta2) - 1
         samples = most - 2 * steps * config.beta2**steps / (1 - config.beta2**steps)
         if samples <= 5:
-            return Factors(rate * _DWARFING, _DWARFING, keep)
+            return Factors(rate * _HUGE_EPS, _HUGE_EPS, keep)
         rate *= math.sqrt((samples - 4) * (samples - 2) * most / ((most - 4) * (most - 2) * samples))
         eps = config.eps
     return Factors(0.0 if takes_soap(config, layer) else rate * root, eps, keep)
 
 
 def looks_ahead(config: OptimConfig, steps: int) -> bool:
-    """Whether the step that `steps` counts ends with the way back to the slow weights."""
+    """Return whether step number `steps`, counted from 1, ends by going back towards the slow weights."""
     return config.kind == "ranger" and steps % LOOKAHEAD_EVERY == 0
 
 
 def packed(mean: Weights, square: Weights, steps: int, **others: Any) -> OptimiserState:
-    """The moments have the names and shapes of the weights, so that any backend can resume any other.
+    """Return the state for a checkpoint. `others` are Ranger's `slow` weights and the state of `soap`, by tensor.
 
-    `others` are Ranger's `slow` weights and the state of `soap`, both by name too.
+    The moments have the names and shapes of the weights, so that any backend can resume any other.
     """
     return {"kind": KIND, "mean": mean, "square": square, "steps": steps} | {k: x for k, x in others.items() if x}
 
@@ -65,15 +66,18 @@ class AdamW:
     def __init__(
         self, parameters: Weights, layers: Mapping[str, Layer], config: OptimConfig, state: OptimiserState | None
     ) -> None:
-        self.parameters, self.config, self._steps = parameters, config, state["steps"] if state else 0
+        state = state or packed({}, {}, 0)
+        self.parameters, self.config = parameters, config
+        self._steps = state["steps"]
         self.layers = {name: layers[name] for name in parameters}
         self.mean, self.square = ({name: torch.zeros_like(parameters[name]) for name in parameters} for _ in range(2))
-        for key, moments in (("mean", self.mean), ("square", self.square)) if state else ():
-            for name in moments.keys() & state[key].keys():  # type: ignore[index]
-                moments[name].copy_(state[key][name])  # type: ignore[index]
+        for key, moments in (("mean", self.mean), ("square", self.square)):
+            for name in moments.keys() & state[key].keys():
+                moments[name].copy_(state[key][name])
         self.factors = torch.zeros(len(parameters), len(Factors._fields))
-        device, slow = next(iter(parameters.values()), self.factors).device, (state or {}).get("slow", {})
-        self._soap = Soap(self.layers, config, device, (state or {}).get("soap", {}))
+        device = next(iter(parameters.values()), self.factors).device
+        self._soap = Soap(self.layers, config, device, state.get("soap", {}))
+        slow = state.get("slow", {})
         followed = parameters if config.kind == "ranger" else {}
         self._slow = {name: slow.get(name, x).detach().to(x.device, copy=True) for name, x in followed.items()}
 
@@ -98,20 +102,23 @@ class AdamW:
 
     @torch.no_grad()
     def finish(self) -> None:
-        for name, slow in self._slow.items() if looks_ahead(self.config, self._steps) else ():
-            weight = self.parameters[name]
-            weight.copy_(slow.lerp_(weight, LOOKAHEAD_SHARE if weight.requires_grad else 1.0))
+        if looks_ahead(self.config, self._steps):
+            for name, slow in self._slow.items():
+                weight = self.parameters[name]
+                weight.copy_(slow.lerp_(weight, LOOKAHEAD_SHARE if weight.requires_grad else 1.0))
 
     def update(self, number: int, layer: Layer, weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> None:
-        (rate, eps, keep), whole = self.factors[number].tolist(), (weight, mean, square)
+        rate, eps, keep = self.factors[number].tolist()
+        all_rows = weight, mean, square
         if layer.sparse:
             rows = grad.any(dim=1).nonzero()[:, 0]
             weight, grad, mean, square = (tensor.index_select(0, rows) for tensor in (weight, grad, mean, square))
         mean.lerp_(grad, 1 - self.config.beta1)
         square.mul_(self.config.beta2).addcmul_(grad, grad, value=1 - self.config.beta2)
         weight.mul_(keep).addcdiv_(mean, square.sqrt().add_(eps), value=-rate).clamp_(-layer.limit, layer.limit)
-        for target, part in zip(whole, (weight, mean, square), strict=True) if layer.sparse else ():
-            target.index_copy_(0, rows, part)
+        if layer.sparse:
+            for target, part in zip(all_rows, (weight, mean, square), strict=True):
+                target.index_copy_(0, rows, part)
 
     def state(self) -> OptimiserState:
         parts = self.mean, self.square, self._slow

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-# As a checkpoint stores it. Its `kind` names the optimiser, and the rest is that optimiser's business.
+# An optimiser's state as a checkpoint stores it. `kind` names the optimiser, which alone reads the other keys.
 OptimiserState = dict[str, Any]
 
 
@@ -14,6 +14,6 @@ class Optimiser(Protocol):
         """Update each parameter that has a gradient, and hold it within its limit."""
 
     def finish(self) -> None:
-        """Do what only some steps end with."""
+        """Do the work that follows only some steps, such as Lookahead, and so stays out of a CUDA graph."""
 
     def state(self) -> OptimiserState: ...

@@ -27,7 +27,7 @@ class CustomOptimiser:
         for name, values in parameters.items():
             groups[layers[name].lr, layers[name].weight_decay].append(values)
         given: list[Any] = [{"params": members} for members in groups.values()]
-        self._optimiser = config.instantiate(given if given[1:] else list(parameters.values()), lr=config.lr)
+        self._optimiser = config.instantiate(given if len(given) > 1 else list(parameters.values()), lr=config.lr)
         if not isinstance(self._optimiser, torch.optim.Optimizer):
             raise ConfigError(f"{self._name} must be a torch.optim.Optimizer")
 
@@ -36,13 +36,13 @@ class CustomOptimiser:
         for group in self._optimiser.param_groups:
             multiple, decay = settings[id(group["params"][0])] if group["params"] else (1, None)
             self._multiples.append(multiple * float(group["lr"]) / (config.lr or 1))
-            if decay is not None and group.get("decoupled_weight_decay"):  # as in AdamW; any other is another quantity
+            if decay is not None and group.get("decoupled_weight_decay"):  # coupled decay is another quantity
                 group["weight_decay"] = decay
         if state:
             self._load(state)
 
     def _load(self, state: OptimiserState) -> None:
-        """A group's stored options would replace those that the user has just changed."""
+        """Load a stored state, but keep the groups' new options if the user has changed `optim.arguments`."""
         fresh = [dict(group) for group in self._optimiser.param_groups]
         try:
             self._optimiser.load_state_dict(state["state"])
@@ -65,8 +65,9 @@ class CustomOptimiser:
         pass
 
     def state(self) -> OptimiserState:
-        """By way of a checkpoint's own reader, so that a state which could not be resumed is found out now."""
-        torch.save(self._optimiser.state_dict(), buffer := io.BytesIO())
+        """Return the state after saving and loading it, so that one which could not be resumed is refused now."""
+        buffer = io.BytesIO()
+        torch.save(self._optimiser.state_dict(), buffer)
         try:
             state = torch.load(io.BytesIO(buffer.getvalue()), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:

@@ -31,12 +31,12 @@ def _cosine(start: float, end: float, progress: float) -> float:
 
 
 def decay_start(schedule: ScheduleConfig, steps: int) -> int:
-    """Of `wsd`: the step up to which a longer run would have been the same."""
+    """Return the step up to which a longer run with the `wsd` schedule would have been the same."""
     return steps - int(max(schedule.decay, schedule.settle) * steps)
 
 
 def lr_factor(schedule: ScheduleConfig, step: int, steps: int, plateau_drops: int, warm: bool = False) -> float:
-    """What `optim.lr` is multiplied by at `step`, which counts from 0. A `warm` run of `wsd` never warms up again."""
+    """Return the factor on `optim.lr` at `step`, which counts from 0. A `warm` run of `wsd` never warms up again."""
     progress, warmup = step / steps, int(schedule.warmup * steps)
     if schedule.kind == "one_cycle":
         if progress < ONE_CYCLE_PEAK:
@@ -55,9 +55,9 @@ def lr_factor(schedule: ScheduleConfig, step: int, steps: int, plateau_drops: in
 
 
 def is_settling(schedule: ScheduleConfig, step: int, steps: int) -> bool:
-    """Whether the head's integer weights stand still at `step`, which counts from 0.
+    """Return whether the head's integer weights stand still at `step`, which counts from 0.
 
-    They are small whole numbers, and one whose best value lies between two keeps flipping between them, while the
+    They are small integers, and one whose best value lies between two keeps flipping between them, while the
     rest of the net adapts to its average. A net is only sound once the rest has had time to adapt to one rounding.
     """
     return step >= steps - int(schedule.settle * steps)

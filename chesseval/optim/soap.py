@@ -14,7 +14,8 @@ from chesseval.config.optim import OptimConfig
 from chesseval.model.tensors import Layer, Weights
 
 MAX_SIDE = 256  # a longer side that cannot be cut is left unrotated
-RENEWAL, MEMORY = 32, 0.99  # steps between new bases; the decay of the products that they come from
+RENEW_EVERY = 32  # steps between new bases
+PRODUCT_DECAY = 0.99  # for the running products of the gradient, from which the bases come
 _FLOOR = 1e-16  # keeps the products of dead units from decaying into denormal numbers, which are slow
 
 
@@ -23,7 +24,7 @@ def takes_soap(config: OptimConfig, layer: Layer) -> bool:
 
 
 class _Matrix:
-    """All is [block][row][column], or [block][side][side]."""
+    """One matrix's state. Moments are [block][row][column]; bases and products are [block][side][side]."""
 
     def __init__(self, shape: tuple[int, ...], device: torch.device, stored: Weights) -> None:
         rows, columns = math.prod(shape[:-1]), shape[-1]
@@ -52,10 +53,12 @@ class _Matrix:
             tensors[name].copy_(values)
 
     def direction(self, grad: Tensor, config: OptimConfig, eps: Tensor) -> Tensor:
-        tensors, (blocks, rows, width) = self.tensors, self._shape
+        tensors = self.tensors
+        blocks, rows, width = self._shape
         x = (grad + _FLOOR).reshape(rows, blocks, width).transpose(0, 1)
         for side in self._sides:
-            tensors[f"{side}_products"].baddbmm_(*((x, x.mT) if side == "left" else (x.mT, x)), beta=MEMORY)
+            pair = (x, x.mT) if side == "left" else (x.mT, x)
+            tensors[f"{side}_products"].baddbmm_(*pair, beta=PRODUCT_DECAY)
         x = self._rotated(x, tensors)
         mean, square = tensors["mean"].lerp_(x, 1 - config.beta1), tensors["square"].lerp_(x * x, 1 - config.beta2)
         back = self._rotated(mean / square.sqrt().add_(eps), {side: tensors[side].mT for side in self._sides})
@@ -63,10 +66,11 @@ class _Matrix:
 
 
 class Soap:
-    """It gives each matrix its step. The decay and the limits remain AdamW's business."""
+    """SOAP gives each matrix its step. AdamW still applies the weight decay and the limits."""
 
     def __init__(self, layers: Mapping[str, Layer], config: OptimConfig, device: torch.device, stored: dict) -> None:
-        self._config, self._layers = config, {name: x for name, x in layers.items() if takes_soap(config, x)}
+        self._config = config
+        self._layers = {name: x for name, x in layers.items() if takes_soap(config, x)}
         self._steps = {name: stored.get(name, {}).get("steps", 0) for name in self._layers}
         self._matrices = {
             name: _Matrix(layer.shape, device, stored.get(name, {}).get("tensors", {}))
@@ -76,15 +80,16 @@ class Soap:
         self.names = list(self._layers)
 
     def prepare(self, name: str, lr: float) -> None:
-        config, steps = self._config, self._steps[name] + 1
-        if steps > 1 and (steps % RENEWAL == 1 or steps in (9, 17)):
+        config = self._config
+        steps = self._steps[name] = self._steps[name] + 1
+        if steps > 1 and (steps % RENEW_EVERY == 1 or steps in (9, 17)):
             self._matrices[name].renew()
-        root, self._steps[name] = math.sqrt(1 - config.beta2**steps), steps
+        root = math.sqrt(1 - config.beta2**steps)
         rate = lr * self._layers[name].lr * root / (1 - config.beta1**steps)
         self._factors[name].copy_(torch.tensor([rate, config.eps * root]), non_blocking=True)
 
     def step(self, name: str, grad: Tensor) -> Tensor:
-        """What to subtract from the weights."""
+        """Return what to subtract from the weights."""
         rate, eps = self._factors[name]
         return self._matrices[name].direction(grad, self._config, eps).mul_(rate)
 

@@ -1,6 +1,6 @@
 """From one view's 16-bit sums to its activations, and from their gradient to its deltas.
 
-`sums` and `out` are one slot's, [tile][64], of arrays [tile][slot][64].
+`sums` and `out` are [tile][64]: one slot's part of arrays [tile][slot][64].
 """
 
 from typing import Any
@@ -29,7 +29,7 @@ def pairs(sums: Array, tile: int, top: int) -> Any:
 
 @inline
 def activate(shape: Any, sums: Array, x: Array) -> None:
-    """Into the start of `x`, in whole vectors: the padding overruns what follows."""
+    """Write the activations to the start of `x`. They go in full vectors, so the padding overruns what follows."""
     top, unit, activation = shape.top, shape.unit, shape.activation
     if activation == PAIRWISE:
         for tile in range(len(sums)):
@@ -46,25 +46,25 @@ def activate(shape: Any, sums: Array, x: Array) -> None:
 
 
 @inline
-def _emit(out: Array, largest: Array, tile: int, lane: int, halves: Any) -> None:
-    simd.stream(out, place(out, tile, lane), halves)
+def _emit(out: Array, largest: Array, tile: int, lane: int, deltas: Any) -> None:
+    simd.stream(out, place(out, tile, lane), deltas)
     # Without their signs, floats are in the order of their bits.
-    store(largest, tile * TILE + lane, at_least(halves & 0x7FFF, load(largest, tile * TILE + lane, LANES)))
+    store(largest, tile * TILE + lane, at_least(deltas & 0x7FFF, load(largest, tile * TILE + lane, LANES)))
 
 
 @inline
-def write_deltas(shape: Any, sums: Array, above: Array, out: Array, largest: Array) -> None:
-    """As bfloat16. `above` begins with the activations' gradient."""
+def write_deltas(shape: Any, sums: Array, d_out: Array, out: Array, largest: Array) -> None:
+    """Write the deltas to `out` as bfloat16. `d_out` begins with the activations' gradient."""
     top, activation, factor = shape.top, shape.activation, shape.delta_unit
     if activation == PAIRWISE:
         for tile in range(len(sums)):
             first, second = clipped(sums, tile, 0, top), clipped(sums, tile, LANES, top)
-            slope = load(above, tile * LANES, LANES) * factor
-            _emit(out, largest, tile, 0, where_between(first, 0, top, as_bfloat16(slope * from_natural(second))))
-            _emit(out, largest, tile, LANES, where_between(second, 0, top, as_bfloat16(slope * from_natural(first))))
+            grad = load(d_out, tile * LANES, LANES) * factor
+            _emit(out, largest, tile, 0, where_between(first, 0, top, as_bfloat16(grad * from_natural(second))))
+            _emit(out, largest, tile, LANES, where_between(second, 0, top, as_bfloat16(grad * from_natural(first))))
         return
     for tile in range(len(sums)):
         for lane in range(0, TILE, LANES):
-            value, slope = clipped(sums, tile, lane, top), load(above, tile * TILE + lane, LANES) * factor
-            halves = as_bfloat16(slope * from_natural(value) if activation == SQUARE else slope)
-            _emit(out, largest, tile, lane, halves if activation == UNCLIPPED else where_between(value, 0, top, halves))
+            value, grad = clipped(sums, tile, lane, top), load(d_out, tile * TILE + lane, LANES) * factor
+            deltas = as_bfloat16(grad * from_natural(value) if activation == SQUARE else grad)
+            _emit(out, largest, tile, lane, deltas if activation == UNCLIPPED else where_between(value, 0, top, deltas))

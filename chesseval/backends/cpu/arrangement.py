@@ -12,31 +12,36 @@ from chesseval.runtime.jit import Array, kernel
 
 def labels_of(batch: Batch, result_weight: float | Tensor) -> Array:
     labels = np.empty((len(batch), 3), np.float32)
-    labels[:, :1], labels[:, 1:2], labels[:, 2:] = batch.cp.numpy(), batch.result.numpy(), np.asarray(result_weight)
+    labels[:, :1], labels[:, 1:2] = batch.cp.numpy(), batch.result.numpy()
+    labels[:, 2:] = np.asarray(result_weight)
     return labels
 
 
 @kernel
-def _look_at(boards: Array, with_kings: bool, pieces: Array, kings: Array) -> None:
+def _find_pieces_and_kings(boards: Array, with_kings: bool, pieces: Array, kings: Array) -> None:
     for position in range(len(boards)):
         pieces[position] = popcount(boards[position, 0])
-    for position in range(len(boards) * with_kings):
+    if not with_kings:
+        return
+    for position in range(len(boards)):
         for view in range(kings.shape[1]):
             kings[position, view] = king_of(boards[position], colour_of(boards[position], view, kings.shape[1]))
 
 
 class Arrangement:
     def __init__(self, features: FeatureTable, views: int) -> None:
-        self._views, self._groups = views, features.king_groups().astype(np.uint8)
+        self._views = views
+        self._groups = features.king_groups().astype(np.uint8)
         self._kings_matter = bool((features.index != features.index[0]).any())
 
     def of(self, boards: Array) -> tuple[Array, Array, Array]:
-        """King squares; the positions by king buckets, then by number of pieces; and their slots, by king bucket.
+        """Return the king squares, the positions in order of king buckets and piece count, and their slots.
 
         Neighbouring positions then read the same weights, and loop as often, which the processor can predict.
+        Slots are numbered in order of king bucket.
         """
         pieces, kings = np.empty(len(boards), np.uint8), np.zeros((len(boards), self._views), np.uint8)
-        _look_at(boards, self._kings_matter, pieces, kings)
+        _find_pieces_and_kings(boards, self._kings_matter, pieces, kings)
         order = pieces.argsort(kind="stable")
         if not self._groups.any():
             return kings, order, np.arange(kings.size).reshape(kings.shape)

@@ -4,82 +4,83 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesseval.backends.cpu.layout import RUN, SPAN, USER_SCALE, Uses
+from chesseval.backends.cpu.layout import RUN, SLOT_SCALE, SPAN, Uses
 from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import item, load, store
 
-_STRETCH = 16  # slots; whole runs that end within one stretch are left in any order
+_STRETCH = 16  # slots; full runs that end within one stretch are left in any order
 _KEYS = SPAN // _STRETCH + RUN
 
 
-class Sorting(NamedTuple):
-    """One thread's room."""
+class SortScratch(NamedTuple):
+    """One thread's working arrays for `invert`."""
 
     cursors: Array  # uint32 [row]: zeros between spans
-    rows: Array  # uint32: those in use
-    users: Array  # like a span's in `Uses`, but by row
+    rows: Array  # uint32: the rows in use
+    slots: Array  # like one span of `Uses.slots`, but in order of row
     places: Array  # uint32 [key]: zeros between spans
-    starts: Array  # uint32 [run]: in `users`
+    starts: Array  # uint32 [run]: where it starts in `slots`
 
 
-def room_to_sort(uses: Uses, rows: int) -> Sorting:
+def sort_scratch(uses: Uses, rows: int) -> SortScratch:
     cursors, listed, places = (aligned(size, np.uint32) for size in (rows, rows + 1, _KEYS))
-    return Sorting(cursors, listed, np.zeros_like(uses.users[0]), places, aligned(uses.runs.shape[1], np.uint32))
+    return SortScratch(cursors, listed, np.zeros_like(uses.slots[0]), places, aligned(uses.runs.shape[1], np.uint32))
 
 
 @inline
-def _group_by_row(lists: Array, spans: Array, room: Sorting) -> int:
-    """Returns the number of rows in use. Their cursors are left where their users end."""
-    cursors, users, found, start = room.cursors, room.users, 0, 0
+def _group_by_row(lists: Array, spans: Array, scratch: SortScratch) -> int:
+    """Sort the span's slots by row, and return the number of rows in use. A row's cursor is left at its slots' end."""
+    cursors, slots = scratch.cursors, scratch.slots
+    found = start = 0
     for slot in range(len(spans)):
         for at in range(item(spans, 2 * slot), item(spans, 2 * slot + 1)):
             cursors[np.uint32(item(lists, at))] += 1
     for row in range(len(cursors)):  # without a branch, since a large table's rows come and go at random
-        room.rows[np.uint64(found)] = row
+        scratch.rows[np.uint64(found)] = row
         found += cursors[row] > 0
-    for row in room.rows[:found]:
+    for row in scratch.rows[:found]:
         cursors[row], start = start, start + item(cursors, row)
     for slot in range(len(spans)):
         for at in range(item(spans, 2 * slot), item(spans, 2 * slot + 1)):
             used = np.uint32(item(lists, at))
             place = cursors[used]
-            users[place], cursors[used] = slot * USER_SCALE, place + 1
+            slots[place], cursors[used] = slot * SLOT_SCALE, place + 1
     return found
 
 
 @inline
-def _deal_runs(rows: Array, room: Sorting, runs: Array) -> None:
+def _place_runs(rows: Array, scratch: SortScratch, runs: Array) -> None:
     """Count each key's runs, and unless `runs` is empty put them in that key's place."""
     start = 0
     for row in rows:
-        end = item(room.cursors, row)
+        end = item(scratch.cursors, row)
         while start < end:
             length = min(end - start, RUN)
-            last = item(room.users, start + length - 1) // (USER_SCALE * _STRETCH)
+            last = item(scratch.slots, start + length - 1) // (SLOT_SCALE * _STRETCH)
             key = np.uint64(last if length == RUN else _KEYS - length)
-            place = room.places[key]
+            place = scratch.places[key]
             if len(runs):
-                runs[place, 0], runs[place, 1], room.starts[place] = row, length, start
-            room.places[key], start = place + 1, start + length
+                runs[place, 0], runs[place, 1], scratch.starts[place] = row, length, start
+            scratch.places[key], start = place + 1, start + length
 
 
 @kernel
-def invert(lists: Array, spans: Array, first_span: int, end_span: int, room: Sorting, uses: Uses) -> None:
-    """`lists` and `spans` are those of `layout.Rows`."""
+def invert(lists: Array, spans: Array, first_span: int, end_span: int, scratch: SortScratch, uses: Uses) -> None:
+    """Fill `uses` for a range of spans. `lists` and `spans` are those of `layout.KernelBatch`."""
     for span in range(first_span, end_span):
-        found = _group_by_row(lists, spans[span * SPAN :][:SPAN], room)
-        rows, users, runs = room.rows[:found], uses.users[span], uses.runs[span]
-        _deal_runs(rows, room, runs[:0])
+        found = _group_by_row(lists, spans[span * SPAN :][:SPAN], scratch)
+        rows, slots, runs = scratch.rows[:found], uses.slots[span], uses.runs[span]
+        _place_runs(rows, scratch, runs[:0])
         count = at = 0
         for key in range(_KEYS):
-            room.places[key], count = count, count + item(room.places, key)
-        _deal_runs(rows, room, runs)
+            scratch.places[key], count = count, count + item(scratch.places, key)
+        _place_runs(rows, scratch, runs)
         for run in range(count):  # each copy overruns into the next
-            store(users, at, load(room.users, item(room.starts, run), RUN))
+            store(slots, at, load(scratch.slots, item(scratch.starts, run), RUN))
             at += item(runs, 2 * run + 1)
         uses.counts[span] = count
         for key in range(_KEYS):
-            room.places[key] = 0
+            scratch.places[key] = 0
         for row in rows:
-            room.cursors[row], uses.touched[row] = 0, 1
+            scratch.cursors[row], uses.touched[row] = 0, 1

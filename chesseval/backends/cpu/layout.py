@@ -8,17 +8,17 @@ in the order of `simd.as_whole`. A slot is one view of one position. A step has 
 1. `forward`, shared out by position, lists each slot's rows, sums their 16-bit weights just as an engine will, runs
    the head and the loss, and leaves the gradient of each sum in `deltas` [tile][slot][64], in 16 bits. Slots are in
    order of king bucket, so that neighbours use the same rows.
-2. `invert` lists, for each span of slots, the slots that use each row, in runs of up to `RUN`. Whole runs come in
+2. `invert` lists, for each span of slots, the slots that use each row, in runs of up to `RUN`. Full runs come in
    the order of their slots, so that most deltas are read from the nearest cache; the rest come by their length, so
-   that the processor foresees where each loop ends.
+   that the processor predicts where each loop ends.
 3. `gather` and `update_tile`, shared out by tile, add up each row's deltas in registers and take the optimiser's
    step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
 
-TileDeltas are added up as whole numbers of a step for each unit, up to `LEVELS`: `RUN` of them fit 16 bits, which is
-cheaper than floats. A head that is only an output layer has a kernel to itself, and stores them so, since each has a
-known bound: that of the loss's slope, times the unit's largest output weight and activation. Any other head becomes a
-`program`, or runs in PyTorch if it is a user's (`pieces`). It stores bfloat16, which `gather` turns into whole
-numbers by each unit's largest delta in the batch of all ranks.
+Deltas are added up as integers up to `LEVELS`, with a scale for each unit: `RUN` of them fit 16 bits, which is cheaper
+than floats. A head that is only an output layer has a kernel to itself, and stores integers at once, since each delta
+has a known bound: that of the loss's gradient, times the unit's largest output weight and activation. Any other head
+becomes a `program`, or runs in PyTorch if it is a user's (`pieces`). It stores bfloat16, which `gather` turns into
+integers, scaled by each unit's largest delta in the batch of all ranks.
 
 All weights but the first layer's lie in one flat array, where `placement` puts them.
 """
@@ -37,11 +37,11 @@ CHUNK = 256  # positions that pass one tile together
 GROUP = 32  # positions of one output bucket that pass through a program together
 SPAN = 1024  # slots whose deltas, for one tile, are in cache together
 CACHED_ROWS = 1 << 12  # a tile with more rows stays in no cache, so each is fetched ahead of its turn
-LISTED_AHEAD = 48  # how far, in `Rows.lists`
+LISTED_AHEAD = 48  # entries of `KernelBatch.lists` to prefetch ahead
 RUN, LEVELS = 16, 2040
-USER_SCALE = 16  # slots are listed times this, which leaves a factor that an address can hold
+SLOT_SCALE = 16  # slots are listed times this, which leaves a factor that an address can hold
 
-SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, WIN_RATE, GIVEN = range(5)  # GIVEN: in place of a label, the loss's slope
+SQUARED_ERROR, POWER_ERROR, CROSS_ENTROPY, WIN_RATE, GIVEN = range(5)  # GIVEN: the label is the loss's gradient
 LOSS_CODES = {"squared": SQUARED_ERROR, "power": POWER_ERROR, "cross_entropy": CROSS_ENTROPY, "win_rate": WIN_RATE}
 
 SHAPE = np.dtype(
@@ -49,13 +49,13 @@ SHAPE = np.dtype(
         ("activation", np.int64),  # see `backends.fusion`
         ("top", np.int64),
         ("outputs", np.int64),  # the activations of one view
-        ("padded", np.int64),  # the same, in whole tiles
+        ("padded", np.int64),  # `outputs`, rounded up to full tiles
         ("buckets", np.int64),
         ("bucket_by_pieces", np.int64, 65),
         ("has_psqt", np.int64),
         ("loss", np.int64),
-        ("unit", np.float32),  # the real value of an activation of 1
-        ("delta_unit", np.float32),  # the same for its slope, by the first layer's real weights
+        ("unit", np.float32),  # the float value of an integer activation of 1
+        ("delta_unit", np.float32),  # like `unit`, for its derivative by the first layer's float weights
         ("logit_scale", np.float32),
         ("label_scale", np.float32),
         ("power", np.float32),
@@ -77,15 +77,15 @@ class KernelNet(NamedTuple):
     packed: Array  # int16 [tile][row][64]
     head: Array  # float32, flat
     program: Array  # of `program.INSTRUCTION`
-    levels: Array  # float32 [bucket][view][padded]: a lone output layer's weights, each over its unit's step
+    levels: Array  # float32 [bucket][view][padded]: a single output's weights, each over its unit's delta scale
 
 
-class Rows(NamedTuple):
+class KernelBatch(NamedTuple):
     """A batch, and where its results go."""
 
     boards: Array
     kings: Array  # [position][view]
-    labels: Array  # float32 [position][cp, result, its weight]; empty, for scoring alone
+    labels: Array  # float32 [position][cp, result, its weight]; empty when only scoring
     scores: Array  # float32 [position]: for White, over `eval_scale`
     lists: Array  # int32: the slots' rows, each list beginning with the bias
     spans: Array  # int64 [slot][start, end] in `lists`
@@ -93,30 +93,28 @@ class Rows(NamedTuple):
 
 
 class BatchShare(NamedTuple):
-    """A share of the batch."""
-
     positions: Array  # in the order in which to take them
     slots: Array  # [its position][view]
-    first_entry: int  # of its room in `Rows.lists`
+    first_entry: int  # where its part of `KernelBatch.lists` begins
     grads: Array  # like `KernelNet.head`
     totals: Array  # see `model.loss.Totals`
 
 
 class Scratch(NamedTuple):
-    """One thread's."""
+    """One thread's working arrays for phase 1."""
 
     listing: Array  # see `features.listing`
     sums: Array  # int16 [tile][a chunk's slot][64]
     values: Array  # float32: the head's values, and after them their gradients
     buckets: Array  # int64 [CHUNK]
     group: Array  # int64 [GROUP]: places in the chunk
-    largest: Array  # int16 [unit]: the sizes of the largest deltas so far, as halves of bfloat16
+    largest: Array  # int16 [unit]: the sizes of the largest deltas so far, as the bits of bfloat16
 
 
 class Uses(NamedTuple):
     """The result of phase 2."""
 
-    users: Array  # uint16 [span][...]: slots, counted from the span's first, run after run
+    slots: Array  # uint16 [span][...]: slots, counted from the span's first, run after run
     runs: Array  # uint32 [span][...][row, length]
-    counts: Array  # int64 [span]: of runs
+    counts: Array  # int64 [span]: the number of runs
     touched: Array  # uint8 [row]

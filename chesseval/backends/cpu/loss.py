@@ -18,7 +18,7 @@ def _sigmoid(logit: float) -> float:
 
 @inline
 def _win_rate(units: float, offset: float, scale: float) -> tuple[float, float]:
-    """And its slope."""
+    """Return the win rate and its derivative."""
     win, loss = _sigmoid((units - offset) / scale), _sigmoid((-units - offset) / scale)
     return (1 + win - loss) / 2, (win * (1 - win) + loss * (1 - loss)) / (2 * scale)
 
@@ -31,21 +31,21 @@ def _label_units(cp: float, units_per_cp: float) -> float:
 
 
 @inline
-def loss_slope(shape: Any, logit: float, labels: Array, totals: Array) -> float:
-    """Add a row to the totals (see `model.loss.Totals`), and return its loss's slope. All is for White."""
+def loss_gradient(shape: Any, logit: float, labels: Array, totals: Array) -> float:
+    """Add a row to the totals (see `model.loss.Totals`), and return its loss's gradient. All is for White."""
     cp, result = labels[0], labels[1]
     if shape.loss == GIVEN:
         return np.float64(cp)
     predicted, target = _sigmoid(logit), 0.0
-    fitted, rise = predicted, predicted * (1 - predicted)
+    fitted, derivative = predicted, predicted * (1 - predicted)
     if cp == cp:
         target = _sigmoid(np.float64(cp * shape.label_scale))
         totals[1] += (predicted - target) * (predicted - target)
         totals[4] += 1
     if shape.loss == WIN_RATE:
         terms = shape.win_rate
-        fitted, rise = _win_rate(logit * terms[0] / shape.label_scale, terms[1], terms[2])
-        rise *= terms[0] / shape.label_scale
+        fitted, derivative = _win_rate(logit * terms[0] / shape.label_scale, terms[1], terms[2])
+        derivative *= terms[0] / shape.label_scale
         target = _win_rate(_label_units(np.float64(cp), terms[0]), terms[1], terms[3])[0] if cp == cp else 0.0
     if result == result:
         target += (labels[2] if cp == cp else 1.0) * (result - target)
@@ -59,16 +59,16 @@ def loss_slope(shape: Any, logit: float, labels: Array, totals: Array) -> float:
         totals[0] += math.log1p(math.exp(-abs(logit))) + (logit if logit > 0 else 0.0) - logit * target
         return error
     power = 2.0 if shape.loss == SQUARED_ERROR else np.float64(shape.power)
-    steep = error if shape.loss == SQUARED_ERROR else math.copysign(math.pow(abs(error), power - 1), error)
-    totals[0] += steep * error
-    return power * steep * rise
+    signed_power = error if shape.loss == SQUARED_ERROR else math.copysign(math.pow(abs(error), power - 1), error)
+    totals[0] += signed_power * error
+    return power * signed_power * derivative
 
 
 @inline
-def outcome_slopes(logits: Array, lead: float, weight: float, slopes: Array) -> None:
-    """Of `model.loss.outcome_losses`. `lead` is the first view's result, from -1 to 1."""
+def outcome_gradients(logits: Array, lead: float, weight: float, grads: Array) -> None:
+    """Write the gradient of `model.loss.outcome_losses`. `lead` is the first view's result, from -1 to 1."""
     most = max(logits[0], logits[1], logits[2])
     odds = math.exp(logits[0] - most), math.exp(logits[1] - most), math.exp(logits[2] - most)
     shares = max(lead, 0.0), 1.0 - abs(lead), max(-lead, 0.0)
     for i in range(3):
-        slopes[i] = weight * (odds[i] / (odds[0] + odds[1] + odds[2]) - shares[i])
+        grads[i] = weight * (odds[i] / (odds[0] + odds[1] + odds[2]) - shares[i])

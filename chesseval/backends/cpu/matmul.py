@@ -8,7 +8,7 @@ from chesseval.runtime.jit import Array, inline, routine
 from chesseval.runtime.simd import REGISTER_FLOATS, element, load, store, zeros
 
 N = HEAD_LANES
-WIDE = 4 * N if REGISTER_FLOATS >= 512 else N  # four rows of so many sums take half the registers
+WIDE = 4 * N if REGISTER_FLOATS >= 512 else N  # columns in a block: its four rows of sums take half the registers
 
 
 class Matrix(NamedTuple):
@@ -19,12 +19,12 @@ class Matrix(NamedTuple):
     stride: int
 
 
-def _block_of(lanes: int, turned: bool) -> Callable[..., None]:
-    both = lanes < WIDE  # odd and even terms have sums of their own, so that a narrow block keeps two multipliers busy
+def _block_of(lanes: int, transposed: bool) -> Callable[..., None]:
+    two_sums = lanes < WIDE  # odd and even terms are summed apart, so that a narrow block keeps two multipliers busy
 
     @inline
     def block(c: Matrix, a: Matrix, b: Matrix, i: int, j: int, inner: int, adds: bool) -> None:
-        down, across = (1, a.stride) if turned else (a.stride, 1)
+        down, across = (1, a.stride) if transposed else (a.stride, 1)
         at, left, right = c.start + i * c.stride + j, a.start + i * down, b.start + j
         first = second = third = fourth = fifth = sixth = seventh = eighth = zeros(lanes)
         if adds:
@@ -37,12 +37,12 @@ def _block_of(lanes: int, turned: bool) -> Callable[..., None]:
             third += vector * element(a.array, left + 2 * down)
             fourth += vector * element(a.array, left + 3 * down)
             left, right = left + across, right + b.stride
-            if both:
+            if two_sums:
                 first, fifth = fifth, first
                 second, sixth = sixth, second
                 third, seventh = seventh, third
                 fourth, eighth = eighth, fourth
-        if both:
+        if two_sums:
             first, second, third, fourth = first + fifth, second + sixth, third + seventh, fourth + eighth
         store(c.array, at, first)
         store(c.array, at + c.stride, second)
@@ -52,12 +52,12 @@ def _block_of(lanes: int, turned: bool) -> Callable[..., None]:
     return block
 
 
-def _product(turned: bool) -> Callable[..., None]:
-    wide, narrow = _block_of(WIDE, turned), _block_of(N, turned)
+def _product(transposed: bool) -> Callable[..., None]:
+    wide, narrow = _block_of(WIDE, transposed), _block_of(N, transposed)
 
     @routine
     def product(c: Matrix, a: Matrix, b: Matrix, rows: int, inner: int, columns: int, adds: bool) -> None:
-        """`c += a @ b`, or `=`. Rows round up to fours, and columns to whole vectors."""
+        """Set `c` to `a @ b`, or add that if `adds`. Rows round up to fours, and columns to full vectors."""
         edge = (columns + N - 1) // WIDE * WIDE
         for j in range(0, edge, WIDE):
             for i in range(0, rows, 4):
@@ -69,4 +69,5 @@ def _product(turned: bool) -> Callable[..., None]:
     return product
 
 
-multiply, multiply_turned = _product(turned=False), _product(turned=True)  # the second takes the transpose of `a`
+multiply = _product(transposed=False)
+multiply_transposed = _product(transposed=True)  # multiplies by the transpose of `a`

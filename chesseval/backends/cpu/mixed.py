@@ -12,7 +12,7 @@ from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
 from chesseval.backends.cpu.network import LearningNetwork
-from chesseval.backends.cpu.pieces import PiecewiseNetwork, treats_rows_apart
+from chesseval.backends.cpu.pieces import PiecewiseNetwork, is_row_wise
 from chesseval.backends.cpu.sums import cpu_kernels
 from chesseval.backends.torch_parts import LOSS, ROWS, TorchParts
 from chesseval.data.batch import Batch
@@ -25,17 +25,17 @@ from chesseval.runtime.threads import ThreadPool
 
 
 class NumbaAutogradBackend(AutogradBackend):
-    """For all else: the whole batch goes through autograd, with each first layer on the kernels."""
+    """The fallback on a CPU: the whole batch goes through autograd, with each first layer on the kernels."""
 
     name = "numba"
     kernels = staticmethod(cpu_kernels)
 
     def can_mix(self, sample: Batch) -> bool:
-        """Whether `MixedBackend` would take the same steps."""
+        """Return whether `MixedBackend` would take the same steps."""
         if self.custom_loss and self.custom_loss.takes_outputs:
             return False
         if isinstance(self.network, CustomHead):
-            return len(sample) > 0 and treats_rows_apart(self.network, sample)
+            return len(sample) > 0 and is_row_wise(self.network, sample)
         return isinstance(self.network, Network)
 
 
@@ -56,22 +56,23 @@ class MixedBackend:
             self._net = LearningNetwork(setup.architecture, pool, setup.batch_size, setup.loss)
         self._fused = CpuBackend(setup, BackendState(state.weights) if self._custom_optimiser else state, self._net)
 
-    def _custom_slopes(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:
-        """A user's loss sees the whole batch at once, so it needs a pass of its own. Returns labels and `Totals`."""
+    def _custom_loss_pass(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:
+        """Return a user's loss's gradients as labels, and the `Totals`. It needs all scores, so takes an extra pass."""
         predicted = torch.from_numpy(self._net.predict(boards))[:, None].requires_grad_()
         totals = self._parts.totals_of(predicted.clone(), batch, {}, result_weight)
         totals[LOSS].backward()
-        slopes = torch.zeros_like(predicted) if predicted.grad is None else predicted.grad * self._setup.loss.scale
-        return labels_of(replace(batch, cp=slopes), 0), totals.detach().double().numpy()
+        grads = torch.zeros_like(predicted) if predicted.grad is None else predicted.grad * self._setup.loss.scale
+        return labels_of(replace(batch, cp=grads), 0), totals.detach().double().numpy()
 
     def _learn(self, batch: Batch, result_weight: float | Tensor) -> Array:
-        """Phases 1 and 2. The parameters of a user's classes get the gradient of this rank's summed loss."""
-        net, boards = self._net, np.ascontiguousarray(batch.x.numpy())
+        """Run phases 1 and 2. The parameters of a user's classes get the gradient of this rank's summed loss."""
+        net = self._net
+        boards = np.ascontiguousarray(batch.x.numpy())
         self._parts.clear_gradients()
         if isinstance(net, PiecewiseNetwork):
             net.batch = batch
         if self.custom_loss:
-            labels, totals = self._custom_slopes(batch, boards, result_weight)
+            labels, totals = self._custom_loss_pass(batch, boards, result_weight)
             net.learn(boards, labels)
         else:
             totals = net.learn(boards, labels_of(batch, result_weight))
@@ -79,14 +80,15 @@ class MixedBackend:
             net.leave_gradients()
         return totals
 
-    def _finish_gradients(self, totals: Array, described: Weights) -> None:
-        """`totals` are those of all ranks, and `described` the kernels' gradients, which are complete."""
-        others = [values for name, values in self._parts.parameters.items() if name not in described]
+    def _finish_gradients(self, totals: Array, from_kernels: Weights) -> None:
+        """Give each parameter its mean gradient. `totals` and `from_kernels` cover all ranks already."""
+        others = [values for name, values in self._parts.parameters.items() if name not in from_kernels]
         self._parts.add_up_gradients(others)
         for values in others:
             values.grad = None if values.grad is None else values.grad / max(totals[ROWS], 1)
-        for name in described.keys() & self._parts.parameters.keys():
-            self._parts.parameters[name].grad = described[name] if self._parts.parameters[name].requires_grad else None
+        for name, values in self._parts.parameters.items():
+            if name in from_kernels:
+                values.grad = from_kernels[name] if values.requires_grad else None
 
     @torch_on_one_thread()
     def step(self, batch: Batch, step: Step) -> None:
@@ -107,8 +109,9 @@ class MixedBackend:
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
         self._parts.seed(0)
         totals = self._learn(batch, result_weight)
-        self._finish_gradients(totals, described := self._fused.mean_gradients(totals))
-        return self._parts.copied_gradients() | described
+        from_kernels = self._fused.mean_gradients(totals)
+        self._finish_gradients(totals, from_kernels)
+        return self._parts.copied_gradients() | from_kernels
 
     def weights(self) -> Weights:
         return self._parts.weights() | ({} if self._custom_optimiser else self._fused.weights())

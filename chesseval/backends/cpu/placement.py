@@ -19,21 +19,22 @@ ROWS_AT_ONCE = 1024
 
 
 def stride_of(width: int) -> int:
-    """Floats from one row to the next: whole vectors, room for one to overrun, and never a large power of two."""
+    """Return the floats from one row to the next: full vectors, room for one to overrun, and no large power of two."""
     return round_up(width, HEAD_LANES) if width < 128 else round_up(width, LANES) + HEAD_LANES
 
 
 class Placement:
-    """Any width works: units are padded with ones that count for nothing. A user's head has no place here."""
+    """Any width works: the layer is padded with units that count for nothing. A user's head has no place here."""
 
     def __init__(self, architecture: Architecture, pool: ThreadPool) -> None:
-        self._pool = pool
+        self.architecture, self._pool = architecture, pool
         config, head = architecture.config, architecture.described_head
         untouched = Activation(UNCLIPPED, INT16_MAX, Accumulators(config.views, config.hidden, config.qa))
-        self.architecture, self.activation = architecture, first_activation(head) if head else untouched
+        self.activation = first_activation(head) if head else untouched
         lanes = LANES if self.activation.kind == PAIRWISE else TILE  # a tile's activations
-        self.padded, outputs = round_up(self.activation.outputs, lanes), np.arange(self.activation.outputs)
+        self.padded = round_up(self.activation.outputs, lanes)
         self.tiles = self.padded // lanes
+        outputs = np.arange(self.activation.outputs)
         self.columns = (outputs // lanes * TILE + outputs % lanes + np.arange(0, TILE, lanes)[:, None]).ravel()
 
         # The rows of a tile: each block's, the bias, the factorisers.
@@ -47,11 +48,13 @@ class Placement:
         self.head_size = 0
         self.places: dict[str, Array] = {}  # for each tensor of the head, each weight's index in the flat array
         self.starts: dict[str, int] = {}
-        for dense in filter(None, [*head.dense, architecture.outcomes]) if head else ():
+        if not head:
+            return
+        for dense in filter(None, [*head.dense, architecture.outcomes]):
             self._place_dense(dense)
-        if head and head.psqt:
-            whole = self._allot("psqt", architecture.inputs.size, architecture.config.output_buckets)
-            self.places |= {table.psqt: whole[table.rows] for table in architecture.tables}
+        if head.psqt:
+            places = self._allot("psqt", architecture.inputs.size, config.output_buckets)
+            self.places |= {table.psqt: places[table.rows] for table in architecture.tables}
 
     def _allot(self, name: str, *shape: int) -> Array:
         self.starts[name] = start = self.head_size
@@ -59,7 +62,7 @@ class Placement:
         return start + np.arange(np.prod(shape)).reshape(shape)
 
     def _place_dense(self, dense: Dense) -> None:
-        """[bucket][output][input], with the outputs in fours, as `matmul` takes them."""
+        """Place a layer's weights as [bucket][output][input], with the outputs in fours, as `matmul` takes them."""
         buckets, inputs = self.architecture.config.output_buckets, dense.inputs[0].width
         weights = self._allot(dense.weight, buckets, round_up(dense.width, 4), stride_of(inputs))
         biases = self._allot(dense.bias, buckets, stride_of(dense.width))
@@ -67,7 +70,7 @@ class Placement:
         self.places[dense.bias] = biases[:, : dense.width].reshape(dense.layers[dense.bias].shape)
 
     def matrix_in(self, flats: Array, name: str) -> Array:
-        """A view [flat][bucket][output][input] of a dense layer's weights in some flat heads."""
+        """Return a view [flat][bucket][output][input] of a dense layer's weights in some flat heads."""
         buckets, *outputs, inputs = self.places[name].shape
         shape = buckets, round_up(math.prod(outputs), 4), stride_of(inputs)
         padded = flats[:, self.starts[name] :][:, : math.prod(shape)].reshape(len(flats), *shape)
@@ -80,16 +83,17 @@ class Placement:
         return [(at // TILE, slice(at % TILE, at % TILE + end - start), slice(start, end)) for start, end, at in spans]
 
     def _copy(self, rows: Array, tiles: Array, inwards: bool) -> None:
-        """Between [row][unit] and [tile][row][64], a few rows at a time so that they stay in the cache."""
+        """Copy between [row][unit] and [tile][row][64], a few rows at a time so that they stay in the cache."""
         runs = self._tile_columns()
 
         def task(number: int, _thread: int) -> None:
             some = slice(number * ROWS_AT_ONCE, (number + 1) * ROWS_AT_ONCE)
             for tile, lanes, units in runs:
                 plain, tiled = rows[some, units], tiles[tile, some, lanes]
-                np.copyto(*(tiled, plain) if inwards else (plain, tiled))
+                source, target = (plain, tiled) if inwards else (tiled, plain)
+                np.copyto(target, source)
 
-        self._pool.run(task, -(-len(rows) // ROWS_AT_ONCE))
+        self._pool.run(task, math.ceil(len(rows) / ROWS_AT_ONCE))
 
     def put(self, weights: Weights, tiles: Array, head: Array) -> None:
         """Copy `weights` into `tiles` [tile][row][64] and the flat `head`. Tensors with no place there are skipped."""

@@ -1,4 +1,4 @@
-"""A head's real form as a list of instructions, which `interpreter` runs on a group of positions.
+"""A head's float form as a list of instructions, which `interpreter` runs on a group of positions.
 
 Each value is a matrix [GROUP][stride] of floats in the thread's scratch, and its gradient lies at the same place in the
 scratch's second half. The first activation has been done on the way in, and rescalings that only round cost nothing.
@@ -18,10 +18,10 @@ INPUT, CLIP, PRODUCT, SUM, COPY, DENSE, PSQT, OUTPUT, PENALTY, OUTCOMES = range(
 INSTRUCTION = np.dtype(
     [
         ("kind", np.int64),
-        *((name, np.int64) for name in ("out", "stride", "width")),  # of the result
-        *((name, np.int64) for name in ("a", "b", "a_stride", "a_width")),  # of the inputs
-        *((name, np.int64) for name in ("weight", "transposed", "bias")),  # in the flat head
-        ("alone", np.int64),  # INPUT has no reader but one DENSE, which sets its gradient; both steps have this
+        *((name, np.int64) for name in ("out", "stride", "width")),  # the result's place and shape
+        *((name, np.int64) for name in ("a", "b", "a_stride", "a_width")),  # the inputs' places and shape
+        *((name, np.int64) for name in ("weight", "transposed", "bias")),  # places in the flat head
+        ("sole_reader", np.int64),  # on both INPUT and a DENSE that alone reads it, and so sets its gradient
         *((name, np.float32) for name in ("factor", "offset", "low", "high")),
     ],
     align=True,
@@ -29,44 +29,46 @@ INSTRUCTION = np.dtype(
 
 
 class HeadProgram:
-    """It opens with INPUT, the activations, and closes with OUTPUT, the score. For a user's head it is empty."""
+    """A program opens with INPUT, the activations, and closes with OUTPUT, the score. A user's head has none."""
 
     def __init__(self, placement: Placement, loss: LossConfig | None = None) -> None:
-        """With a `loss`, it also has the terms of `side_losses`."""
-        self._placement, self._loss, self.input_factor = placement, loss, 1.0
-        self._steps: list[dict[str, float]] = []
-        self.size = 0  # of the values
+        """With a `loss`, the program also has the terms of `side_losses`."""
+        self._placement, self._loss = placement, loss
+        self.input_factor = 1.0
+        self._ops: list[dict[str, float]] = []
+        self.size = 0  # floats that the values take
         self.head_size = placement.head_size  # with each dense layer's transposed copy
         if head := placement.architecture.described_head:
             self._lower_head(head)
-        self.instructions = np.zeros(len(self._steps), INSTRUCTION)
-        for instruction, step in zip(self.instructions, self._steps, strict=True):
-            for name, value in step.items():
+        self.instructions = np.zeros(len(self._ops), INSTRUCTION)
+        for instruction, op in zip(self.instructions, self._ops, strict=True):
+            for name, value in op.items():
                 instruction[name] = value
 
     def _lower_head(self, head: Head) -> None:
         chain = rescalings(head, self._placement.activation.result)
-        self.input_factor = float(np.prod([step.factor for step in chain]))
+        self.input_factor = float(np.prod([rescale.factor for rescale in chain]))
         start = chain[-1] if chain else self._placement.activation.result
         given = {start: self._emit(INPUT, start)}
-        self.size += TILE  # activations are written in whole vectors, and each row overruns into the next
+        self.size += TILE  # activations are written in full vectors, and each row overruns into the next
         places = head.walk(given, self._lower)
         if self._loss and self._loss.activation_penalty:
             x, factor = head.named["activations"], self._loss.activation_penalty
-            for step in rescalings(head, x) if x not in places else ():  # they were done on the way in
-                x, factor = step, factor / step.factor
+            if x not in places:  # its rescalings were done on the way in
+                for rescale in rescalings(head, x):
+                    x, factor = rescale, factor / rescale.factor
             self._read(PENALTY, x, places[x], factor / x.width)
         if self._loss and (outcomes := self._placement.architecture.outcomes):
             logits = self._lower_dense(outcomes, places[outcomes.inputs[0]])
             self._read(OUTCOMES, outcomes, logits, self._loss.outcome_weight)
         self._read(OUTPUT, head.output, places[head.output], 1)
-        end = GROUP * self._steps[0]["stride"]
-        readers = [step for step in self._steps if min(step.get("a", end), step.get("b", end)) < end]
-        if [step["kind"] for step in readers] == [DENSE]:
-            self._steps[0]["alone"] = readers[0]["alone"] = 1
+        end = GROUP * self._ops[0]["stride"]
+        readers = [op for op in self._ops if min(op.get("a", end), op.get("b", end)) < end]
+        if [op["kind"] for op in readers] == [DENSE]:
+            self._ops[0]["sole_reader"] = readers[0]["sole_reader"] = 1
 
     def _add(self, **fields: float) -> None:
-        self._steps.append(fields)
+        self._ops.append(fields)
 
     def _read(self, kind: int, x: Operation, place: int, factor: float) -> None:
         self._add(kind=kind, a=place, a_stride=stride_of(x.width), a_width=x.width, factor=factor)
@@ -81,7 +83,7 @@ class HeadProgram:
         return out
 
     def _lower(self, operation: Operation, *inputs: int) -> int:
-        """Returns where the operation's value is."""
+        """Add an operation's instructions, and return where its value is."""
         match operation:
             case Rescale(factor=1):
                 return inputs[0]
@@ -109,7 +111,7 @@ class HeadProgram:
         return out
 
     def _lower_dense(self, dense: Dense, x: int) -> int:
-        starts, inputs, transposed = self._placement.starts, dense.inputs[0].width, self.head_size
+        starts, inputs = self._placement.starts, dense.inputs[0].width
+        places = {"weight": starts[dense.weight], "bias": starts[dense.bias], "transposed": self.head_size}
         self.head_size += self._placement.architecture.config.output_buckets * inputs * stride_of(dense.width)
-        places = {"weight": starts[dense.weight], "bias": starts[dense.bias], "transposed": transposed}
         return self._emit(DENSE, dense, a=x, a_stride=stride_of(inputs), a_width=inputs, **places)

@@ -4,7 +4,7 @@ from typing import Any
 
 from chesseval.backends.cpu.activation import clipped, pairs, place
 from chesseval.backends.cpu.forward import AHEAD, prefetch_position, record_score, sum_chunk
-from chesseval.backends.cpu.layout import CHUNK, LANES, TILE, BatchShare, KernelNet, Rows, Scratch
+from chesseval.backends.cpu.layout import CHUNK, LANES, TILE, BatchShare, KernelBatch, KernelNet, Scratch
 from chesseval.backends.fusion import PAIRWISE, SQUARE
 from chesseval.board.bits import mix, popcount
 from chesseval.runtime.jit import Array, f32, inline, kernel
@@ -13,7 +13,7 @@ from chesseval.runtime.simd import as_whole, fence, from_natural, load, store, s
 
 @inline
 def _products(shape: Any, sums: Array, weights: Array, products: Any) -> Any:
-    """Adds a view's activations times their weights. Padding meets the weights that follow, but is 0."""
+    """Add a view's activations times their weights to `products`. Padding meets the weights that follow, but is 0."""
     top = shape.top
     if shape.activation == PAIRWISE:
         for tile in range(len(sums)):
@@ -36,55 +36,56 @@ def _emit(out: Array, tile: int, lane: int, value: Any, top: int, delta: Any) ->
 
 
 @inline
-def _learn(shape: Any, sums: Array, slope: float, dither: float, levels: Array, grads: Array, out: Array) -> None:
-    """For one view, with whose weights `grads` begins."""
+def _backward(shape: Any, sums: Array, d_out: float, dither: float, levels: Array, grads: Array, out: Array) -> None:
+    """Add to the gradient of one view's output weights, with which `grads` begins, and write the view's deltas."""
     top = shape.top
     if shape.activation == PAIRWISE:
         for tile in range(len(sums)):
             first, second, i = clipped(sums, tile, 0, top), clipped(sums, tile, LANES, top), tile * LANES
-            store(grads, i, load(grads, i, LANES) + pairs(sums, tile, top) * slope)
-            level = load(levels, i, LANES) * slope
+            store(grads, i, load(grads, i, LANES) + pairs(sums, tile, top) * d_out)
+            level = load(levels, i, LANES) * d_out
             _emit(out, tile, 0, first, top, from_natural(second) * level + dither)
             _emit(out, tile, LANES, second, top, from_natural(first) * level + dither)
     elif shape.activation == SQUARE:
         for tile in range(len(sums)):
             for lane in range(0, TILE, LANES):
                 value, i = clipped(sums, tile, lane, top), tile * TILE + lane
-                rise = from_natural(value) * slope
-                store(grads, i, load(grads, i, LANES) + rise * from_natural(value))
-                _emit(out, tile, lane, value, top, rise * load(levels, i, LANES) + dither)
+                d_weight = from_natural(value) * d_out
+                store(grads, i, load(grads, i, LANES) + d_weight * from_natural(value))
+                _emit(out, tile, lane, value, top, d_weight * load(levels, i, LANES) + dither)
     else:
         for tile in range(len(sums)):
             for lane in range(0, TILE, LANES):
                 value, i = clipped(sums, tile, lane, top), tile * TILE + lane
-                store(grads, i, load(grads, i, LANES) + from_natural(value) * slope)
-                _emit(out, tile, lane, value, top, load(levels, i, LANES) * slope + dither)
+                store(grads, i, load(grads, i, LANES) + from_natural(value) * d_out)
+                _emit(out, tile, lane, value, top, load(levels, i, LANES) * d_out + dither)
 
 
 @kernel
-def forward_single_output(net: KernelNet, rows: Rows, part: BatchShare, scratch: Scratch) -> None:
-    shape, head, layer, views, entry = net.shape, net.head, net.program[1], net.lookup.views, part.first_entry
+def forward_single_output(net: KernelNet, batch: KernelBatch, part: BatchShare, scratch: Scratch) -> None:
+    shape, head, layer, views = net.shape, net.head, net.program[1], net.lookup.views
+    entry = part.first_entry
     for first in range(0, len(part.positions), CHUNK):
-        entry = sum_chunk(net, rows, part, scratch, first, entry)
+        entry = sum_chunk(net, batch, part, scratch, first, entry)
         for n in range(first, min(first + CHUNK, len(part.positions))):
             position, sums = part.positions[n], scratch.sums[:, (n - first) * views :]
-            board = rows.boards[position]
-            prefetch_position(rows, part, n + AHEAD)
+            board = batch.boards[position]
+            prefetch_position(batch, part, n + AHEAD)
             bucket = shape.bucket_by_pieces[popcount(board[0])]
             weights, bias = layer.weight + 4 * bucket * layer.a_stride, layer.bias + bucket * layer.stride
             products = zeros(LANES)
             for view in range(views):
                 products = _products(shape, sums[:, view], head[weights + view * shape.outputs :], products)
-            slope = record_score(net, rows, position, total(products) * shape.unit + head[bias], part.totals)
-            if len(rows.labels) == 0:
+            d_out = record_score(net, batch, position, total(products) * shape.unit + head[bias], part.totals)
+            if len(batch.labels) == 0:
                 continue
 
-            part.grads[bias] += slope
+            part.grads[bias] += d_out
             # Plain rounding would lose every delta under half a step, which costs 2% of validation loss. An
             # offset from the position's hash makes them count on average, whatever batch or rank it is in.
             dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
             for view in range(views):
                 levels, grads = net.levels[bucket, view], part.grads[weights + view * shape.outputs :]
-                deltas = rows.deltas[:, part.slots[n, view]]
-                _learn(shape, sums[:, view], slope * shape.unit, dither, levels, grads, deltas)
+                deltas = batch.deltas[:, part.slots[n, view]]
+                _backward(shape, sums[:, view], d_out * shape.unit, dither, levels, grads, deltas)
     fence()

@@ -23,7 +23,7 @@ from chesseval.runtime.threads import ThreadPool
 
 @kernel
 def _renumber(rows: Array, numbers: Array) -> None:
-    """Number the rows in use, in their order, and list them so. `numbers` comes as zeros, and gets 1 more than that."""
+    """Replace each of `rows` by its rank among the rows in use. `numbers` [row] comes as zeros, and gets rank + 1."""
     for row in rows:
         numbers[row] = 1
     count = 0
@@ -48,17 +48,17 @@ def _sum(tiles: Array, rows: Array, bounds: Array, scale: float, out: Array) -> 
 
 
 @kernel
-def _scatter(slopes: Array, tile: int, rows: Array, bounds: Array, grad: Array) -> None:
-    """The gradient of `_sum` for one tile, but for the scale."""
+def _scatter(d_out: Array, tile: int, rows: Array, bounds: Array, grad: Array) -> None:
+    """Add the gradient of `_sum` for one tile to `grad`, leaving out the division by the scale."""
     bias = (len(grad) - 1) * TILE
-    for slot in range(len(slopes)):
-        for lane in range(0, TILE, 16):  # a slot's slopes are a whole row from the last's, which nothing foresees
-            prefetch(slopes, (slot + 4) * slopes.shape[1] + tile * TILE + lane)
-        slope = load(slopes, slot * slopes.shape[1] + tile * TILE, TILE)
-        store(grad, bias, load(grad, bias, TILE) + slope)
+    for slot in range(len(d_out)):
+        for lane in range(0, TILE, 16):  # slots lie a full row apart, which the hardware does not predict
+            prefetch(d_out, (slot + 4) * d_out.shape[1] + tile * TILE + lane)
+        delta = load(d_out, slot * d_out.shape[1] + tile * TILE, TILE)
+        store(grad, bias, load(grad, bias, TILE) + delta)
         for at in range(item(bounds, slot), item(bounds, slot + 1)):
             place = item(rows, at) * TILE
-            store(grad, place, load(grad, place, TILE) + slope)
+            store(grad, place, load(grad, place, TILE) + delta)
 
 
 @cache
@@ -77,7 +77,8 @@ class _Sums(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, table: Tensor, rows: Array, bounds: Array, views: int, scale: float) -> Tensor:
         by_tile = _padded(table.float().round()).unflatten(1, (-1, TILE)).transpose(0, 1).contiguous().numpy()
-        pool, slots, hidden = _pool(torch.get_num_threads(), os.getpid()), len(bounds) - 1, table.shape[1]
+        pool = _pool(torch.get_num_threads(), os.getpid())
+        slots, hidden = len(bounds) - 1, table.shape[1]
         out = np.empty((slots, len(by_tile) * TILE), np.float32)  # NumPy asks for huge pages, which fault less
         cuts = np.linspace(0, slots, pool.size + 1).astype(int).tolist()
         pool.run(lambda n, _: _sum(by_tile, rows, bounds[cuts[n] :], f32(scale), out[cuts[n] : cuts[n + 1]]), pool.size)
@@ -86,17 +87,19 @@ class _Sums(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         rows, bounds, scale, shape, pool = context.kept
-        given, grad = _padded(slopes.float().flatten(0, 1)).contiguous().numpy(), aligned(shape, np.float32)
+        given = _padded(d_out.float().flatten(0, 1)).contiguous().numpy()
+        grad = aligned(shape, np.float32)
         pool.run(lambda tile, _: _scatter(given, tile, rows, bounds, grad[tile]), len(grad))
-        by_row = torch.from_numpy(grad).transpose(0, 1).flatten(1)[:, : slopes.shape[2]]
-        return (by_row / scale).to(slopes.dtype), None, None, None, None
+        by_row = torch.from_numpy(grad).transpose(0, 1).flatten(1)[:, : d_out.shape[2]]
+        return (by_row / scale).to(d_out.dtype), None, None, None, None
 
 
 def cpu_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, None]:
     inputs = layer.architecture.inputs
-    (rows, ends), numbers = inputs.listed(boards.numpy()), np.zeros(inputs.size, np.int32)
+    rows, ends = inputs.listed(boards.numpy())
+    numbers = np.zeros(inputs.size, np.int32)
     _renumber(rows, numbers)
     table = torch.cat([layer.feature_weight(torch.from_numpy(np.flatnonzero(numbers))), layer.feature_bias()[None]])
     return _Sums.apply(table, rows, np.concatenate([[0], ends]), inputs.views, layer.config.qa), None

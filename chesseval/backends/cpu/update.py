@@ -18,8 +18,8 @@ STATE = 3 * TILE
 _FLOOR = np.float32(1e-16)
 
 
-class RowFacts(NamedTuple):
-    """For each row of a tile, the factorisers' included."""
+class RowInfo(NamedTuple):
+    """Each array has an entry for each row of a tile, the factorisers' rows included."""
 
     tensor: Array  # uint16: its entry among the ADAM records
     factor: Array  # int32: the factoriser's row that is added to it, or 0 for none
@@ -36,7 +36,7 @@ class FlatHead(NamedTuple):
 
 @inline
 def _adam(adam: Any, state: Array, at: int, stride: int, grad: Any, limit: Any) -> Any:
-    """Step 16 weights at `at`, whose moments are one and two strides on. Returns the weights."""
+    """Step 16 weights at `at`, whose moments are one and two strides on. Return the weights."""
     grad = grad * adam.scale + _FLOOR
     mean = (load(state, at + stride, HEAD_LANES) - grad) * adam.beta1 + grad
     square = (load(state, at + 2 * stride, HEAD_LANES) - grad * grad) * adam.beta2 + grad * grad
@@ -64,14 +64,14 @@ def _pack_row(adam: Any, state: Array, factor: Array, row: int, packed: Array) -
 
 
 @kernel
-def make_halves(packed: Array) -> None:
-    """From plain order to that of `simd.as_whole`."""
+def reorder_lanes(packed: Array) -> None:
+    """Reorder each row's lanes from plain order to that of `simd.as_whole`."""
     for at in range(0, packed.size, TILE):
         store(packed, at, as_whole(as_float32(load(packed, at, TILE))))
 
 
 @kernel
-def update_tile(adam: Array, rows: RowFacts, part: int, state: Array, grad: Array, packed: Array) -> None:
+def update_tile(adam: Array, rows: RowInfo, part: int, state: Array, grad: Array, packed: Array) -> None:
     """Step the rows that the batch touched, clear their gradients, and round the weights into `packed`.
 
     The factorisers' rows follow the others in `state` and `grad`, and are not in `packed`.
@@ -96,8 +96,8 @@ def update_tile(adam: Array, rows: RowFacts, part: int, state: Array, grad: Arra
 
 
 @kernel
-def look_ahead(adam: Array, rows: RowFacts, share: float, slow: Array, state: Array, packed: Array) -> None:
-    """Move a tile's `slow` weights [row][64] towards the others, which then start from there."""
+def look_ahead(adam: Array, rows: RowInfo, share: float, slow: Array, state: Array, packed: Array) -> None:
+    """Move a tile's `slow` weights [row][64] towards the trained weights, which then start from there."""
     for row in range(len(state) - 1, -1, -1):
         weight = load(slow, row * TILE, TILE)
         weight += (load(state, row * STATE, TILE) - weight) * share

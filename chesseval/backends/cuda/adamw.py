@@ -22,12 +22,12 @@ def _update(
     lane = tl.arange(0, BLOCK)[None, :]
     at = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]) * WIDTH + lane
     mask = (lane < WIDTH) & (at < size)
-    slope = tl.load(grad + at, mask, 0)
+    gradient = tl.load(grad + at, mask, 0)
     if LAZY:
-        mask &= tl.max((slope != 0).to(tl.int32), 1)[:, None] > 0
-    slope *= 1.0 / tl.maximum(tl.load(divisor), 1.0)
+        mask &= tl.max((gradient != 0).to(tl.int32), 1)[:, None] > 0
+    gradient *= 1.0 / tl.maximum(tl.load(divisor), 1.0)
     first, second = tl.load(mean + at, mask, 0), tl.load(square + at, mask, 0)
-    first, second = first + (slope - first) * rest1, second + (slope * slope - second) * rest2
+    first, second = first + (gradient - first) * rest1, second + (gradient * gradient - second) * rest2
     step = tl.load(factors) * first / (tl.sqrt(second) + tl.load(factors + 1))
     moved = tl.load(weight + at, mask, 0) * tl.load(factors + 2) - step
     tl.store(weight + at, tl.where(moved > limit, limit, tl.where(moved < -limit, -limit, moved)), mask)
@@ -41,7 +41,7 @@ class TritonAdamW(AdamW):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._on_device = self.factors.to(next(iter(self.parameters.values())).device, copy=True)
-        self.divisor = self._on_device.new_ones(())  # of the gradients: the number of rows, if they are sums
+        self.divisor = self._on_device.new_ones(())  # the number of rows if the gradients are sums, or else 1
 
     def prepare(self, lr: float) -> None:
         super().prepare(lr)

@@ -24,7 +24,7 @@ WARM_STEPS = 2  # ordinary steps before the capture, so that all is compiled
 
 
 class TritonBackend(AutogradBackend):
-    """For a run with a user's class: autograd, with each first layer and AdamW on the kernels."""
+    """The backend for a run with a user's class: autograd, with each first layer and AdamW on the kernels."""
 
     name = "triton"
     kernels = staticmethod(triton_kernels)
@@ -32,9 +32,9 @@ class TritonBackend(AutogradBackend):
 
 
 class GraphBackend(TritonBackend):
-    """For all others. The step is recorded as a CUDA graph, so that it costs the host one call.
+    """The backend for a run with no user's class. A step is recorded as a CUDA graph, and costs the host one call.
 
-    Several ranks have two graphs, and add up their gradients between them. Those are sums until AdamW divides them.
+    Several ranks have two graphs, and add up their gradients between them. Gradients are sums until AdamW divides them.
     """
 
     def __init__(self, setup: Setup, state: BackendState) -> None:
@@ -47,16 +47,16 @@ class GraphBackend(TritonBackend):
         self._parts.optimiser.divisor = self._step_totals[ROWS]
         capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
         self._stream = torch.cuda.Stream(device) if capturable else None
-        self._start_anew()
+        self._drop_graphs()
 
-    def _start_anew(self) -> None:
+    def _drop_graphs(self) -> None:
         self._graphs: list[torch.cuda.CUDAGraph] = []
         self._batch: Batch | None = None  # the one place where the graphs read their rows
         self._taken = 0
 
-    def _take_in(self, batch: Batch, result_weight: float | torch.Tensor) -> None:
+    def _copy_in(self, batch: Batch, result_weight: float | torch.Tensor) -> None:
         if self._batch is None or len(self._batch) != len(batch):
-            self._start_anew()
+            self._drop_graphs()
             tensors = (x.new_empty(x.shape, device=self._world.device) for x in (batch.x, batch.cp, batch.result))
             self._batch = Batch(*tensors)
             self._result_weight, self._weight_given = torch.empty_like(self._batch.cp), math.nan
@@ -104,9 +104,9 @@ class GraphBackend(TritonBackend):
 
     def step(self, batch: Batch, step: Step) -> None:
         if step.settling and not self._parts.settled:  # fewer tensors are trained from here on
-            self._start_anew()
+            self._drop_graphs()
         self._parts.prepare(step)
-        self._take_in(batch, step.result_weight)
+        self._copy_in(batch, step.result_weight)
         self._launch()
         self._parts.optimiser.finish()
 
@@ -136,8 +136,8 @@ class GraphBackend(TritonBackend):
             graph.replay()
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
-        self._start_anew()
-        self._take_in(batch, result_weight)
+        self._drop_graphs()
+        self._copy_in(batch, result_weight)
         self._sum_gradients()
         self._add_up()
         rows = max(float(self._step_totals[ROWS]), 1)

@@ -1,4 +1,4 @@
-"""A described net's gradients, from its boards and back, without autograd."""
+"""A built-in architecture's forward and backward passes, without autograd."""
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ class Fused:
 
     @classmethod
     def of(cls, network: Network, loss: LossConfig) -> "Fused | None":
-        """None for a head of another build, or with very wide layers; and for a run with `side_losses`."""
+        """Return None for a head of another structure or with very wide layers, and for a run with `side_losses`."""
         if loss.activation_penalty or network.config.outcomes:
             return None
         head = network.architecture.head
@@ -31,7 +31,7 @@ class Fused:
 
     @torch.no_grad()
     def gradients(self, batch: Batch, result_weight: Tensor) -> tuple[Tensor, Weights]:
-        """The `Totals`, and the gradient of the summed loss."""
+        """Return the `Totals` and the gradient of the summed loss."""
         net, architecture, dense = self._network, self._network.architecture, self._wide.dense
         lists, buckets = list_rows(net, batch.x), net.buckets(batch.x)
         tallied = tally(lists, architecture.inputs.size)
@@ -39,9 +39,9 @@ class Fused:
         wide = WidePass(self._wide, sums, net.head_weight(dense.weight), buckets)
         psqt = Psqt.float_from(psqt_sums(net, lists, buckets)) if architecture.head.psqt else None
 
-        slopes = self._tail.slopes(dict(net.layers), batch, buckets, wide.outputs, psqt, result_weight)
-        deltas, bias_grad, weight_grad = wide.backward(slopes.first, slopes.steepest)
-        grads = slopes.tensors | {BIAS: bias_grad, dense.weight: weight_grad}
+        found = self._tail.gradients(dict(net.layers), batch, buckets, wide.outputs, psqt, result_weight)
+        deltas, bias_grad, weight_grad = wide.backward(found.first, found.max_norm)
+        grads = found.tensors | {BIAS: bias_grad, dense.weight: weight_grad}
         if architecture.head.psqt:
-            grads |= psqt_gradients(net, lists, buckets, slopes.psqt)
-        return slopes.totals, grads | table_gradients(architecture, lists, tallied, deltas)
+            grads |= psqt_gradients(net, lists, buckets, found.psqt)
+        return found.totals, grads | table_gradients(architecture, lists, tallied, deltas)

@@ -13,7 +13,7 @@ from torch import Tensor
 from chesseval.backends.cuda.listing import Lists
 
 CHUNK = 64
-_SLOTS = 4  # that one program takes
+_SLOTS = 4  # slots that one program takes
 _SPREAD = 8  # counters lie this far apart, so that their additions seldom wait for each other
 
 
@@ -32,7 +32,7 @@ class Inverse(NamedTuple):
 
 @triton.jit
 def slot_tile(counts: tl.tensor, slots: int, SLOTS: tl.constexpr) -> tuple:
-    """A program's slots and their counts, as columns, and a row of 32 lanes with which to go through their lists."""
+    """Return a program's slots and their counts, as columns, and a row of 32 lanes for going through their lists."""
     slot = tl.program_id(0).to(tl.int64) * SLOTS + tl.arange(0, SLOTS)[:, None]
     return slot, tl.load(counts + slot, slot < slots, 0), tl.arange(0, 32)[None, :]
 

@@ -21,7 +21,7 @@ from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.threats import Threats
 from chesseval.model.first_layer import FirstLayer
 
-_BOARDS = 8  # that one program expands
+_BOARDS = 8  # boards that one program expands
 
 
 class Lists(NamedTuple):
@@ -39,7 +39,7 @@ class Lists(NamedTuple):
         return self.counts.numel()
 
     def padded(self) -> Tensor:
-        """With -1 beyond each count."""
+        """Return `features` with -1 beyond each count."""
         unused = torch.arange(self.room, device=self.counts.device) >= self.counts[..., None]
         return self.features.masked_fill(unused, -1)
 
@@ -57,15 +57,15 @@ def _expand(
     VIEWS: tl.constexpr, ROOM: tl.constexpr, MIRRORED: tl.constexpr, BOARDS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * BOARDS + tl.arange(0, BOARDS)[:, None]
-    square, real = tl.arange(0, 64)[None, :], row < rows
-    taken = ((tl.load(boards + 4 * row, real, 0) >> square.to(tl.int64)) & 1).to(tl.int32)
+    square, valid = tl.arange(0, 64)[None, :], row < rows
+    taken = ((tl.load(boards + 4 * row, valid, 0) >> square.to(tl.int64)) & 1).to(tl.int32)
     order, count = tl.cumsum(taken, 1) - taken, tl.sum(taken, 1)[:, None]
-    present = real & (taken == 1) & (order < 32)
+    present = valid & (taken == 1) & (order < 32)
     codes = tl.load(boards + 4 * row + 1 + order // 16, present, 0)
     piece = tl.load(piece_of_code + ((codes >> (4 * (order % 16)).to(tl.int64)) & 15)).to(tl.int32)
-    first = ((tl.load(boards + 4 * row + 3, real, 0) >> 7) & (VIEWS - 1)).to(tl.int32)
+    first = ((tl.load(boards + 4 * row + 3, valid, 0) >> 7) & (VIEWS - 1)).to(tl.int32)
     if ROOM > 32:
-        tl.store(mailbox + 64 * row + square, tl.where(present, piece, -1), real)
+        tl.store(mailbox + 64 * row + square, tl.where(present, piece, -1), valid)
         tl.store(squares + 32 * row + order, square + 0 * order, present)
     for view in tl.static_range(VIEWS):
         slot, colour = row * VIEWS + view, first ^ view
@@ -73,9 +73,9 @@ def _expand(
         king = tl.max(tl.where(present & (seen_piece == 5), seen_square, 0), 1)[:, None]
         found = tl.load(table + 768 * king + 64 * seen_piece + seen_square, present, -1)
         tl.store(features + slot * ROOM + order, found, present)
-        tl.store(counts + slot, tl.minimum(count, 32), real)
+        tl.store(counts + slot, tl.minimum(count, 32), valid)
         if ROOM > 32:
-            tl.store(flips + slot, 56 * colour + ((king >> 2) & MIRRORED) * 7, real)
+            tl.store(flips + slot, 56 * colour + ((king >> 2) & MIRRORED) * 7, valid)
 
 
 @triton.jit
@@ -88,7 +88,7 @@ def _append(features: tl.tensor, counts: tl.tensor, slot: tl.tensor, found: tl.t
 
 @triton.jit
 def _pieces(occupied: tl.tensor, mailbox: tl.tensor, squares: tl.tensor, row: tl.tensor, number: tl.tensor) -> tuple:
-    """The square and the piece with each number, from a1. The piece is -1 beyond the last."""
+    """Return the square and the piece with each number, counting from a1. The piece is -1 beyond the last."""
     count = tl.sum(((occupied >> tl.arange(0, 64).to(tl.int64)) & 1).to(tl.int32), 0)
     square = tl.load(squares + 32 * row + number, number < count, 0).to(tl.int32)
     return square, tl.load(mailbox + 64 * row + square, number < count, -1).to(tl.int32)
@@ -144,7 +144,7 @@ _BLOCK_KERNELS = {Threats: _threats, PawnPairs: _pawn_pairs}
 
 @cache
 def _rays(device: torch.device) -> Tensor:
-    """int64 [piece][square][direction]: what it attacks there on an empty board. Directions are ordered as squares."""
+    """Return int64 [piece][square][direction]: the attacks on an empty board. Directions are ordered as squares."""
     square, to = np.ogrid[:64, :64]
     ranks, files = to // 8 - square // 8, to % 8 - square % 8
     lines, jumps = 3 * np.sign(ranks) + np.sign(files), 8 * ranks + files
@@ -165,9 +165,10 @@ def lists_on_device(inputs: Inputs) -> bool:
 
 
 def list_rows(layer: FirstLayer, boards: Tensor) -> Lists:
-    """The host waits for the device only to list a user's block."""
+    """List each view's rows. The host waits for the device only to list a user's block."""
     inputs, device, boards = layer.architecture.inputs, boards.device, boards.contiguous()
-    room, shape = inputs.most if lists_on_device(inputs) else MAX_PIECES, (len(boards), inputs.views)
+    room = inputs.most if lists_on_device(inputs) else MAX_PIECES
+    shape = len(boards), inputs.views
     lists = Lists(boards.new_empty((*shape, room), dtype=torch.int32), boards.new_empty(shape, dtype=torch.int32))
     unpacked = _Unpacked(*(boards.new_empty((len(boards), width), dtype=torch.int8) for width in (64, 32, shape[1])))
     arrays = boards, piece_of_code(device), layer.table, *lists, *unpacked
@@ -177,6 +178,7 @@ def list_rows(layer: FirstLayer, boards: Tensor) -> Lists:
         others = torch.from_numpy(inputs.block_rows(boards.cpu().numpy())).to(device)
         return Lists(torch.cat([lists.padded(), others], dim=2), ((others >= 0).sum(dim=2) + MAX_PIECES).int())
     for block, first in zip(inputs.blocks, inputs.firsts[1:], strict=False):
-        kernel, tables = _BLOCK_KERNELS[type(block.definition)], (_rays(device), _table(block.definition, device))
+        kernel = _BLOCK_KERNELS[type(block.definition)]
+        tables = _rays(device), _table(block.definition, device)
         kernel[(len(boards),)](boards, *unpacked, *tables, *lists, first, inputs.views, room, num_warps=1)
     return lists

@@ -24,17 +24,17 @@ class _Accumulators(torch.autograd.Function):
     def forward(context: Any, layer: FirstLayer, lists: Lists, *_tensors: Tensor) -> Tensor:
         tallied = tally(lists, layer.architecture.inputs.size)
         context.kept = layer.architecture, lists, tallied
-        # A true division: by a number, CUDA would multiply by its inverse, and a sum of `qa` might not give 1.
+        # Divide by a tensor. Given a number, CUDA would multiply by its inverse, and a sum of `qa` might not give 1.
         sums = accumulate(layer, lists, tallied.uses, torch.float32)
         return sums.div_(sums.new_full((), layer.config.qa))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         architecture, lists, tallied = context.kept
-        scale = torch.linalg.vector_norm(slopes, torch.inf).clamp(min=1e-30)
-        values = torch.div(slopes, scale, out=slopes.new_empty(slopes.shape, dtype=torch.float16))
-        grads = table_gradients(architecture, lists, tallied, Deltas(values, scale)) | {BIAS: slopes.sum(dim=(0, 1))}
+        scale = torch.linalg.vector_norm(d_out, torch.inf).clamp(min=1e-30)
+        values = torch.div(d_out, scale, out=d_out.new_empty(d_out.shape, dtype=torch.float16))
+        grads = table_gradients(architecture, lists, tallied, Deltas(values, scale)) | {BIAS: d_out.sum(dim=(0, 1))}
         return None, None, *(grads[name] for name in _names(architecture))
 
 

@@ -10,7 +10,7 @@ from chesseval.backends.cuda.listing import Lists
 from chesseval.model.first_layer import FirstLayer
 from chesseval.model.tensors import Weights
 
-_SLOTS = 4  # that one program takes
+_SLOTS = 4  # slots that one program takes
 _ONE = float(1 << 28)
 
 
@@ -28,8 +28,8 @@ def _visit(
         if FORWARD:
             running += tl.load(column + row * BUCKETS, row >= 0, 0)
         else:
-            slope = tl.load(values + slot // VIEWS, slot < slots, 0).to(tl.int64) * (1 - 2 * (slot % VIEWS))
-            tl.atomic_add(column + row * BUCKETS, slope + 0 * lane, row >= 0, sem="relaxed")
+            gradient = tl.load(values + slot // VIEWS, slot < slots, 0).to(tl.int64) * (1 - 2 * (slot % VIEWS))
+            tl.atomic_add(column + row * BUCKETS, gradient + 0 * lane, row >= 0, sem="relaxed")
         done += 32
     if FORWARD:
         tl.store(values + slot, tl.sum(running, 1)[:, None], slot < slots)
@@ -41,17 +41,18 @@ def _launch(lists: Lists, buckets: Tensor, table: Tensor, values: Tensor, forwar
 
 
 def psqt_sums(layer: FirstLayer, lists: Lists, buckets: Tensor) -> Tensor:
-    """[position][view]."""
+    """Return the sum of each slot's PSQT entries, [position][view]."""
     table = torch.cat([layer.layers[table.psqt].detach() for table in layer.architecture.tables])
     sums = table.new_empty(lists.counts.shape)
     _launch(lists, buckets, table, sums, forward=True)
     return sums
 
 
-def psqt_gradients(layer: FirstLayer, lists: Lists, buckets: Tensor, slopes: Tensor) -> Weights:
-    """`slopes` [position] are those of the PSQT's value."""
-    architecture, unit = layer.architecture, slopes.abs().max().clamp(min=1e-20) / _ONE
-    table = slopes.new_zeros(architecture.inputs.size, layer.config.output_buckets, dtype=torch.int64)
-    _launch(lists, buckets, table, slopes / unit, forward=False)
+def psqt_gradients(layer: FirstLayer, lists: Lists, buckets: Tensor, d_out: Tensor) -> Weights:
+    """Return the tables' gradients, from `d_out` [position], the gradient of the PSQT's value."""
+    architecture = layer.architecture
+    unit = d_out.abs().max().clamp(min=1e-20) / _ONE
+    table = d_out.new_zeros(architecture.inputs.size, layer.config.output_buckets, dtype=torch.int64)
+    _launch(lists, buckets, table, d_out / unit, forward=False)
     grad = table * (unit / layer.config.views)
     return {table.psqt: grad[table.rows] for table in architecture.tables}

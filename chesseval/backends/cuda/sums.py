@@ -1,10 +1,10 @@
 """The sparse first layer. Both passes add up listed rows of a 16-bit matrix, and neither writes to a shared place.
 
-Forward, a slot adds the weights of its rows: whole numbers, as in an engine. Backward, a row adds the deltas of its
+Forward, a slot adds the weights of its rows: integers, as in an engine. Backward, a row adds the deltas of its
 slots: float16 within 2 of zero, added in fixed point. The commonest rows have most of the slots, so their lists are
 first summed chunk by chunk. Programs go through one block of units at a time, whose part of the matrix stays in cache.
 
-A column is loaded as a vector and turned afterwards: loaded as a column, it would be read once for each unit.
+A column is loaded as a vector and transposed afterwards: loaded as a column, it would be read once for each unit.
 """
 
 from functools import cache
@@ -35,7 +35,7 @@ class Tiling(NamedTuple):
     warps: int
 
     def blocks(self, width: int) -> tuple[int, int]:
-        """The size of a block of units, and how many cover the width."""
+        """Return the size of a block of units, and how many cover the width."""
         block = min(triton.next_power_of_2(width), self.units)
         return block, triton.cdiv(width, block)
 
@@ -52,13 +52,13 @@ class Deltas(NamedTuple):
 
 @triton.jit
 def nearest(x: tl.tensor) -> tl.tensor:
-    """Rounds as PyTorch does, in a kernel that is launched without fused multiply-adds."""
+    """Round as PyTorch does, in a kernel that is launched without fused multiply-adds."""
     return tl.where(tl.abs(x) < 4194304.0, (x + 12582912.0) - 12582912.0, x)
 
 
 @triton.jit
 def _round_rows(
-    weight: tl.tensor, shared: tl.tensor, factor: tl.tensor, uses: tl.tensor, stride: int, whole: tl.tensor,
+    weight: tl.tensor, shared: tl.tensor, factor: tl.tensor, uses: tl.tensor, stride: int, quantised: tl.tensor,
     rows: int, qa: float, WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -67,12 +67,12 @@ def _round_rows(
     values = tl.load(weight + row[:, None] * WIDTH + unit, mask, 0)
     if factor is not None:
         values += tl.load(shared + tl.load(factor + row, row < rows, 0)[:, None] * WIDTH + unit, mask, 0)
-    tl.store(whole + row[:, None] * WIDTH + unit, nearest(values * qa).to(tl.int16), mask)
+    tl.store(quantised + row[:, None] * WIDTH + unit, nearest(values * qa).to(tl.int16), mask)
 
 
 @triton.jit
 def _accumulate(
-    features: tl.tensor, counts: tl.tensor, room: int, whole: tl.tensor, bias: tl.tensor, sums: tl.tensor,
+    features: tl.tensor, counts: tl.tensor, room: int, quantised: tl.tensor, bias: tl.tensor, sums: tl.tensor,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
 ) -> None:  # fmt: skip
     slot, unit = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
@@ -80,7 +80,7 @@ def _accumulate(
     while at < count:
         entry = at + tl.arange(0, AT_ONCE)
         row = tl.load(features + room * slot + entry, entry < count, -1)[:, None]
-        weights = tl.load(whole + row.to(tl.int64) * WIDTH + unit, (row >= 0) & (unit < WIDTH), 0)
+        weights = tl.load(quantised + row.to(tl.int64) * WIDTH + unit, (row >= 0) & (unit < WIDTH), 0)
         running += tl.sum(weights.to(tl.int32), 0)
         at += AT_ONCE
     running += tl.load(bias + unit, unit < WIDTH, 0).to(tl.int32)
@@ -124,7 +124,7 @@ def _sum_rows(
     capacity: int, scale: tl.tensor, grad: tl.tensor,
     CHUNK: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A row's slots before its whole chunks, those chunks, and the slots after them."""
+    """For each row in use, add up the slots before its full chunks, those chunks, and the slots after them."""
     number, count, unit = tl.program_id(0), tl.load(used_count), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     while number < count:
         row = tl.load(used + number).to(tl.int64)
@@ -132,9 +132,8 @@ def _sum_rows(
         chunk, last = (at + CHUNK - 1) // CHUNK, tl.minimum(end // CHUNK, capacity)
         running = tl.zeros((BLOCK,), tl.int64)
         if chunk < last:
-            running += _sum_deltas(
-                deltas, slots + at, (chunk * CHUNK - at).to(tl.int32), unit, WIDTH, AT_ONCE, tl.int64
-            )
+            leading, length = slots + at, (chunk * CHUNK - at).to(tl.int32)
+            running += _sum_deltas(deltas, leading, length, unit, WIDTH, AT_ONCE, tl.int64)
             while chunk < last:
                 some = chunk + tl.arange(0, 8)[:, None]
                 sums = tl.load(chunks + some * WIDTH + unit, (some < last) & (unit < WIDTH), 0)
@@ -147,33 +146,36 @@ def _sum_rows(
 
 
 def _integer_weights(layer: FirstLayer, uses: Tensor) -> Tensor:
-    """int16 [row][unit], with the factorisers added in. Only the rows in use are filled."""
+    """Return the weights as int16 [row][unit], with the factorisers added in. Only the rows in use are filled."""
     architecture, width = layer.architecture, layer.config.hidden
-    whole = uses.new_empty(architecture.inputs.size, width, dtype=torch.int16)
+    quantised = uses.new_empty(architecture.inputs.size, width, dtype=torch.int16)
     block, blocks = _ROUND.blocks(width)
     rows = _ROUND.rows * _ROUND.units // block
     for table in architecture.tables:
         factor = layer.factor_of(table)
         shared = None if factor is None else layer.layers[table.factor_weight].detach().float().contiguous()
         weight = layer.layers[table.weight].detach().float().contiguous()
-        arrays = weight, shared, factor, uses[table.rows], uses.stride(0), whole[table.rows]
+        arrays = weight, shared, factor, uses[table.rows], uses.stride(0), quantised[table.rows]
         numbers = table.size, float(layer.config.qa), width, rows, block
         grid = triton.cdiv(table.size, rows), blocks
         _round_rows[grid](*arrays, *numbers, num_warps=_ROUND.warps, enable_fp_fusion=False)
-    return whole
+    return quantised
 
 
 def accumulate(layer: FirstLayer, lists: Lists, uses: Tensor, dtype: torch.dtype) -> Tensor:
-    """[position][view][unit], times `qa`. In int16 they saturate."""
-    width, bias = layer.config.hidden, layer.feature_bias().detach().round().short()
-    sums, (block, blocks) = bias.new_empty((*lists.counts.shape, width), dtype=dtype), _ACCUMULATE.blocks(width)
+    """Return the accumulators, [position][view][unit], times `qa`. In int16 they saturate."""
+    width = layer.config.hidden
+    bias = layer.feature_bias().detach().round().short()
+    sums = bias.new_empty((*lists.counts.shape, width), dtype=dtype)
+    block, blocks = _ACCUMULATE.blocks(width)
     arrays = *lists, lists.room, _integer_weights(layer, uses), bias, sums
     _accumulate[lists.slots, blocks](*arrays, width, block, _ACCUMULATE.rows, num_warps=_ACCUMULATE.warps)
     return sums
 
 
 def _row_gradients(lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Tensor:
-    inverse, size, width = invert.invert(lists, tallied), len(tallied.uses), deltas.values.shape[2]
+    inverse = invert.invert(lists, tallied)
+    size, width = len(tallied.uses), deltas.values.shape[2]
     capacity = lists.slots * min(lists.room, _CHUNKED_ENTRIES) // invert.CHUNK + 1
     chunks, grad = inverse.slots.new_empty(capacity, width), deltas.scale.new_zeros(size, width)
     block, blocks = _CHUNKS.blocks(width)
@@ -190,8 +192,8 @@ def _row_gradients(lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Ten
 
 
 @cache
-def _sharers(architecture: Architecture, number: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """A table's rows in the order of their factoriser's rows, and where each of those begins."""
+def _rows_by_factor(architecture: Architecture, number: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return a table's rows in the order of their factoriser's rows, and where each of those begins."""
     factor = architecture.tables[number].factor
     assert factor is not None
     counts = np.bincount(factor)
@@ -200,11 +202,11 @@ def _sharers(architecture: Architecture, number: int, device: torch.device) -> t
 
 
 def table_gradients(architecture: Architecture, lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Weights:
-    """Of each block's weights and factoriser."""
+    """Return the gradients of each input block's weights and factoriser."""
     grad, found = _row_gradients(lists, tallied, deltas), {}
     for number, table in enumerate(architecture.tables):
         found[table.weight] = grad[table.rows]
         if table.factor is not None:
-            rows, starts = _sharers(architecture, number, grad.device)
+            rows, starts = _rows_by_factor(architecture, number, grad.device)
             found[table.factor_weight] = functional.embedding_bag(rows, grad[table.rows], starts, mode="sum")
     return found
