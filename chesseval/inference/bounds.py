@@ -102,9 +102,8 @@ def bounds_of(net: Quantised) -> Bounds:
         for risk in operation.risks(net.arrays, *inputs):
             found = measurer.inside(operation) if _fails(risk) and foreign and isinstance(operation, Dense) else {}
             risks.append(_measured(risk, found[risk.of]) if risk.of in found else risk)
-        widest = max(
-            interval.reach, inputs[0].reach * abs(operation.ratio.times) if isinstance(operation, Rescale) else 0
-        )
+        scaled = inputs[0].reach * abs(operation.ratio.times) if isinstance(operation, Rescale) else 0
+        widest = max(interval.reach, scaled)
         if operation.is_integer and operation.inputs[0].is_integer and widest > EXACT_IN_DOUBLE:
             risks.append(Risk(layer, f"following {operation.kind}", int(widest), EXACT_IN_DOUBLE))
         name, limit = within.get(operation, ("", 1e38))
@@ -116,15 +115,11 @@ def bounds_of(net: Quantised) -> Bounds:
     return Bounds(head.walk(given, bound), risks)
 
 
-def refuse(risk: Risk) -> None:
-    if _fails(risk):
-        reach = f"its {risk.of} can reach {risk.at_most:,}, and the limit is {risk.limit:,}"
-        raise NetError(f"layer {risk.layer} can overflow: {reach}")
-
-
 def prove_bounds(net: Quantised, allow_overflow: bool = False) -> list[dict[str, object]]:
     """The worst cases, for the sidecar. Raises `NetError` for one that does not fit."""
     risks = bounds_of(net).risks
-    for risk in risks if not allow_overflow else ():
-        refuse(risk)
+    for risk in risks:
+        if _fails(risk) and not allow_overflow:
+            reach = f"its {risk.of} can reach {risk.at_most:,}, and the limit is {risk.limit:,}"
+            raise NetError(f"layer {risk.layer} can overflow: {reach}")
     return [risk._asdict() for risk in risks]

@@ -68,13 +68,9 @@ def as_text(board: chess.BaseBoard, values: dict[chess.Square, float]) -> str:
     lines = [rule]
     for rank in range(7, -1, -1):
         squares = range(8 * rank, 8 * rank + 8)
-        pieces = (str(board.piece_at(square) or "") for square in squares)
-        numbers = (f"{values[square]:+.0f}" if square in values else "" for square in squares)
-        lines += [
-            label + "".join(f"{cell:^7}|" for cell in cells)
-            for label, cells in ((f"{rank + 1} |", pieces), ("  |", numbers))
-        ]
-        lines.append(rule)
+        pieces = "".join(str(board.piece_at(square) or "").center(7) + "|" for square in squares)
+        numbers = "".join(f"{values[square]:^+7.0f}|" if square in values else "       |" for square in squares)
+        lines += [f"{rank + 1} |{pieces}", f"  |{numbers}", rule]
     return "\n".join([*lines, "   " + "".join(f"{file:^8}" for file in chess.FILE_NAMES).rstrip()])
 
 

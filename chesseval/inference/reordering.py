@@ -58,10 +58,10 @@ def reordered(net: Quantised, weights: Weights, boards: Array) -> tuple[Weights,
     def repeated(times: int) -> Array:
         return (activation.outputs * np.arange(times)[:, None] + order).ravel()
 
-    denses += [architecture.outcomes] if architecture.outcomes and architecture.outcomes.inputs[0] is x else []
-    orders = dict.fromkeys(
-        architecture.first_layers | architecture.factorisers, repeated(1 + (activation.kind == PAIRWISE))
-    )
+    if architecture.outcomes and architecture.outcomes.inputs[0] is x:
+        denses.append(architecture.outcomes)
+    units = repeated(2 if activation.kind == PAIRWISE else 1)
+    orders = dict.fromkeys(architecture.first_layers | architecture.factorisers, units)
     orders |= {dense.weight: repeated(x.views) for dense in denses}
     moved = weights | {name: weights[name][..., columns] for name, columns in orders.items()}
     return moved, zero_runs(zeros), zero_runs(zeros[:, order])

@@ -117,9 +117,8 @@ class Scorer:
         rows = rows[~np.isnan(rows.result)]
         if not len(rows):
             return None
-        return float(
-            outcome_losses(self.outcome_logits(rows.boards), Batch.of(rows), self.architecture.config.views).mean()
-        )
+        logits = self.outcome_logits(rows.boards)
+        return float(outcome_losses(logits, Batch.of(rows), self.architecture.config.views).mean())
 
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
         """How well the net fits these rows' labels."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from chesseval.config.targets import Replaceable
 from chesseval.data.batch import Batch
-from chesseval.errors import ConfigError
+from chesseval.errors import ConfigError, NetError
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import x_of
 from chesseval.model.network import Net, Network, Outputs, Stacked
@@ -77,5 +77,12 @@ def net_of(architecture: Architecture, weights: Weights) -> Net:
     """The module for any architecture, with a copy of `weights`."""
     with torch.random.fork_rng(devices=[]):
         net = fresh_net(architecture, weights)
-    net.load_own_tensors(weights)
+    if isinstance(net, Network):  # It took all its tensors when it was made, unlike a user's class.
+        return net
+    built_in = architecture.trained_layers
+    try:
+        net.load_state_dict({f"layers.{name}" if name in built_in else name: x for name, x in weights.items()})
+    except RuntimeError as error:
+        problem = f"the stored weights do not fit {architecture.config.custom_class} as it is now"
+        raise NetError(f"{problem}: {' '.join(str(error).split())}") from None
     return net

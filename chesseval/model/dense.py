@@ -90,11 +90,9 @@ class Dense(Operation):
             sums = single(np.add(*np.split(sums, 2)))
         return sums[0] if lanes == 1 else sums[0] + bias
 
-    def _sums(self, arrays: Mapping[str, Array], x: Interval) -> Interval:
-        return _sum_bounds(self.engine_arrays(arrays)[0], x)
-
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
-        sums, bias = self._sums(arrays, inputs[0]), self.engine_arrays(arrays)[1]
+        weight, bias = self.engine_arrays(arrays)
+        sums = _sum_bounds(weight, inputs[0])
         if self.integer_weights:
             sums = self.how.sum_ratio.bounds(sums)
         unit = self.unit if self.integer_weights and not self.is_integer else 1
@@ -110,16 +108,15 @@ class Dense(Operation):
         if how.in_16_bits == "fours":
             yield Risk(self.weight, _FOURS, int(_sum_bounds(_fours(weight), x).reach), INT16_MAX)
         limit = min(2 ** (how.bits - 1) - 1, EXACT_IN_DOUBLE // how.sum_ratio.times)
-        yield Risk(self.weight, "sum", int(self._sums(arrays, x).reach), limit)
+        yield Risk(self.weight, "sum", int(_sum_bounds(weight, x).reach), limit)
 
     def measured(self, net: QuantisedArrays, x: Array) -> dict[str, int]:
         """The most that these inputs reach, for some of the `risks`."""
         found = {_FOURS: 0, "sum": 0}
+        weight = _fours(self.engine_arrays(net.arrays)[0]).astype("f8")
         for bucket in np.unique(net.bucket):
-            inputs, weight = x[net.bucket == bucket], self.engine_arrays(net.arrays)[0][bucket]
-            groups = np.matmul(
-                _fours(inputs).swapaxes(0, 1).astype("f8"), _fours(weight).transpose(1, 2, 0).astype("f8")
-            )
+            inputs = _fours(x[net.bucket == bucket]).astype("f8")
+            groups = inputs.swapaxes(0, 1) @ weight[bucket].transpose(1, 2, 0)
             for name, sums in ((_FOURS, groups), ("sum", groups.sum(axis=0))):
                 found[name] = max(found[name], int(np.abs(sums).max()))
         return found

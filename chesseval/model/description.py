@@ -79,7 +79,7 @@ class _Steps:
     ) -> Operation:
         config, kind = self._config, type or ("int8" if x.is_integer else "float32")
         bias = bias or ("float32" if kind == "float32" else "int32")
-        how = _checked(call(Arithmetic, sum_ratio=Ratio(), bias_ratio=Ratio(), **arithmetic))
+        how = _arithmetic(arithmetic)
         for key, value, choices in (("type", kind, DTYPES), ("bias", bias, DTYPES), ("rounding", rounding, ROUNDINGS)):
             one_of(key, value, choices)
         positive("limit", limit)
@@ -138,7 +138,8 @@ class _Steps:
         return Psqt(scale)
 
 
-def _checked(how: Arithmetic) -> Arithmetic:
+def _arithmetic(options: Mapping[str, Any]) -> Arithmetic:
+    how = call(Arithmetic, sum_ratio=Ratio(), bias_ratio=Ratio(), **options)
     one_of("in_16_bits", how.in_16_bits, SHORTCUTS)
     one_of("summation", str(how.summation), SUMMATIONS)
     integer("bits", how.bits, 16, 64)
@@ -198,12 +199,9 @@ def build_head(config: ModelConfig) -> Head:
     first = steps[0]["op"] if isinstance(steps[0], Mapping) else steps[0]
     head = Head(accumulators, Rescale(last, scale / last.scale, scale, "trunc"), named, first)
     _check_uses(head, results)
+    integers = [name for name, x in named.items() if x.is_integer and x in head.operations]
     for name in config.head.within or ():
-        one_of(
-            "each of model.head.within",
-            name,
-            [name for name, x in named.items() if x.is_integer and x in head.operations],
-        )
+        one_of("each of model.head.within", name, integers)
     return head
 
 

@@ -141,9 +141,9 @@ class FirstLayer(nn.Module):
             if rows is not None:
                 chosen = rows[(rows >= table.rows.start) & (rows < table.rows.stop)] - table.rows.start
                 weight, factor = weight.index_select(0, chosen), None if factor is None else factor[chosen]
-            parts.append(
-                weight if factor is None else weight + self.layers[table.factor_weight].index_select(0, factor)
-            )
+            if factor is not None:
+                weight = weight + self.layers[table.factor_weight].index_select(0, factor)
+            parts.append(weight)
         return (torch.cat(parts) if parts[1:] else parts[0]) * self.config.qa
 
     def feature_bias(self) -> Tensor:

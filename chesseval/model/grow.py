@@ -29,9 +29,8 @@ def _head_difference(old: Architecture, new: Architecture) -> str | None:
 
 def _check_first_layer(old: Architecture, new: Architecture) -> None:
     if custom_class := old.config._target_ or new.config._target_:
-        raise ConfigError(
-            f"init_from: a net with {custom_class} can only start whole, from one with the same model keys"
-        )
+        problem = f"a net with {custom_class} can only start whole, from one with the same model keys"
+        raise ConfigError(f"init_from: {problem}")
     if old.config.hidden > new.config.hidden:
         raise ConfigError(f"init_from has model.hidden={old.config.hidden}, and cannot shrink to {new.config.hidden}")
     blocks = {block.name: block for block in new.inputs.blocks}
@@ -103,7 +102,9 @@ def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, 
     for table in new.tables:
         if table.factor is not None:
             _split_off_factor(new, table, weights)
-    _report_clipping(new, weights)
+    for name, layer in new.trained_layers.items():
+        if beyond := int((weights[name].abs() > layer.limit * 1.0001).sum()):
+            log.warning("init_from: training will clip %s weights of %s to +-%.3g", f"{beyond:,}", name, layer.limit)
     return weights
 
 
@@ -118,9 +119,3 @@ def _split_off_factor(new: Architecture, table: Table, weights: Weights) -> None
         shared = shared.scatter_reduce(0, spread, excess, "amax") + shared.scatter_reduce(0, spread, excess, "amin")
         weights[table.weight] = whole - shared[factor]
     weights[table.factor_weight] = shared
-
-
-def _report_clipping(new: Architecture, weights: Weights) -> None:
-    for name, layer in new.trained_layers.items():
-        if beyond := int((weights[name].abs() > layer.limit * 1.0001).sum()):
-            log.warning("init_from: training will clip %s weights of %s to +-%.3g", f"{beyond:,}", name, layer.limit)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from chesseval.data.batch import Batch
 from chesseval.data.boards import piece_counts
-from chesseval.errors import NetError
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import FirstLayer, Kernels, boards_of, first_view_is_black
 from chesseval.model.operations import FloatTensors, Operation, Psqt
@@ -38,15 +37,6 @@ class Net(nn.Module):
     def weights(self) -> Weights:
         """A copy, on the CPU."""
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self.tensors().items()}
-
-    def load_own_tensors(self, weights: Weights) -> None:
-        """Load the tensors of a user's class. The described ones were given when the net was made."""
-        described = self.architecture.trained_layers
-        try:
-            self.load_state_dict({f"layers.{name}" if name in described else name: x for name, x in weights.items()})
-        except RuntimeError as error:
-            problem = f"the stored weights do not fit {self.architecture.config.custom_class} as it is now"
-            raise NetError(f"{problem}: {' '.join(str(error).split())}") from None
 
     def first_layers(self) -> dict[str, FirstLayer]:
         return {prefix: module for prefix, module in self.named_modules() if isinstance(module, FirstLayer)}
@@ -84,17 +74,14 @@ class Stacked(Net, FirstLayer):
         """The head's part of `outputs`: the first view's score over `eval_scale`."""
         raise NotImplementedError
 
-    def in_centipawns(self, out: Tensor, x: Tensor) -> Tensor:
-        cp = out * self.config.cp_per_output
-        return torch.where(first_view_is_black(x, self.config.views)[:, None], -cp, cp)
-
     def outputs(self, batch: Batch | Tensor) -> Outputs:
         x = boards_of(batch)
         accumulators, features = self.accumulate(x)
-        out, others = self.from_accumulators(
-            accumulators, replace(batch, x=x) if isinstance(batch, Batch) else x, features
-        )
-        return self.in_centipawns(out, x), others | {"accumulators": accumulators}
+        packed_batch = replace(batch, x=x) if isinstance(batch, Batch) else x
+        out, others = self.from_accumulators(accumulators, packed_batch, features)
+        cp = out * self.config.cp_per_output
+        for_white = torch.where(first_view_is_black(x, self.config.views)[:, None], -cp, cp)
+        return for_white, others | {"accumulators": accumulators}
 
 
 class Network(Stacked):
@@ -105,9 +92,6 @@ class Network(Stacked):
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
         super().__init__(architecture, weights, architecture.trained_layers)
         self.register_buffer("bucket_by_pieces", torch.from_numpy(architecture.bucket_by_pieces), persistent=False)
-
-    def load_own_tensors(self, weights: Weights) -> None:
-        """All of this net's tensors are described."""
 
     def head_weight(self, name: str) -> Tensor:
         return as_used(self.layers[name], self.specs[name])
@@ -121,19 +105,16 @@ class Network(Stacked):
         sums = (table.flatten().index_select(0, cells.flatten()).view_as(cells) * (features >= 0)).sum(dim=2)
         return Psqt.float_from(sums)
 
-    def _walk(self, given: dict[Operation, Tensor], bucket: Tensor, features: Tensor | None) -> dict[Operation, Tensor]:
-        head = self.architecture.head
-        net = FloatTensors({name: self.head_weight(name) for name in head.layers}, bucket)
-        if head.psqt and features is not None:
-            given[head.psqt] = self.psqt(features, bucket)
-        return head.walk(given, lambda operation, *inputs: operation.as_float(net, *inputs))
-
     def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
-        head, x = self.architecture.head, boards_of(batch)
-        features = self.inputs(x)[0] if head.psqt and features is None else features
-        values = self._walk({head.accumulators: accumulators.flatten(1)}, self.buckets(x), features)
+        head = self.architecture.head
+        x = boards_of(batch)
+        net = FloatTensors({name: self.head_weight(name) for name in head.layers}, self.buckets(x))
+        given: dict[Operation, Tensor] = {head.accumulators: accumulators.flatten(1)}
+        if head.psqt:
+            given[head.psqt] = self.psqt(self.inputs(x)[0] if features is None else features, net.bucket)
+        values = head.walk(given, lambda operation, *inputs: operation.as_float(net, *inputs))
         others = {name: values[value] for name, value in head.named.items() if value in values}
         if outcomes := self.architecture.outcomes:
-            tensors = FloatTensors({name: self.layers[name] for name in outcomes.layers}, self.buckets(x))
+            tensors = FloatTensors({name: self.layers[name] for name in outcomes.layers}, net.bucket)
             others["outcomes"] = outcomes.as_float(tensors, values[outcomes.inputs[0]])
         return values[head.output], others

@@ -13,6 +13,7 @@ still has its `views`, side by side, and is split and joined view by view.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -94,9 +95,8 @@ class Operation:
         self.inputs = inputs
         self.layers: dict[str, Layer] = {}  # the tensors that it brings
         if inputs:
-            self.width, self.views, self.scale, self.is_integer = (
-                getattr(inputs[0], name) for name in ("width", "views", "scale", "is_integer")
-            )
+            self.width, self.views = inputs[0].width, inputs[0].views
+            self.scale, self.is_integer = inputs[0].scale, inputs[0].is_integer
         if len({x.is_integer for x in inputs}) > 1:
             raise ConfigError("integers and floats do not mix; first use {op: rescale, rounding: float}")
 
@@ -170,9 +170,8 @@ class Clip(Operation):
         return x.clip(self.quantised_low, self.quantised_high)
 
     def bounds(self, arrays: Mapping[str, Array], *inputs: Interval) -> Interval:
-        return Interval(
-            *(min(max(end + self.quantised_offset, self.quantised_low), self.quantised_high) for end in inputs[0])
-        )
+        ends = (end + self.quantised_offset for end in inputs[0])
+        return Interval(*(min(max(end, self.quantised_low), self.quantised_high) for end in ends))
 
 
 class Product(Operation):
@@ -289,10 +288,7 @@ def _aligned(values: Sequence[Operation]) -> list[Operation]:
 
 
 def add(*values: Operation) -> Operation:
-    total, *others = _aligned(values)
-    for x in others:
-        total = Sum(total, x)
-    return total
+    return reduce(Sum, _aligned(values))
 
 
 def times(x: Operation, factor: Fraction) -> Operation:

@@ -27,20 +27,17 @@ class _Fit:
     """The least loss against one label that any multiple of the scores has. Scores are binned by their logarithm."""
 
     def __init__(self) -> None:
-        self._sums = np.zeros((4, 2 * _BINS + 1))  # of 1, the score, the label and its square
+        self.sums = np.zeros((4, 2 * _BINS + 1))  # by bin: the count, and the sums of score, label and squared label
 
     def add(self, predicted: Array, label: Array) -> None:
         predicted, label = (x[~np.isnan(label + predicted)].astype("f8") for x in (predicted, label))
         bins = (np.arcsinh(10 * predicted) * (_BINS / 16)).round().clip(-_BINS, _BINS).astype(np.int64) + _BINS
-        for sums, values in zip(self._sums, (None, predicted, label, label * label), strict=True):
+        for sums, values in zip(self.sums, (None, predicted, label, label * label), strict=True):
             sums += np.bincount(bins, values, len(sums))
-
-    def merge(self, other: "_Fit") -> None:
-        self._sums += other._sums
 
     def best(self) -> tuple[float, float] | tuple[None, None]:
         """The loss, and the multiple."""
-        count, score, label, square = self._sums[:, self._sums[0] > 0]
+        count, score, label, square = self.sums[:, self.sums[0] > 0]
         if not len(count):
             return None, None
         middle = 1.0
@@ -69,9 +66,7 @@ class Scorecard:
 
     def add(self, predicted: Array, positions: Positions, sources: Sequence[Source] = ()) -> "Scorecard":
         """A ramped result weight counts at its final value, so that losses compare through a run."""
-        scores, cp, result = (
-            torch.from_numpy(column.astype("f8")) for column in (predicted, positions.cp, positions.result)
-        )
+        scores, cp, result = (torch.from_numpy(x.astype("f8")) for x in (predicted, positions.cp, positions.result))
         weight = ResultWeights(sources).of(torch.from_numpy(positions.source), self._loss.result_weight_at(1))
         self._totals += loss_totals(scores, cp, result, self._loss, weight)
         for fit, label in zip(self._fits, (_expected(positions.cp.astype("f8")), positions.result), strict=True):
@@ -92,7 +87,7 @@ class Scorecard:
         self._moments += other._moments
         self._error += other._error
         for ours, theirs in zip(self._fits, other._fits, strict=True):
-            ours.merge(theirs)
+            ours.sums += theirs.sums
 
     def means(self) -> dict[str, Any]:
         return Totals.of(self._totals).means()

@@ -54,9 +54,8 @@ def with_settings(layers: Mapping[str, Layer], config: OptimConfig) -> dict[str,
     patterns, found = config.tensor_settings, {}
     for name, layer in layers.items():
         if layer.output and not config._target_:
-            layer = layer._replace(
-                lr=layer.lr * config.output_lr, weight_decay=config.weight_decay * config.output_decay
-            )
+            decay = config.weight_decay * config.output_decay
+            layer = layer._replace(lr=layer.lr * config.output_lr, weight_decay=decay)
         # A limit here can only be tighter than the model's. A table and its factoriser get half of it each.
         parts = 2 if layer.factoriser_of or name in tables_with_factoriser else 1
         for pattern, given in patterns.items():
@@ -70,8 +69,7 @@ def with_settings(layers: Mapping[str, Layer], config: OptimConfig) -> dict[str,
 def check_patterns(layers: Mapping[str, Layer], config: OptimConfig) -> None:
     for pattern in config.tensor_settings:
         if not any(_matches(pattern, name, layer) for name, layer in layers.items()):
-            raise ConfigError(
-                f"optim.tensors: no tensor is {pattern}; there are first_layer, head, {', '.join(layers)}"
-            )
+            names = ", ".join(layers)
+            raise ConfigError(f"optim.tensors: no tensor is {pattern}; there are first_layer, head, {names}")
     if all(layer.frozen for layer in with_settings(layers, config).values()):
         raise ConfigError("optim.tensors freezes every tensor")

@@ -82,16 +82,13 @@ class Checkpoint:
             check_size(content)
             check_version(path, content["format_version"], FORMAT_VERSION)
             index, size, factor = (content["features"][key] for key in ("index", "size", "factor"))
-            features = FeatureTable(
-                index.int().contiguous().numpy(), size, None if factor is None else factor.int().numpy()
-            )
+            factor = None if factor is None else factor.int().numpy()
+            features = FeatureTable(index.int().contiguous().numpy(), size, factor)
             architecture = stored_architecture(path, content["model"], features, trust_code)
             check_weights(architecture, content["weights"])
             provenance = json.loads(json.dumps(dict(content["provenance"])))  # it must fit into a sidecar
-            provenance = upgraded_provenance(provenance)
-            return cls(
-                architecture, content["weights"], provenance, upgraded(content["format_version"], content["training"])
-            )
+            training = upgraded(content["format_version"], content["training"])
+            return cls(architecture, content["weights"], upgraded_provenance(provenance), training)
 
 
 def stored_architecture(

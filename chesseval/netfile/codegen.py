@@ -20,7 +20,7 @@ from chesseval.features.threats import Threats
 from chesseval.inference.quantised import Quantised
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.layout import Layout
-from chesseval.netfile.lowering import LANES, lower
+from chesseval.netfile.lowering import LANES, Lowering
 from chesseval.netfile.parts import Values
 from chesseval.runtime.jit import Array
 
@@ -141,7 +141,7 @@ def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embe
         blocks=blocks,
         threats=next((block.definition for block, _ in blocks if hasattr(block.definition, "attacks")), None),
         rays=_rays(),
-        values=lower(architecture.head, net.arrays, dtypes, _LOADS[language]),
+        values=Lowering(architecture.head, net.arrays, _LOADS[language]).values(dtypes),
         vectors=config.hidden % LANES == 0,
         tile=math.gcd(config.hidden, 8 * LANES) if config.hidden % LANES == 0 else config.hidden,
         psqt=bool(architecture.head.psqt),

@@ -56,12 +56,8 @@ class FileConfig:
 
     def __post_init__(self) -> None:
         integer("model.file.align", self.align, 1, 1 << 20)
-        if not re.fullmatch(r"\.[a-z0-9]{1,10}", str(self.ending)) or self.ending in (
-            ".pt",
-            ".json",
-            ".safetensors",
-            ".onnx",
-        ):
+        taken = (".pt", ".json", ".safetensors", ".onnx")
+        if not re.fullmatch(r"\.[a-z0-9]{1,10}", str(self.ending)) or self.ending in taken:
             raise ConfigError(f"model.file.ending must be an ending of its own, such as .bin, not {self.ending!r}")
 
     @classmethod

@@ -88,9 +88,8 @@ class Layout:
         for part in self.parts:
             part.read(cursor, contents)
         if len(cursor.rest) not in (0, -cursor.at % self.config.align):
-            raise NetError(
-                f"goes on for {len(cursor.rest):,} bytes after a {engine} net: it is damaged, or another net"
-            )
+            extra = len(cursor.rest)
+            raise NetError(f"goes on for {extra:,} bytes after a {engine} net: it is damaged, or another net")
         return contents
 
     def decode(self, path: Path, content: bytes) -> tuple[Quantised, dict[str, str]]:
@@ -113,24 +112,29 @@ class Layout:
         given, fitting = self.architecture.config.output_buckets, []
         for buckets in dict.fromkeys([given, 1, 2, 4, 8, 16]):
             if other := fitting_width(self.architecture, size, output_buckets=buckets):
-                fitting.append(
-                    f"model.hidden={other.config.hidden}" + f" model.output_buckets={buckets}" * (buckets != given)
-                )
-        advice = (
-            f"{' or '.join(fitting)} would fit" if fitting else "no width fits these inputs; check model.king_buckets"
-        )
-        return f"{self.architecture} has {needed:,}; {advice}"
+                keys = f"model.hidden={other.config.hidden}"
+                fitting.append(keys if buckets == given else f"{keys} model.output_buckets={buckets}")
+        return f"{self.architecture} has {needed:,}; {fitting_advice(fitting)}"
 
 
 def at_width(architecture: Architecture, hidden: int, **changes: Any) -> Architecture:
     return Architecture.with_inputs(replace(architecture.config, hidden=hidden, **changes), architecture.inputs)
 
 
-def fitting_width(architecture: Architecture, size: int, **changes: int) -> Architecture | None:
+def file_sizes(architecture: Architecture, raw: bool) -> tuple[int, ...]:
+    """Return the sizes in bytes that the engine's file may have, or that of bullet's `raw.bin`."""
+    return (4 * architecture.weight_count,) if raw else Layout(architecture).sizes()
+
+
+def fitting_advice(keys: list[str]) -> str:
+    return f"{' or '.join(keys)} would fit" if keys else "no width fits these inputs; check model.king_buckets"
+
+
+def fitting_width(architecture: Architecture, size: int, raw: bool = False, **changes: int) -> Architecture | None:
     """The same architecture, with `changes`, at the width that gives a file of this size."""
     try:
-        two, four = (Layout(at_width(architecture, hidden, **changes)).sizes()[0] for hidden in (2, 4))
+        two, four = (file_sizes(at_width(architecture, hidden, **changes), raw)[0] for hidden in (2, 4))
         found = at_width(architecture, 2 + 2 * (size - two) // (four - two), **changes)
-        return found if size in Layout(found).sizes() else None
+        return found if size in file_sizes(found, raw) else None
     except ConfigError:
         return None

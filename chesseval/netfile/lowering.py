@@ -60,8 +60,9 @@ def _bounds(head: Head) -> dict[Operation, Interval]:
     return head.walk({head.accumulators: _SIGNED}, bound)
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, head: Head, arrays: Mapping[str, Array], load: str) -> None:
+        """`load` is a format that turns an array's name and a unit into the expression for a vector."""
         self._head, self._arrays, self._load, self._bounds = head, arrays, load, _bounds(head)
         self._names = {operation: f"v{number}" for number, operation in enumerate(head.operations)}
 
@@ -129,6 +130,7 @@ class _Lowering:
         return Dot(stretches, batch, max(size for size in divisors if size <= safe))
 
     def values(self, dtypes: Mapping[str, str]) -> list[Value]:
+        """Return the values that the source stores, in order. `dtypes` are the types in which it holds the weights."""
         needed, found = {self._head.output}, []
         for x in reversed(self._head.operations):
             if x not in needed:
@@ -139,8 +141,3 @@ class _Lowering:
             inputs = [self._names[each] for each in x.inputs]
             found.append(Value(x, self._names[x], inputs, integer if x.is_integer else "float32", dot))
         return found[::-1]
-
-
-def lower(head: Head, arrays: Mapping[str, Array], dtypes: Mapping[str, str], load: str) -> list[Value]:
-    """`dtypes` are those in which the source holds `arrays`. `load` formats an array's name and a unit as a vector."""
-    return _Lowering(head, arrays, load).values(dtypes)

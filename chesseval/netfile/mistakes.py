@@ -34,12 +34,8 @@ def _sides(net: Quantised, boards: Array) -> Mistakes:
 def _changed(net: Quantised, boards: Array, changes: dict[str, dict[str, Any]]) -> Mistakes:
     for mistake, keys in changes.items():
         with suppress(ConfigError):  # this net has no such variant
-            yield (
-                mistake,
-                Quantised(
-                    Architecture.of(replace(net.architecture.config, family=NO_FAMILY, **keys)), net.arrays
-                ).scores(boards),
-            )
+            variant = Architecture.of(replace(net.architecture.config, family=NO_FAMILY, **keys))
+            yield mistake, Quantised(variant, net.arrays).scores(boards)
 
 
 def _mirrors(net: Quantised, boards: Array) -> Mistakes:
@@ -55,16 +51,15 @@ def _mirrors(net: Quantised, boards: Array) -> Mistakes:
 def _activations(net: Quantised, boards: Array) -> Mistakes:
     config = net.architecture.config
     usual = ("screlu", "crelu", "relu")
-    changes: dict[str, dict[str, Any]] = {}
-    for activation in usual if config.activation in usual and not config.head.ops else ():
+    if config.activation not in usual or config.head.ops:
+        return
+    other_board = "it does not mirror the board" if config.mirror else "it mirrors the board"
+    for activation in (name for name in usual if name != config.activation):
         mistake = f"its activation is {activation}, and the net's is {config.activation}"
-        changes[mistake] = {"activation": activation}
+        changes: dict[str, dict[str, Any]] = {mistake: {"activation": activation}}
         if config.features is None:
-            other_board = "it does not mirror the board" if config.mirror else "it mirrors the board"
             changes[f"{mistake}; and {other_board}"] = {"activation": activation, "mirror": not config.mirror}
-    return _changed(
-        net, boards, {text: keys for text, keys in changes.items() if keys["activation"] != config.activation}
-    )
+        yield from _changed(net, boards, changes)
 
 
 def _biases(net: Quantised, boards: Array) -> Mistakes:

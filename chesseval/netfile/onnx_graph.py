@@ -13,7 +13,6 @@ import numpy as np
 from chesseval import __version__
 from chesseval.board.positions import KING
 from chesseval.errors import ConfigError
-from chesseval.features.block import InputBlock
 from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.threats import Threats
 from chesseval.model.architecture import Architecture
@@ -90,20 +89,18 @@ def _pawn_pairs(g: _Graph, _pairs: PawnPairs, board: str) -> str:
 BLOCK_GRAPHS: dict[type, Callable[..., str]] = {Threats: _threats, PawnPairs: _pawn_pairs}
 
 
-def _block_rows(g: _Graph, block: InputBlock, board: str) -> str:
-    rows = BLOCK_GRAPHS[type(block.definition)](g, block.definition, board)
-    return g.TopK(rows, [block.most], outputs=2)[0]
-
-
 def _listed(g: _Graph, architecture: Architecture) -> list[str]:
     """For each table: [slot][some] rows, with -1 for none."""
     board = _views(g, architecture.config.views)
     king = g.ArgMax(g.cast(g.Equal(board, KING), "i4"), axis=1)
     table = np.pad(architecture.features.index, [(0, 0), (1, 0), (0, 0)], constant_values=-1).astype(np.int64)
-    pieces = g.Gather(table.ravel(), g.Add(g.Add(g.Mul(king, 13 * 64), g.Mul(board, 64)), 64 + _SQUARES))
+    listed = [g.Gather(table.ravel(), g.Add(g.Add(g.Mul(king, 13 * 64), g.Mul(board, 64)), 64 + _SQUARES))]
     if architecture.inputs.mirrored:
         board = g.Where(g.Greater(g.Mod(king, 8), 3), g.columns(board, _SQUARES ^ 7), board)
-    return [pieces, *(_block_rows(g, block, board) for block in architecture.inputs.blocks)]
+    for block in architecture.inputs.blocks:
+        rows = BLOCK_GRAPHS[type(block.definition)](g, block.definition, board)
+        listed.append(g.TopK(rows, [block.most], outputs=2)[0])
+    return listed
 
 
 def _sum_rows(g: _Graph, tables: list[Array], listed: list[str]) -> str:
@@ -139,9 +136,8 @@ def _score(g: _Graph, architecture: Architecture, weights: Weights) -> str:
     listed, pieces = _listed(g, architecture), g.ReduceSum(g.cast(g.GreaterOrEqual("board", 0), "i8"), [1])
     bucket = g.Gather(architecture.bucket_by_pieces.astype(np.int64), pieces)
     sums = g.Add(_sum_rows(g, [tensors[table.weight] for table in architecture.tables], listed), tensors[BIAS])
-    given: dict[Operation, str] = {
-        head.accumulators: g.Reshape(g.Div(sums, float(config.qa)), [-1, head.accumulators.width])
-    }
+    accumulators = g.Reshape(g.Div(sums, float(config.qa)), [-1, head.accumulators.width])
+    given: dict[Operation, str] = {head.accumulators: accumulators}
     if head.psqt:
         by_view = _sum_rows(g, [tensors[table.psqt] for table in architecture.tables], listed)
         signs = np.kron([[0.5], [-0.5]] if config.views == 2 else [[1.0]], np.eye(config.output_buckets))

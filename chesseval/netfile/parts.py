@@ -36,7 +36,7 @@ class Draft:
     def content(self) -> bytes:
         if self.compressed_from is None:
             return b"".join(self.pieces)
-        plain, rest = (b"".join(x) for x in (self.pieces[: self.compressed_from], self.pieces[self.compressed_from :]))
+        plain, rest = b"".join(self.pieces[: self.compressed_from]), b"".join(self.pieces[self.compressed_from :])
         return plain + zstd.compress(rest, options={zstd.CompressionParameter.checksum_flag: 1})
 
 
@@ -96,14 +96,12 @@ class Constant(NamedTuple):
             raise NetError(f"is damaged: the version or hash at byte {cursor.at - self.size:,} is wrong")
 
 
-class Text(NamedTuple):
+@dataclass(frozen=True)
+class Text:
     """A 32-bit length, and that many bytes of free text."""
 
     key: str
-
-    @property
-    def size(self) -> None:
-        return None
+    size = None
 
     def write(self, draft: Draft, contents: Contents) -> None:
         text = contents.texts.get(self.key, DEFAULT_TEXT).encode("latin-1", "replace")
@@ -168,15 +166,13 @@ class Values(NamedTuple):
         self.fill(np.frombuffer(cursor.take(self.size, self.layer), self.dtype), contents)
 
 
-class Leb128(NamedTuple):
+@dataclass(frozen=True)
+class Leb128:
     """Tensors in LEB128, end to end. If there is a `tag`, it comes first, and then a 32-bit count of their bytes."""
 
     tensors: list[Values]
     tag: bytes
-
-    @property
-    def size(self) -> None:
-        return None
+    size = None
 
     def write(self, draft: Draft, contents: Contents) -> None:
         pieces = [leb128.encode(tensor.stored(contents)) for tensor in self.tensors]
@@ -202,14 +198,12 @@ class Leb128(NamedTuple):
             raise NetError(f"is damaged: the compressed block of {name} does not have the length that it states")
 
 
-class Zstd(NamedTuple):
+@dataclass(frozen=True)
+class Zstd:
     """All that follows is compressed. If it need not be, it is written as it is, and read either way."""
 
     always: bool
-
-    @property
-    def size(self) -> None:
-        return None
+    size = None
 
     def write(self, draft: Draft, contents: Contents) -> None:
         draft.compressed_from = len(draft.pieces) if self.always else None

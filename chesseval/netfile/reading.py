@@ -13,19 +13,12 @@ from chesseval.config.presets import families
 from chesseval.errors import NetError
 from chesseval.model.architecture import Architecture
 from chesseval.model.ranges import with_range_of
+from chesseval.netfile import sidecar
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
 from chesseval.netfile.declaration import FileConfig
 from chesseval.netfile.guessing import clear_winner, usual_variants
-from chesseval.netfile.layout import Layout, fitting_width
-from chesseval.netfile.raw import fitting_raw_width, float_count, is_raw, read_raw
-from chesseval.netfile.sidecar import (
-    architecture_in,
-    checked_sidecar,
-    checksum,
-    family_in_sidecar,
-    read_sidecar,
-    sidecar_path,
-)
+from chesseval.netfile.layout import Layout, file_sizes, fitting_width
+from chesseval.netfile.raw import is_raw, read_raw
 from chesseval.netfile.stated import Stated, over_sidecar
 
 LAST_CHECKPOINT = Path("checkpoints", "last.pt")
@@ -42,10 +35,10 @@ def family_of(content: bytes) -> ModelConfig | None:
 
 def _refuse_another_engines(path: Path, content: bytes, given: ModelConfig) -> None:
     family = family_of(content)
-    if family and given.file is None and not sidecar_path(path).exists():
+    if family and given.file is None and not sidecar.sidecar_path(path).exists():
         raise NetError(f"{path} is a {family.file['engine']} net, or its like; import it without model overrides")
     by_header = family.family if family and FileConfig.of(family.file).likeness(content) == 2 else None
-    for sign, name in (("header", by_header), ("sidecar", family_in_sidecar(path))):
+    for sign, name in (("header", by_header), ("sidecar", sidecar.family_in_sidecar(path))):
         if given.family != NO_FAMILY and name in families() and name != given.family:
             raise NetError(f"{path} is a net for model={name}, as its {sign} shows, and not for model={given.family}")
 
@@ -69,8 +62,8 @@ def _readings(path: Path, content: bytes, stated: Stated) -> list[Architecture]:
     found = []
     for variant in usual_variants(given, stated.keys):
         if "hidden" not in stated.keys:
-            found.append(fitting_raw_width(variant, len(content) // 4) if raw else fitting_width(variant, len(content)))
-        elif 4 * float_count(variant) == len(content) if raw else len(content) in Layout(variant).sizes():
+            found.append(fitting_width(variant, len(content), raw))
+        elif len(content) in file_sizes(variant, raw):
             found.append(variant)
     if not (any(found) or stated.keys or raw):
         advice = "`chesseval import` takes any other architecture, or an engine's, such as model=reckless"
@@ -84,12 +77,12 @@ def read_engine_file(path: Path, stated: Stated | None = None, trust_code: bool 
         if path.stat().st_size > 4 * MAX_WEIGHTS:
             raise NetError(f"{path} is too large to be a net")
         content = path.read_bytes()
-    provenance: dict[str, object] = {IMPORTED: path.name, "imported_sha256": checksum(content)}
+    provenance: dict[str, object] = {IMPORTED: path.name, "imported_sha256": sidecar.checksum(content)}
     if path.suffix == ".onnx" and content[2:13] == b"\x12\tchesseval":
         raise NetError(f"{path} is ONNX, which is only written; open the run or the checkpoint that it came from")
     if stated and not is_raw(path, content):
         _refuse_another_engines(path, content, stated.config)
-    if found := read_sidecar(path, content, trust_code):
+    if found := sidecar.read_sidecar(path, content, trust_code):
         architecture, provenance = found
         return _decoded(path, content, over_sidecar(path, architecture, stated) if stated else architecture, provenance)
     if not stated and not is_raw(path, content) and (family := family_of(content)):
@@ -100,9 +93,9 @@ def read_engine_file(path: Path, stated: Stated | None = None, trust_code: bool 
 
 def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:
     with damage_in(path, "net"), safetensors.safe_open(path, "pt") as file:
-        checked_sidecar(path, path.read_bytes())
+        sidecar.checked_sidecar(path, path.read_bytes())
         described = json.loads(file.metadata()[SAFETENSORS_KEY])
-        architecture = architecture_in(path, described, trust_code)
+        architecture = sidecar.architecture_in(path, described, trust_code)
         weights = {name: torch.zeros(layer.shape) for name, layer in architecture.trained_layers.items()}
         names = [*architecture.layers, *file.keys()]
         weights |= {name: file.get_tensor(name).clone() for name in names}

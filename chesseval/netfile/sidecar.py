@@ -30,10 +30,6 @@ def describe_net(architecture: Architecture) -> dict[str, Any]:
     return described
 
 
-def describe_layout(architecture: Architecture, segments: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [segment | {"scale": architecture.layers[segment["layer"]].scale or 1} for segment in segments]
-
-
 def family_in_sidecar(net: Path) -> str | None:
     """Whose net its sidecar says that it is. Nothing in it is run."""
     if not (path := sidecar_path(net)).exists():
@@ -72,6 +68,5 @@ def read_sidecar(net: Path, content: bytes, trust_code: bool) -> tuple[Architect
     if not (described := checked_sidecar(net, content)):
         return None
     with damage_in(sidecar_path(net), "sidecar"):
-        return architecture_in(sidecar_path(net), described, trust_code), upgraded_provenance(
-            dict(described["provenance"])
-        )
+        architecture = architecture_in(sidecar_path(net), described, trust_code)
+        return architecture, upgraded_provenance(dict(described["provenance"]))

@@ -41,9 +41,8 @@ def over_sidecar(path: Path, stored: Architecture, stated: Stated) -> Architectu
             group, _, name = key.rpartition(".")
             (_at(values, group) if group else values)[name] = ours
         elif ours != theirs:
-            conflicts.append(
-                f"model.{key}={theirs}, not {ours}" if len(f"{theirs}{ours}") < 80 else f"another model.{key}"
-            )
+            is_short = len(f"{theirs}{ours}") < 80
+            conflicts.append(f"model.{key}={theirs}, not {ours}" if is_short else f"another model.{key}")
     if conflicts:
         advice = "leave the overrides out, or remove the sidecar if it is wrong"
         raise NetError(f"{sidecar_path(path)} says that the net has {'; and '.join(conflicts)}; {advice}")

@@ -22,7 +22,7 @@ from chesseval.netfile.declaration import FileConfig
 from chesseval.netfile.layout import Layout
 from chesseval.netfile.onnx_graph import BLOCK_GRAPHS, onnx_file
 from chesseval.netfile.reading import SAFETENSORS_KEY, open_net
-from chesseval.netfile.sidecar import checksum, describe_layout, describe_net, sidecar_path
+from chesseval.netfile.sidecar import checksum, describe_net, sidecar_path
 from chesseval.storage.writing import Staging, write_bytes, write_json
 
 FLOAT_ENDINGS = (".safetensors", ".onnx")
@@ -64,9 +64,7 @@ def _at_scales(architecture: Architecture, scales: dict[str, Any]) -> Architectu
 
 def _float_file(source: Checkpoint, architecture: Architecture) -> bytes:
     metadata = json.dumps(describe_net(architecture) | {"provenance": source.provenance})
-    others = {
-        name: values.clone() for name, values in source.weights.items() if name not in architecture.trained_layers
-    }
+    others = {name: x.clone() for name, x in source.weights.items() if name not in architecture.trained_layers}
     tensors = folded(architecture, source.weights) | others
     return safetensors.torch.save({name: x.contiguous() for name, x in tensors.items()}, {SAFETENSORS_KEY: metadata})
 
@@ -123,7 +121,7 @@ def stage_export(
         "scales": {"qa": config.qa, "qb": config.qb, "eval_scale": config.eval_scale},
         "bytes": len(content),
         "sha256": checksum(content),
-        "layout": describe_layout(architecture, segments),
+        "layout": [segment | {"scale": architecture.layers[segment["layer"]].scale or 1} for segment in segments],
         "bounds": bounds,
         "provenance": source.provenance,
         **(_integer_facts(source, net) if net else {}),
