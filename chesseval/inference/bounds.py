@@ -25,19 +25,21 @@ class Bounds(NamedTuple):
 
 
 def _worst_piece_squares(net: Quantised, sign: int) -> Array:
-    """By unit, over all king squares: the king, and on the 31 worst other squares the worst piece for each."""
-    weight, worst = net.arrays["feature_weight"], []
+    """Bound each unit over all king squares: sum the king, and the worst piece on the 31 worst other squares."""
+    worst = []
     for king, table in enumerate(net.architecture.features.index):
-        rows = sign * weight[table].astype(np.int32) * (table >= 0)[..., None]
+        rows = sign * net.arrays["feature_weight"][table].astype(np.int32) * (table >= 0)[..., None]
         by_square = np.delete(np.delete(rows, KING, axis=0).max(axis=0), king, axis=0).clip(min=0)
         worst.append(np.sort(by_square, axis=0)[1 - MAX_PIECES :].sum(axis=0) + rows[KING, king])
     return np.max(worst, axis=0)
 
 
 def _accumulator_bound(net: Quantised) -> int:
-    arrays, tables, bias = net.arrays, net.architecture.tables, net.arrays[BIAS].astype(np.int64)
+    arrays, tables = net.arrays, net.architecture.tables
+    bias = arrays[BIAS].astype(np.int64)
     crude = sum(t.most * max(int(arrays[t.weight].max()), -int(arrays[t.weight].min())) for t in tables)
-    if (crude := crude + int(np.abs(bias).max())) <= INT16_MAX:
+    crude += int(np.abs(bias).max())
+    if crude <= INT16_MAX:
         return crude
     worst = 0
     for sign in (1, -1):
@@ -81,10 +83,12 @@ def _measured(risk: Risk, reach: int) -> Risk:
 
 
 def bounds_of(net: Quantised) -> Bounds:
-    """The range of each of the head's values, and each sum or product that is at risk."""
-    architecture, head, measurer = net.architecture, net.architecture.head, _Measurer(net)
+    """Return the range of each of the head's values, and each sum or product that is at risk."""
+    architecture, head = net.architecture, net.architecture.head
+    measurer = _Measurer(net)
     within = {head.named[name]: (name, limit) for name, limit in (architecture.config.head.within or {}).items()}
-    foreign, layer = bool(architecture.config.limits), "feature_weight"
+    foreign = bool(architecture.config.limits)  # The net was trained without our limits.
+    layer = "feature_weight"  # A risk is reported under the last layer that the walk has passed.
     limit = min(within.get(head.accumulators, ("", INT16_MAX))[1], INT16_MAX)
     risks = [Risk(layer, "accumulator", _accumulator_bound(net), limit)]
     reach = min(risks[0].at_most, 2**15)
@@ -98,7 +102,8 @@ def bounds_of(net: Quantised) -> Bounds:
 
     def bound(operation: Operation, *inputs: Interval) -> Interval:
         nonlocal layer
-        layer, interval = next(iter(operation.layers), layer), operation.bounds(net.arrays, *inputs)
+        layer = next(iter(operation.layers), layer)
+        interval = operation.bounds(net.arrays, *inputs)
         for risk in operation.risks(net.arrays, *inputs):
             found = measurer.inside(operation) if _fails(risk) and foreign and isinstance(operation, Dense) else {}
             risks.append(_measured(risk, found[risk.of]) if risk.of in found else risk)
@@ -116,7 +121,7 @@ def bounds_of(net: Quantised) -> Bounds:
 
 
 def prove_bounds(net: Quantised, allow_overflow: bool = False) -> list[dict[str, object]]:
-    """The worst cases, for the sidecar. Raises `NetError` for one that does not fit."""
+    """Return the worst cases, for the sidecar. Raise `NetError` for one that does not fit."""
     risks = bounds_of(net).risks
     for risk in risks:
         if _fails(risk) and not allow_overflow:

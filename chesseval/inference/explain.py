@@ -12,7 +12,7 @@ from chesseval.board.fen import from_fens
 from chesseval.inference.quantised import Quantised
 
 _SVG = "http://www.w3.org/2000/svg"
-SHOWN = 8  # of a block's contributions
+SHOWN = 8  # how many of a block's contributions are shown
 
 Blocks = dict[str, dict[str, float]]  # by block: `all` for its rows together, and then by squares, the largest first
 
@@ -20,30 +20,32 @@ Blocks = dict[str, dict[str, float]]  # by block: `all` for its rows together, a
 def contributions(
     evaluate: Callable[[list[str]], list[float]], board: chess.BaseBoard, turn: str
 ) -> dict[chess.Square, float]:
-    """Centipawns for White, for every piece but the kings. `turn` is w or b."""
+    """Return the worth of every piece but the kings, in centipawns for White. `turn` is w or b."""
     squares = [square for square, piece in board.piece_map().items() if piece.piece_type != chess.KING]
     boards = [board.copy() for _ in range(len(squares) + 1)]
     for without, square in zip(boards[1:], squares, strict=True):
         without.remove_piece_at(square)
-    whole, *others = evaluate([f"{each.board_fen()} {turn} - -" for each in boards])
-    return {square: whole - score for square, score in zip(squares, others, strict=True)}
+    with_all, *others = evaluate([f"{each.board_fen()} {turn} - -" for each in boards])
+    return {square: with_all - score for square, score in zip(squares, others, strict=True)}
 
 
 def _view(board: chess.BaseBoard, colour: chess.Color, mirrored: bool) -> tuple[dict[int, int], int]:
-    """The pieces by square as input blocks see them, and what the squares are XORed with."""
+    """Return the pieces by square as input blocks see them, and what the squares are XORed with."""
     flip = 56 * (not colour) + 7 * (mirrored and (board.king(colour) or 0) % 8 >= 4)
     return {at ^ flip: x.piece_type - 1 + 6 * (x.color != colour) for at, x in board.piece_map().items()}, flip
 
 
 def block_contributions(net: Quantised, board: chess.BaseBoard, turn: str) -> Blocks:
-    """Centipawns for White, by the integer net. A threat or a pair is taken out of both views at once."""
-    inputs, first = net.architecture.inputs, turn == "w" or not net.architecture.config.perspectives
+    """Return centipawns for White, by the quantised net. A threat or a pair is taken out of both views at once."""
+    inputs = net.architecture.inputs
+    white_first = turn == "w" or not net.architecture.config.perspectives
     _, (features,), bucket = net.first_layer(from_fens([f"{board.board_fen()} {turn} - -"]).boards)
     found = {}
     for block, (start, end) in zip(inputs.blocks, itertools.pairwise(inputs.firsts[1:]), strict=True):
         masks = {"all": (start <= features) & (features < end)}
-        for view in range(inputs.views if hasattr(block.definition, "between") else 0):
-            pieces, flip = _view(board, first != bool(view), inputs.mirrored)
+        named_views = inputs.views if hasattr(block.definition, "between") else 0  # Not all blocks name their rows.
+        for view in range(named_views):
+            pieces, flip = _view(board, white_first != bool(view), inputs.mirrored)
             for a, b, row in block.definition.between(pieces):
                 if row >= 0 and (places := features[view] == start + row).any():
                     squares = [a ^ flip, b ^ flip]
@@ -52,15 +54,16 @@ def block_contributions(net: Quantised, board: chess.BaseBoard, turn: str) -> Bl
                     masks.setdefault(name, np.zeros(features.shape, bool))[view] |= places
         rows = np.stack([features, *(np.where(mask, -1, features) for mask in masks.values())])
         scores = net.values(net.sums(rows), rows, bucket.repeat(len(rows)))[net.architecture.head.output][:, 0]
-        worth = dict(zip(masks, ((scores[0] - scores[1:]) * (2 * first - 1) * net.cp_per_unit).tolist(), strict=True))
-        found[block.name] = dict(sorted(worth.items(), key=lambda item: (item[0] != "all", -abs(item[1]))))
+        cp = (scores[0] - scores[1:]) * (1 if white_first else -1) * net.cp_per_unit
+        worth = zip(masks, cp.tolist(), strict=True)
+        found[block.name] = dict(sorted(worth, key=lambda item: (item[0] != "all", -abs(item[1]))))
     return found
 
 
 def blocks_as_text(blocks: Blocks) -> Iterator[str]:
     for name, worth in blocks.items():
         largest = ", ".join(f"{squares} {cp:+.0f}" for squares, cp in list(worth.items())[1 : 1 + SHOWN])
-        yield f"{name} {worth['all']:+.0f}" + f": {largest}" * bool(largest)
+        yield f"{name} {worth['all']:+.0f}" + (f": {largest}" if largest else "")
 
 
 def as_text(board: chess.BaseBoard, values: dict[chess.Square, float]) -> str:

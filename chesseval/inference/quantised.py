@@ -40,7 +40,7 @@ class Quantised:
         return cls(architecture, arrays)
 
     def weights(self) -> Weights:
-        """Floats that quantise to these arrays again."""
+        """Return floats that quantise to these arrays again."""
         weights = {name: torch.zeros(layer.shape) for name, layer in self.architecture.trained_layers.items()}
         for name, layer in self.architecture.layers.items():
             weights[name] = torch.from_numpy(self.arrays[name].astype("f4") / np.float32(layer.scale or 1))
@@ -51,18 +51,18 @@ class Quantised:
         return self.architecture.config.cp_per_output / self.architecture.config.eval_scale
 
     def scores(self, boards: Array) -> Array:
-        """int64: the engine's own number, for the side to move (for White, in a net with one view)."""
+        """Return the engine's own int64 scores, for the side to move (for White, in a net with one view)."""
         parts = [self._scores(boards[start : start + BATCH]) for start in range(0, len(boards), BATCH)]
         return np.concatenate(parts) if parts else np.zeros(0, np.int64)
 
     def cp(self, boards: Array) -> Array:
-        """Centipawns for White."""
-        turned = Positions.of(boards).black_to_move & self.architecture.config.perspectives
-        return self.scores(boards) * np.where(turned, -1, 1) * self.cp_per_unit
+        """Return the engine's scores as centipawns for White."""
+        for_black = Positions.of(boards).black_to_move & self.architecture.config.perspectives
+        return self.scores(boards) * np.where(for_black, -1, 1) * self.cp_per_unit
 
     @cached_property
     def _table(self) -> Array:
-        """All blocks' rows."""
+        """Join the rows of all blocks into one table."""
         return np.concatenate([self.arrays[table.weight] for table in self.architecture.tables])
 
     @cached_property
@@ -70,7 +70,7 @@ class Quantised:
         return np.concatenate([self.arrays[table.psqt] for table in self.architecture.tables])
 
     def first_layer(self, boards: Array) -> tuple[Array, Array, Array]:
-        """The accumulators [B, views, hidden], not yet wrapped to 16 bits; their rows; and the output buckets."""
+        """Return the accumulators [B, views, hidden], not yet wrapped to 16 bits; their rows; and the buckets."""
         table = torch.from_numpy(self.architecture.features.index)
         features, bucket, _ = read_inputs(torch.from_numpy(boards), table, self.architecture)
         return self.sums(features.numpy()), features.numpy(), bucket.numpy()
@@ -85,7 +85,7 @@ class Quantised:
         return self.values(*self.first_layer(boards))[self.architecture.head.output][:, 0]
 
     def values(self, sums: Array, features: Array, bucket: Array) -> dict[Operation, Array]:
-        """All that the head forms from the results of `first_layer`."""
+        """Return every value that the head forms from the results of `first_layer`."""
         head = self.architecture.head
         given: dict[Operation, Array] = {head.accumulators: sums.astype(np.int16).reshape(len(sums), -1).astype("i8")}
         if head.psqt:

@@ -13,13 +13,15 @@ RUN, ROUNDS = 4, 40
 
 
 def zero_runs(zeros: Array) -> float:
-    """The share of whole runs that are all zeros, in [sample][activation]."""
+    """Return the share of complete runs that are all zeros. `zeros` is [sample][activation]."""
     return float(zeros[:, : zeros.shape[1] // RUN * RUN].reshape(len(zeros), -1, RUN).all(axis=2).mean())
 
 
 def _greedy(zeros: Array) -> Array:
-    """Each run starts with the unit left that is most often zero, and adds those that keep it so."""
-    bits, left, order = np.packbits(zeros.T, axis=1), np.ones(zeros.shape[1], bool), list[int]()
+    """Start each run with the remaining unit that is most often zero, and add the units that keep the run zero."""
+    bits = np.packbits(zeros.T, axis=1)
+    left = np.ones(zeros.shape[1], bool)
+    order: list[int] = []
     for place in range(len(left)):
         together = np.bitwise_and.reduce(bits[order[place // RUN * RUN :]], initial=255)
         order.append(int(np.where(left, np.bitwise_count(bits & together).sum(axis=1, dtype=np.int64), -1).argmax()))
@@ -28,22 +30,26 @@ def _greedy(zeros: Array) -> Array:
 
 
 def _swapped(zeros: Array, order: Array) -> Array:
-    """With the best swaps between runs, at most one for each run."""
-    count, order = len(order) // RUN * RUN, order.copy()
-    runs, run_of = zeros[:, order[:count]].reshape(len(zeros), -1, RUN), np.arange(count) // RUN
+    """Return the order after the best swaps between runs, at most one for each run."""
+    order = order.copy()
+    count = len(order) // RUN * RUN
+    runs = zeros[:, order[:count]].reshape(len(zeros), -1, RUN)
+    run_of = np.arange(count) // RUN
     others_zero = (runs.sum(axis=2, keepdims=True) - runs == RUN - 1).reshape(len(zeros), -1)
     placed = others_zero.T.astype("f4") @ runs.reshape(len(zeros), -1).astype("f4")  # [place][unit put there]
     gains = (placed - placed.diagonal()[:, None]) + (placed - placed.diagonal()[:, None]).T
     gains[run_of[:, None] == run_of] = 0
-    partners, free = gains.argmax(axis=1), np.ones(count // RUN, bool)
+    free = np.ones(count // RUN, bool)
     for a in np.argsort(-gains.max(axis=1), kind="stable"):
-        if gains[a, b := partners[a]] > 0 and free[run_of[[a, b]]].all():
-            order[[a, b]], free[run_of[[a, b]]] = order[[b, a]], False
+        b = gains[a].argmax()
+        if gains[a, b] > 0 and free[run_of[[a, b]]].all():
+            order[[a, b]] = order[[b, a]]
+            free[run_of[[a, b]]] = False
     return order
 
 
 def reordered(net: Quantised, weights: Weights, boards: Array) -> tuple[Weights, float, float]:
-    """`weights`, of which `net` was made, in the better order; and the share of zero runs before and after."""
+    """Return `weights`, of which `net` was made, in a better order, and the share of zero runs before and after."""
     architecture, head = net.architecture, net.architecture.head
     activation = first_activation(head)
     x = [activation.result, *rescalings(head, activation.result)][-1]

@@ -33,7 +33,7 @@ def _in_parts(network: Net, x: torch.Tensor, size: int) -> Array:
 
 
 def joined(blocks: Iterable[Positions]) -> Iterator[Positions]:
-    """The same rows, in blocks that are large enough for the kernels."""
+    """Join the blocks into ones that are large enough for the kernels."""
     waiting, count = [], 0
     for rows in blocks:
         waiting.append(rows)
@@ -55,7 +55,8 @@ class Scorer:
     ) -> None:
         """Large blocks are scored on `device`. An accelerator's kernels are used if `tuned` vouches for them."""
         self.architecture, self.weights = architecture, weights
-        self._threads, self.device = threads or usable_cores(), device or torch.device("cpu")
+        self._threads = threads or usable_cores()
+        self.device = device or torch.device("cpu")
         self._tuned = tuned or self.device.type == "cpu"
 
     @cached_property
@@ -68,7 +69,7 @@ class Scorer:
 
     @cached_property
     def accelerated(self) -> Net:
-        """On `device`."""
+        """Return a copy of the net on `device`."""
         net = net_of(self.architecture, self.weights).eval().to(self.device)
         net.use_kernels(device_kernels if self._tuned else None)
         return net
@@ -80,7 +81,7 @@ class Scorer:
         return tiled
 
     def score_boards(self, boards: Array, quantised: bool = False) -> Array:
-        """Centipawns for White. `quantised` gives what the exported net gives in an engine."""
+        """Return centipawns for White. `quantised` gives what the exported net gives in an engine."""
         if quantised:
             return self.integer_net.cp(boards)
         if len(boards) >= KERNEL_ROWS:
@@ -88,19 +89,20 @@ class Scorer:
         return _in_parts(self.plain, torch.from_numpy(boards), BATCH)
 
     def score_many(self, boards: Array) -> Array:
-        """In the form for large blocks, however few these are."""
+        """Score the boards in the way that suits large blocks, however few they are."""
         on_cpu = self.device.type == "cpu"
         if on_cpu and self.architecture.described_head:
             return self._tiled.predict(boards)
-        size = BATCH if on_cpu else KERNEL_ROWS * (4 if self._tuned else 1)
-        return _in_parts(self.accelerated, torch.from_numpy(boards).to(self.device), size)
+        device_rows = 4 * KERNEL_ROWS if self._tuned else KERNEL_ROWS
+        return _in_parts(self.accelerated, torch.from_numpy(boards).to(self.device), BATCH if on_cpu else device_rows)
 
     @torch.no_grad()
     def mean_loss(self, loss: CustomLoss, rows: Positions, batch_size: int) -> float:
-        """Of a user's loss, which is put back into training mode afterwards."""
-        whole, total = Batch.of(rows).to(self.device), 0.0
+        """Return the mean of a user's loss, which is put back into training mode afterwards."""
+        on_device = Batch.of(rows).to(self.device)
+        total = 0.0
         loss.eval()
-        for batch in (whole[start : start + batch_size] for start in range(0, len(whole), batch_size)):
+        for batch in (on_device[start : start + batch_size] for start in range(0, len(rows), batch_size)):
             predicted, outputs = self.accelerated.outputs(batch)
             total += float(loss(predicted, batch, outputs)) * len(batch)
         loss.train()
@@ -108,7 +110,7 @@ class Scorer:
 
     @torch.no_grad()
     def outcome_logits(self, boards: Array) -> torch.Tensor:
-        """Of the first view's win, draw and loss, for a net with `model.outcomes`."""
+        """Return the logits of the first view's win, draw and loss, for a net with `model.outcomes`."""
         parts = torch.from_numpy(boards).to(self.device).split(KERNEL_ROWS)
         net = self.plain if len(boards) < BATCH and self.device.type == "cpu" else self.accelerated
         return torch.cat([net.outputs(part)[1]["outcomes"] for part in parts]).cpu()
@@ -121,7 +123,7 @@ class Scorer:
         return float(outcome_losses(logits, Batch.of(rows), self.architecture.config.views).mean())
 
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
-        """How well the net fits these rows' labels."""
+        """Report how well the net fits these rows' labels."""
         card = Scorecard(loss)
         for rows in joined(blocks):
             card.add(self.score_boards(rows.boards, quantised), rows)

@@ -19,7 +19,7 @@ GAME_POSITIONS, MAX_FENS = 1000, 900
 
 @cache
 def vector_fens() -> list[str]:
-    """Every number of pieces from 32 to 3, twice, with kings on all parts of the board and neither side in check."""
+    """Return the start position and two for each count of 32 to 3 pieces, with kings all over and none in check."""
     rng, fens = random.Random(0), [chess.STARTING_FEN]
     for pieces in [*range(32, 2, -1)] * 2:
         board = chess.Board(None)
@@ -38,7 +38,7 @@ def vector_fens() -> list[str]:
 
 @cache
 def game_rows(count: int) -> Positions:
-    """Rows from all over the embedded validation games."""
+    """Return rows from all over the embedded validation games."""
     rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val")), threads=0).read([0]))
     return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
 
@@ -48,12 +48,12 @@ def game_boards(count: int = GAME_POSITIONS) -> Array:
 
 
 def measured_boards() -> Array:
-    """Those on which a bound is measured, where it cannot be proven."""
+    """Return the boards on which a bound is measured, where it cannot be proven."""
     return np.concatenate([from_fens(vector_fens()).boards, game_boards()])
 
 
 def quiet_fens(count: int) -> list[str]:
-    """The test vectors' positions, and then some from games: none in check, and with no rights and no clock."""
+    """Return the test vectors' FENs and then some from games, with no check, no castling rights and no clock."""
     fens = vector_fens()
     if count > len(fens):
         bare = (" ".join([*fen.split()[:2], "- - 0 1"]) for fen in to_fens(Positions.of(game_boards())))

@@ -42,14 +42,14 @@ def squared(x: Operation, top: float = 1) -> Operation:
 
 @activation
 def dual(x: Operation, top: float = 1, squared_first: bool = False) -> Operation:
-    """CReLU of all units, followed by `squared` of all units."""
-    halves = [crelu(x, top), squared(x, top)]
-    return concat(*halves[::-1] if squared_first else halves)
+    """Concatenate the CReLU of all units and `squared` of all units."""
+    linear, square = crelu(x, top), squared(x, top)
+    return concat(square, linear) if squared_first else concat(linear, square)
 
 
 @activation
 def pairwise(x: Operation, top: float = 1) -> Operation:
-    """Clipped unit j of a view, times clipped unit j + N/2."""
+    """Multiply clipped unit j of a view by clipped unit j + N/2."""
     half, odd = divmod(x.width // x.views, 2)
     if odd:
         raise ConfigError(f"the width must be even for the pairwise activation, not {2 * half + 1}")

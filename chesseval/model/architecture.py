@@ -24,7 +24,7 @@ from chesseval.runtime.jit import Array
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
-    """A built-in architecture. The two subclasses stand for nets whose head, or whose whole, is a user's class."""
+    """A built-in architecture. The two subclasses are for a user's class as the head, and as the entire net."""
 
     config: ModelConfig
     inputs: Inputs
@@ -35,7 +35,7 @@ class Architecture:
 
     @staticmethod
     def of(config: ModelConfig, features: FeatureTable | None = None) -> "Architecture":
-        """This imports the classes that `config` names; `model.features` only if its table is not given."""
+        """Import the classes that `config` names, but that of `model.features` only if `features` is not given."""
         return Architecture.with_inputs(config, Inputs.of(config, features))
 
     @staticmethod
@@ -45,7 +45,7 @@ class Architecture:
         return (CustomHeadArchitecture if config.head._target_ else Architecture)(config, inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process must compile the input blocks for itself."""
+        """Pickle only the config and the table, since another process must compile the input blocks for itself."""
         return self.of, (self.config, self.features)
 
     def with_limits(self, limits: dict[str, float]) -> "Architecture":
@@ -57,12 +57,12 @@ class Architecture:
 
     @property
     def ignores_mirroring(self) -> bool:
-        """Whether a position and its mirror image are sure to get the same score."""
+        """Say whether a position and its mirror image are sure to get the same score."""
         return self.features.is_mirrored
 
     @cached_property
     def described_head(self) -> Head | None:
-        """The head as operations. Only with one does a net have an integer form, and run wholly on the kernels."""
+        """Return the head as operations, which a net needs to be quantised and to run wholly on the kernels."""
         return build_head(self.config)
 
     @property
@@ -76,7 +76,7 @@ class Architecture:
         _ = self.head
 
     def require_blocks(self, known: Collection[type], otherwise: str) -> None:
-        """For an output that has code of its own for each kind of input block."""
+        """Refuse an input block that an export format has no code for. `otherwise` names the consequence."""
         self.require_description()
         for block in self.inputs.blocks:
             if type(block.definition) not in known:
@@ -84,10 +84,10 @@ class Architecture:
 
     @cached_property
     def tables(self) -> list[Table]:
-        """The piece-square block's, and then the others'."""
-        firsts, features = self.inputs.firsts, self.features
+        """Return a table for each input block, with the piece-square block first."""
+        firsts = self.inputs.firsts
         names = "feature_weight", "factor_weight", "psqt"
-        tables = [Table(*names, slice(0, firsts[1]), MAX_PIECES, features.factor, self.config.piece_square)]
+        tables = [Table(*names, slice(0, firsts[1]), MAX_PIECES, self.features.factor, self.config.piece_square)]
         for block, first in zip(self.inputs.blocks, firsts[1:], strict=False):
             names = f"{block.name}_weight", f"{block.name}_factor", f"{block.name}_psqt"
             tables.append(Table(*names, slice(first, first + block.size), block.most, block.factor, block.config))
@@ -101,7 +101,7 @@ class Architecture:
 
     @cached_property
     def first_layers(self) -> dict[str, Layer]:
-        """The first layer's arrays, as an engine has them."""
+        """Describe the first layer's tensors, as an engine has them."""
         layers = {table.weight: self._table_layer(table) for table in self.tables}
         layers[BIAS] = Layer((self.config.hidden,), DTYPES["int16"], self.config.qa, first=True)
         return self._with_settings(layers)
@@ -120,11 +120,13 @@ class Architecture:
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
-        """The engine's arrays. Those of a user's class are not known here."""
-        layers, head = dict(self.first_layers), self.head
-        for table in self.tables if head.psqt else ():
-            shape, scale = (table.size, self.config.output_buckets), float(head.psqt.scale)  # type: ignore[union-attr]
-            layers[table.psqt] = Layer(shape, DTYPES["int32"], scale)
+        """Describe the tensors that an engine has. Those of a user's class are not known here."""
+        head = self.head
+        layers = dict(self.first_layers)
+        if head.psqt:
+            buckets = self.config.output_buckets
+            for table in self.tables:
+                layers[table.psqt] = Layer((table.size, buckets), DTYPES["int32"], float(head.psqt.scale))
         if taken := sorted((layers | self.factorisers).keys() & head.layers.keys()):
             raise ConfigError(f"model.head.ops: an input block has the tensor {taken[0]}; rename the dense layer")
         for name in self.config.limits:
@@ -138,10 +140,11 @@ class Architecture:
 
     @cached_property
     def outcomes(self) -> Dense | None:
-        """The logits of the first view's win, draw and loss, from what the last dense layer takes."""
+        """Return the layer that maps the last dense layer's input to the first view's win, draw and loss logits."""
         if not self.config.outcomes:
             return None
-        x, shape = self.head.dense[-1].inputs[0], (self.config.output_buckets, 3)
+        x = self.head.dense[-1].inputs[0]
+        shape = (self.config.output_buckets, 3)
         layers = Layer((*shape, x.width), matrix=True), Layer(shape)
         dense = Dense(x, "outcomes", *layers, Fraction(1), Arithmetic())
         if dense.layers.keys() & self.layers.keys():

@@ -1,4 +1,4 @@
-"""Nets whose head, or whose whole, is a user's class."""
+"""Nets in which a user's class is the head, or the entire net."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def _as_batch(batch: Batch | Tensor) -> Batch:
 
 
 def _checked(returned: Any, rows: int, config: Replaceable) -> Outputs:
-    """A score of another shape would be broadcast against the labels, and train on nonsense without a word."""
+    """Refuse a score of another shape, which would be broadcast against the labels and silently train on nonsense."""
     score, others = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, {})
     if not isinstance(score, Tensor) or score.shape != (rows, 1) or not isinstance(others, dict):
         found = list(score.shape) if isinstance(score, Tensor) else type(score).__name__
@@ -67,17 +67,17 @@ class CustomModel(Net):
 
 
 def fresh_net(architecture: Architecture, weights: Weights) -> Net:
-    """With `weights` for what is described. A user's class starts as it likes, from torch's random numbers."""
+    """Make a net with `weights` in its built-in parts. A user's class initialises itself, from torch's generator."""
     if architecture.config._target_:
         return CustomModel(architecture)
     return (CustomHead if architecture.config.head._target_ else Network)(architecture, weights)
 
 
 def net_of(architecture: Architecture, weights: Weights) -> Net:
-    """The module for any architecture, with a copy of `weights`."""
+    """Return the module for any architecture, with a copy of `weights`."""
     with torch.random.fork_rng(devices=[]):
         net = fresh_net(architecture, weights)
-    if isinstance(net, Network):  # It took all its tensors when it was made, unlike a user's class.
+    if isinstance(net, Network):  # A built-in net takes all its tensors when it is made.
         return net
     built_in = architecture.trained_layers
     try:

@@ -25,7 +25,7 @@ class Arithmetic(NamedTuple):
     # With integer weights
     sum_ratio: Ratio = Ratio()  # applied to the sum, before the bias is added
     bias_ratio: Ratio = Ratio()  # brings an integer bias to the scale of the result
-    bits: int = 32  # that the sum must fit
+    bits: int = 32  # the sum must fit into this many bits
     in_16_bits: str | None = None
     # With float weights
     summation: str = "double"
@@ -33,40 +33,43 @@ class Arithmetic(NamedTuple):
 
 
 class Dense(Operation):
-    """Its tensors are `NAME_weight`, [bucket][output][input], and `NAME_bias`. A lone output may lack its axis."""
+    """A layer with `NAME_weight`, [bucket][output][input], and `NAME_bias`. A single output may lack its axis."""
 
     def __init__(self, x: Operation, name: str, weight: Layer, bias: Layer, scale: Fraction, how: Arithmetic) -> None:
-        """`scale` is that of the sum, after `how.sum_ratio`."""
+        """`scale` is the scale of the sum, after `how.sum_ratio`."""
         super().__init__(x)
-        self.name, self.weight, self.bias, self.how = name, f"{name}_weight", f"{name}_bias", how
+        self.name, self.how = name, how
+        self.weight, self.bias = f"{name}_weight", f"{name}_bias"
         self.layers = {self.weight: weight, self.bias: bias}
-        self.width, self.views, self.is_integer = bias.size // bias.shape[0], 1, bool(bias.scale)
+        self.width, self.views = bias.size // bias.shape[0], 1
+        self.is_integer = bool(bias.scale)
         self.scale = scale if self.is_integer else Fraction(1)
-        self.unit = float(np.float32(1 / scale))  # the real value of 1 in an integer sum
+        self.unit = float(np.float32(1 / scale))  # the float value of 1 in an integer sum
 
     @property
     def integer_weights(self) -> bool:
         return self.inputs[0].is_integer
 
     def engine_arrays(self, arrays: Mapping[str, Array]) -> tuple[Array, Array]:
-        """The weights [bucket][output][input], and the biases [bucket][output] as they are added."""
+        """Return the weights [bucket][output][input], and the biases [bucket][output] as they are added."""
         bias = arrays[self.bias].reshape(-1, self.width)
         weight = arrays[self.weight].reshape(len(bias), self.width, -1)
         return weight, self.how.bias_ratio.apply(bias.astype(np.int64)) if self.is_integer else bias
 
     def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
-        """Every bucket's outputs, and then each row's own."""
-        x, weight, bias = inputs[0], net.tensors[self.weight], net.tensors[self.bias]
+        """Compute the outputs of every bucket, and then pick those of each row's own bucket."""
+        (x,) = inputs
+        weight, bias = net.tensors[self.weight], net.tensors[self.bias]
         every = functional.linear(x, weight.reshape(-1, x.shape[1]), bias.flatten()).unflatten(1, (len(bias), -1))
         return every.gather(1, net.bucket[:, None, None].expand(-1, 1, self.width))[:, 0]
 
     def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
-        x, (weight, bias) = inputs[0], self.engine_arrays(net.arrays)
-        out = np.empty((len(x), self.width), np.int64 if self.is_integer else np.float32)
+        weight, bias = self.engine_arrays(net.arrays)
+        out = np.empty((len(inputs[0]), self.width), np.int64 if self.is_integer else np.float32)
         for bucket in np.unique(net.bucket):
             rows = net.bucket == bucket
             form = self._from_integers if self.integer_weights else self._from_floats
-            out[rows] = form(x[rows].astype("f8"), weight[bucket].astype("f8"), bias[bucket])
+            out[rows] = form(inputs[0][rows].astype("f8"), weight[bucket].astype("f8"), bias[bucket])
         return out
 
     def _from_integers(self, x: Array, weight: Array, bias: Array) -> Array:
@@ -101,17 +104,18 @@ class Dense(Operation):
     def risks(self, arrays: Mapping[str, Array], *inputs: Interval) -> Iterator[Risk]:
         if not self.integer_weights:
             return
-        x, weight, how = inputs[0], self.engine_arrays(arrays)[0], self.how
-        if how.in_16_bits == "product":  # one factor of the activation times the weight
+        (x,) = inputs
+        weight, _ = self.engine_arrays(arrays)
+        if self.how.in_16_bits == "product":  # one factor of the activation times the weight
             reach = math.ceil(math.sqrt(x.reach)) * int(np.abs(weight.astype(np.int64)).max())
             yield Risk(self.weight, "16-bit product", reach, INT16_MAX)
-        if how.in_16_bits == "fours":
+        if self.how.in_16_bits == "fours":
             yield Risk(self.weight, _FOURS, int(_sum_bounds(_fours(weight), x).reach), INT16_MAX)
-        limit = min(2 ** (how.bits - 1) - 1, EXACT_IN_DOUBLE // how.sum_ratio.times)
+        limit = min(2 ** (self.how.bits - 1) - 1, EXACT_IN_DOUBLE // self.how.sum_ratio.times)
         yield Risk(self.weight, "sum", int(_sum_bounds(weight, x).reach), limit)
 
     def measured(self, net: QuantisedArrays, x: Array) -> dict[str, int]:
-        """The most that these inputs reach, for some of the `risks`."""
+        """Return the largest sum, and the largest sum of four products, that these inputs give."""
         found = {_FOURS: 0, "sum": 0}
         weight = _fours(self.engine_arrays(net.arrays)[0]).astype("f8")
         for bucket in np.unique(net.bucket):
@@ -123,13 +127,13 @@ class Dense(Operation):
 
 
 def _fours(values: Array) -> Array:
-    """[..., group][4]: inputs 0, 1, 4 and 5 of every 8, and 2, 3, 6 and 7."""
+    """Group the last axis in fours, [..., group][4]: inputs 0, 1, 4 and 5 of every 8, and then 2, 3, 6 and 7."""
     padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % 8)])
     return padded.reshape(*values.shape[:-1], -1, 2, 2, 2).swapaxes(-2, -3).reshape(*values.shape[:-1], -1, 4)
 
 
 def _sum_bounds(weight: Array, x: Interval) -> Interval:
-    """Of the sums along the last axis."""
+    """Return the range of the weighted sums along the last axis, for inputs within `x`."""
     ups, downs = (part.sum(axis=-1, dtype="f8") for part in (weight.clip(min=0), weight.clip(max=0)))
     low, high = float(x.low), float(x.high)
     return Interval(float((ups * low + downs * high).min()), float((ups * high + downs * low).max()))

@@ -21,7 +21,7 @@ _FRACTIONS = ("scale", "sum_scale", "bias_scale", "top", "low", "high", "offset"
 
 
 def standard_steps(config: ModelConfig) -> Iterator[Any]:
-    """What `model.activation` and `model.dense` stand for: the nets of bullet's examples."""
+    """Yield the steps that `model.activation` and `model.dense` stand for: the nets of bullet's examples."""
     one_of("model.activation", config.activation, ACTIVATIONS)
     if config.activation == "pairwise" and config.hidden % 2:
         raise ConfigError(f"model.hidden must be even for the pairwise activation, not {config.hidden}")
@@ -45,7 +45,7 @@ def standard_steps(config: ModelConfig) -> Iterator[Any]:
 
 
 def _number(key: str, value: Any) -> Any:
-    """A number, or text such as 9600/127. Scales are kept as exact fractions."""
+    """Read a number, or text such as 9600/127. Scales are kept as exact fractions."""
     if isinstance(value, str):
         value = Fraction(*map(int, value.split("/")))
     if isinstance(value, bool) or not abs(value) < 2**62:
@@ -77,14 +77,15 @@ class _Steps:
         rounding: str = "floor",
         **arithmetic: Any,
     ) -> Operation:
-        config, kind = self._config, type or ("int8" if x.is_integer else "float32")
+        kind = type or ("int8" if x.is_integer else "float32")
         bias = bias or ("float32" if kind == "float32" else "int32")
         how = _arithmetic(arithmetic)
         for key, value, choices in (("type", kind, DTYPES), ("bias", bias, DTYPES), ("rounding", rounding, ROUNDINGS)):
             one_of(key, value, choices)
         positive("limit", limit)
         positive("bias_limit", bias_limit)
-        shape = (config.output_buckets, *([] if outputs is None else [integer("outputs", outputs, 1, MAX_DENSE)]))
+        buckets = self._config.output_buckets
+        shape = (buckets,) if outputs is None else (buckets, integer("outputs", outputs, 1, MAX_DENSE))
         weights = Layer((*shape, x.width), limit=limit or math.inf, matrix=True)
         biases = Layer(shape, limit=bias_limit or math.inf)
         if kind == "float32":
@@ -95,10 +96,10 @@ class _Steps:
         if not x.is_integer:
             raise ConfigError("integer weights need an integer input; first use {op: rescale, rounding: trunc}")
 
-        scale = scale or Fraction(config.qb)
+        scale = scale or Fraction(self._config.qb)
         sum_scale = sum_scale or x.scale * scale
         how = how._replace(sum_ratio=Ratio.of(sum_scale / (x.scale * scale), rounding))
-        weights = _quantised(weights, kind, scale)._replace(rounded=config.qat)
+        weights = _quantised(weights, kind, scale)._replace(rounded=self._config.qat)
         if bias != "float32":
             biases = _quantised(biases, bias, bias_scale or sum_scale)
             how = how._replace(bias_ratio=Ratio.of(sum_scale / (bias_scale or sum_scale), "trunc"))
@@ -149,20 +150,26 @@ def _arithmetic(options: Mapping[str, Any]) -> Arithmetic:
 
 
 def _quantised(layer: Layer, kind: str, scale: Fraction) -> Layer:
-    """Held within its type. For 32 bits a margin is left, since float32 cannot hold their largest value."""
+    """Limit a layer to what its type holds. 32 bits get a margin, since float32 cannot hold their largest value."""
     fits = min(largest(DTYPES[kind]), 1 << 30) / scale
     return layer._replace(dtype=DTYPES[kind], scale=float(scale), limit=min(layer.limit, float(fits)))
+
+
+def _as_list(item: Any) -> list[Any]:
+    if item is None:
+        return []
+    return item if isinstance(item, list) else [item]
 
 
 def _take_step(
     step: Any, makers: Mapping[str, Callable[..., Any]], last: Operation, named: dict[str, Operation]
 ) -> list[Operation]:
-    """Returns the step's results, and adds any names to `named`."""
+    """Return the step's results, and add any names to `named`."""
     options = dict(step) if isinstance(step, Mapping) else {"op": step}
-    kind, sources = str(options.pop("op", None)), options.pop("of", None)
+    kind = str(options.pop("op", None))
     one_of("op", kind, makers)
-    given = options.get("name") if kind == "dense" else options.pop("name", None)
-    sources, names = ([] if item is None else item if isinstance(item, list) else [item] for item in (sources, given))
+    sources = _as_list(options.pop("of", None))
+    names = _as_list(options.get("name") if kind == "dense" else options.pop("name", None))
     integer("the length of `of`", len(sources), 0, 16)
     for source in sources:
         one_of("each of `of`", str(source), named)

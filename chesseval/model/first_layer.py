@@ -16,32 +16,32 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.tensors import BIAS, Layer, Table, Weights, rounded
 from chesseval.runtime.jit import Array
 
-PIECE_WEIGHTS = 1 << 16
-FEW_ROWS = 4096  # of a larger table, scoring reads only those that it needs
+CHUNK_WEIGHTS = 1 << 16
+FEW_ROWS = 4096  # If a table has more rows than this, scoring reads only those that it needs.
 
-# A backend's stand-in for the plain code: from packed boards to the accumulators and, if it has them, the features.
+# A backend's kernels replace the plain code. They map packed boards to accumulators and, optionally, features.
 Kernels = Callable[["FirstLayer", Tensor], tuple[Tensor, Tensor | None]]
 
 
 def view_features(pieces: Tensor, first_view_black: Tensor, table: Tensor, views: int) -> Tensor:
-    """[B, views, 32] feature indices, padded with -1, from `piece_squares` and a table [king, piece, square]."""
+    """Return feature indices [B, views, 32], padded with -1. `table` is indexed by [king, piece, square]."""
     black = torch.stack([first_view_black, ~first_view_black][:views], dim=1)[..., None]
-    real = pieces[:, None] >= 0
-    seen = torch.where(black, (pieces[:, None] + 384) % 768 ^ 56, pieces[:, None]) * real
+    present = pieces[:, None] >= 0
+    seen = torch.where(black, (pieces[:, None] + 384) % 768 ^ 56, pieces[:, None]) * present
     king = (seen % 64 * (seen // 64 == KING)).amax(dim=2, keepdim=True)
-    return torch.where(real, table.flatten()[768 * king + seen], -1)
+    return torch.where(present, table.flatten()[768 * king + seen], -1)
 
 
 def sum_rows(weight: Tensor, features: Tensor) -> Tensor:
-    """[..., N]: the sum of the rows of `weight` that `features` [..., some] lists, padding aside."""
-    real = features >= 0
-    counts = real.sum(dim=-1).flatten()
-    sums = functional.embedding_bag(features[real].long(), weight, counts.cumsum(0) - counts, mode="sum")
+    """Sum the rows of `weight` that `features` lists along its last axis, without the padding. Return [..., N]."""
+    active = features >= 0
+    counts = active.sum(dim=-1).flatten()
+    sums = functional.embedding_bag(features[active].long(), weight, counts.cumsum(0) - counts, mode="sum")
     return sums.unflatten(0, features.shape[:-1])
 
 
 def x_of(batch: Batch | Tensor | Array) -> Tensor:
-    """`Batch.x`, once it is known to be that. One vector of `fen_to_vec` is a batch of one."""
+    """Return `Batch.x`, after checking its shape and type. One vector of `fen_to_vec` is a batch of one."""
     x = batch.x if isinstance(batch, Batch) else torch.as_tensor(batch)
     x = x[None] if x.shape == (768,) else x
     dense = x.is_floating_point()
@@ -52,7 +52,7 @@ def x_of(batch: Batch | Tensor | Array) -> Tensor:
 
 
 def boards_of(batch: Batch | Tensor | Array) -> Tensor:
-    """The same, as packed boards."""
+    """Return a batch's positions as packed boards."""
     return packed(x_of(batch))
 
 
@@ -61,10 +61,10 @@ def first_view_is_black(x: Tensor, views: int) -> Tensor:
 
 
 def read_inputs(x: Tensor, table: Tensor, architecture: Architecture) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows [B, views, some], padded with -1; output buckets [B]; and whether the first view is Black's [B]."""
-    views, pieces = architecture.config.views, piece_squares(x)
-    black = first_view_is_black(x, views)
-    features = view_features(pieces, black, table, views)
+    """Return the active rows [B, views, n], padded with -1; buckets [B]; and if the first view is Black's [B]."""
+    pieces = piece_squares(x)
+    black = first_view_is_black(x, architecture.config.views)
+    features = view_features(pieces, black, table, architecture.config.views)
     if architecture.inputs.blocks:
         others = torch.from_numpy(architecture.inputs.block_rows(x.cpu().numpy()))
         features = torch.cat([features, others.to(x.device)], dim=2)
@@ -72,7 +72,7 @@ def read_inputs(x: Tensor, table: Tensor, architecture: Architecture) -> tuple[T
 
 
 def folded(architecture: Architecture, weights: Mapping[str, Tensor]) -> Weights:
-    """The weights of `architecture.layers`: with the factorisers added in."""
+    """Return the weights of `architecture.layers`, with the factorisers added in."""
     layers = {name: weights[name] for name in architecture.layers}
     for table in architecture.tables:
         if table.factor is not None and layers:
@@ -83,21 +83,22 @@ def folded(architecture: Architecture, weights: Mapping[str, Tensor]) -> Weights
 
 
 def as_stored(architecture: Architecture, weights: Mapping[str, Tensor], name: str) -> Iterator[tuple[slice, Array]]:
-    """A layer of `folded`, times its scale and rounded, in pieces: a whole table's copies would fit no cache."""
+    """Yield a layer of `folded`, scaled and rounded, in chunks: copies of a whole table would fit no cache."""
     values, scale = weights[name].numpy(), np.float32(architecture.layers[name].scale)
     table = next((table for table in architecture.tables if table.weight == name), None)
-    step = PIECE_WEIGHTS * len(values) // values.size + 1
+    step = CHUNK_WEIGHTS * len(values) // values.size + 1
     for rows in (slice(start, start + step) for start in range(0, len(values), step)):
-        piece = values[rows]
+        chunk = values[rows]
         if table and table.factor is not None:
-            piece = piece + weights[table.factor_weight].numpy()[table.factor[rows]]
-        yield rows, np.rint(piece * scale) if scale else piece
+            chunk = chunk + weights[table.factor_weight].numpy()[table.factor[rows]]
+        yield rows, np.rint(chunk * scale) if scale else chunk
 
 
 def rows_in_use(features: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """In rising order; and the features, numbered among those."""
-    used, features = torch.zeros(size + 1, dtype=torch.bool), features.long()
-    used[features] = True  # -1, for none, is the last
+    """Return the rows that `features` uses, in rising order, and the features as indices into those rows."""
+    features = features.long()
+    used = torch.zeros(size + 1, dtype=torch.bool)
+    used[features] = True  # The padding, -1, lands on the spare last entry.
     numbers = used.cumsum(0) - 1
     numbers[-1] = -1
     return used[:-1].nonzero()[:, 0], numbers[features]
@@ -130,11 +131,11 @@ class FirstLayer(nn.Module):
         return read_inputs(boards_of(x), self.table, self.architecture)
 
     def factor_of(self, table: Table) -> Tensor | None:
-        """`table.factor`, on the layer's device."""
+        """Return `table.factor` on the layer's device."""
         return getattr(self, table.factor_weight.removesuffix("_weight"))
 
     def feature_weight(self, rows: Tensor | None = None) -> Tensor:
-        """The first layer's weights times `qa`, not yet rounded: of all blocks, or only these rows, in rising order."""
+        """Return the weights times `qa`, not yet rounded: all blocks' rows, or only `rows`, which must be sorted."""
         parts = []
         for table in self.architecture.tables:
             weight, factor = self.layers[table.weight], self.factor_of(table)
@@ -144,20 +145,20 @@ class FirstLayer(nn.Module):
             if factor is not None:
                 weight = weight + self.layers[table.factor_weight].index_select(0, factor)
             parts.append(weight)
-        return (torch.cat(parts) if parts[1:] else parts[0]) * self.config.qa
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]) * self.config.qa
 
     def feature_bias(self) -> Tensor:
         return self.layers[BIAS] * self.config.qa
 
     def accumulators(self, features: Tensor) -> Tensor:
-        """Whole numbers add up exactly, so any clipping falls just where the engine's does."""
-        rows, size = None, self.architecture.inputs.size
-        if size > FEW_ROWS and features.is_cpu and not torch.is_grad_enabled():
-            rows, features = rows_in_use(features, size)
+        """Sum the rounded rows. Integers add up exactly, so any clipping falls just where the engine's does."""
+        rows = None
+        if self.architecture.inputs.size > FEW_ROWS and features.is_cpu and not torch.is_grad_enabled():
+            rows, features = rows_in_use(features, self.architecture.inputs.size)
         return (sum_rows(rounded(self.feature_weight(rows)), features) + rounded(self.feature_bias())) / self.config.qa
 
     def accumulate(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The accumulators, on the kernels if there are some, and the features if they came by the way."""
+        """Return the accumulators, from the kernels if there are any, and the features if they were formed."""
         if self.kernels:
             return self.kernels(self, x)
         features = self.inputs(x)[0]

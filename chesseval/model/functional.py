@@ -45,10 +45,10 @@ class _SquaredClippedRelu(_ClippedRelu):
 
 
 def crelu(x: Tensor) -> Tensor:
-    """`x.clamp(0, 1)`, with a faster gradient."""
+    """Return `x.clamp(0, 1)`, with a faster gradient."""
     return _ClippedRelu.apply(x)
 
 
 def screlu(x: Tensor) -> Tensor:
-    """`x.clamp(0, 1).square()`, with a faster gradient."""
+    """Return `x.clamp(0, 1).square()`, with a faster gradient."""
     return _SquaredClippedRelu.apply(x)

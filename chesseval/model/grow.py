@@ -15,13 +15,13 @@ from chesseval.model.widths import columns_in
 
 log = logging.getLogger(__name__)
 
-_OF_THE_HEAD = ("family", "activation", "perspectives", "dense", "eval_scale", "units_per_pawn")
+_HEAD_KEYS = ("family", "activation", "perspectives", "dense", "eval_scale", "units_per_pawn")
 
 
 def _head_difference(old: Architecture, new: Architecture) -> str | None:
     if not (old.described_head and new.described_head):
         return None if old.config == new.config else "other model keys for a head of your own"
-    for key in _OF_THE_HEAD:
+    for key in _HEAD_KEYS:
         if getattr(old.config, key) != getattr(new.config, key):
             return f"model.{key}={getattr(old.config, key)}, not {getattr(new.config, key)}"
     return None if old.config.head.ops == new.config.head.ops else "other model.head.ops"
@@ -40,7 +40,7 @@ def _check_first_layer(old: Architecture, new: Architecture) -> None:
 
 
 def _feature_sources(old: Architecture, new: Architecture) -> torch.Tensor:
-    """For each new feature, the old one for the same king, piece and square; -1 for none."""
+    """Return, for each new feature, the old one for the same king, piece and square, or -1 for none."""
     before, after = old.features.index.ravel(), new.features.index.ravel()
     sources = np.full(new.features.size + 1, -1)
     sources[after[::-1]] = before[::-1]  # the first case wins: a king on the queen's side
@@ -60,16 +60,17 @@ def _bucket_sources(old: Architecture, new: Architecture) -> torch.Tensor:
 
 
 def _unit_places(old: Architecture, new: Architecture) -> torch.Tensor:
-    """For another head. If that pairs unit j with unit j + N/2, each half is padded on its own."""
+    """Place the old units under a new head. If it pairs unit j with unit j + N/2, each half is padded on its own."""
     used, available = old.config.hidden, new.config.hidden
     halves = 2 if new.described_head and new.head.activation == "pairwise" and used % 2 == 0 else 1
     return torch.arange(available).view(halves, -1)[:, : used // halves].flatten()
 
 
 def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, head: bool = True) -> Weights:
-    """Buckets start as copies, and added blocks at 0. Added units start random, with no weight on the output.
+    """Return weights for `new` that start from those of `old`.
 
-    Another head starts random, as does any if `head` is false.
+    Buckets start as copies, and added blocks at 0. Added units start random, with no weight on the output. The head
+    starts random if it differs from the old one, or if `head` is false.
     """
     difference = _head_difference(old, new)
     if head and not difference and not new.described_head:
@@ -109,13 +110,13 @@ def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, 
 
 
 def _split_off_factor(new: Architecture, table: Table, weights: Weights) -> None:
-    """Keep in the features what their limit allows, so that the sum stays exactly what it was."""
-    layer, factor = new.trained_layers[table.factor_weight], torch.from_numpy(table.factor).long()
-    whole, limit = weights[table.weight], new.trained_layers[table.weight].limit
-    excess = whole - whole.clamp(-limit, limit)
-    shared = torch.zeros(layer.shape)
+    """Move to the factoriser what exceeds the features' limit, so that the sum stays exactly what it was."""
+    factor = torch.from_numpy(table.factor).long()
+    total, limit = weights[table.weight], new.trained_layers[table.weight].limit
+    excess = total - total.clamp(-limit, limit)
+    shared = torch.zeros(new.trained_layers[table.factor_weight].shape)
     if excess.any():
-        spread = factor[:, None].expand_as(whole)
+        spread = factor[:, None].expand_as(total)
         shared = shared.scatter_reduce(0, spread, excess, "amax") + shared.scatter_reduce(0, spread, excess, "amin")
-        weights[table.weight] = whole - shared[factor]
+        weights[table.weight] = total - shared[factor]
     weights[table.factor_weight] = shared

@@ -15,13 +15,13 @@ T = TypeVar("T")
 @dataclass(frozen=True, eq=False)
 class Head:
     accumulators: Accumulators
-    output: Operation  # its real form is the mover's score over `eval_scale`; its exact form is the engine's score
+    output: Operation  # as a float, the side to move's score over `eval_scale`; quantised, the engine's score
     named: Mapping[str, Operation]
     activation: str  # the name of the first step
 
     @cached_property
     def operations(self) -> list[Operation]:
-        """Those that the output depends on, each after its inputs."""
+        """List the operations that the output depends on, each after its inputs."""
         found: dict[Operation, None] = {}
         waiting = [self.output]
         while waiting:
@@ -47,7 +47,7 @@ class Head:
         return [operation for operation in self.operations if value in operation.inputs]
 
     def walk(self, given: Mapping[Operation, T], form: Callable[..., T]) -> dict[Operation, T]:
-        """`form(operation, *its inputs' values)` for all that the output needs beyond what is `given`."""
+        """Compute `form(operation, *its inputs' values)` for all that the output needs beyond what is `given`."""
         values, needed = dict(given), {self.output}
         for operation in reversed(self.operations):
             if operation in needed and operation not in given:

@@ -34,24 +34,24 @@ class Totals(NamedTuple):
         return cls(*map(float, values))
 
     def means(self) -> dict[str, float | None]:
-        """None for a loss that no row has a label for."""
+        """Return the mean of each loss, or None for a loss that no row has a label for."""
         return {name: self[i] / self[i + 3] if self[i + 3] else None for i, name in enumerate(self._fields[:3])}
 
 
 class ResultWeights:
-    """For sources of which some have a result weight of their own."""
+    """Gives each row its result weight, where some sources have one of their own."""
 
     def __init__(self, sources: Sequence[Source], device: torch.device | None = None) -> None:
         own = [math.nan if source.result_weight is None else source.result_weight for source in sources]
         self._table = None if all(map(math.isnan, own)) else torch.tensor(own, dtype=torch.float32, device=device)
 
     def of(self, source: Tensor | None, shared: float) -> float | Tensor:
-        """Shaped like `source`, unless all rows have the `shared` one."""
+        """Return weights shaped like `source`, or just `shared` if all rows have that weight."""
         return shared if self._table is None or source is None else self._table.nan_to_num(shared)[source]
 
 
 def steepest_slope(config: LossConfig) -> float:
-    """The most that a row's loss can change for each unit of its logit."""
+    """Return the largest gradient that a row's loss can have with respect to its logit."""
     if config.kind == "win_rate":
         return config.power * config.scale * config.units_per_cp / config.prediction_scale / 4
     power = config.power if config.kind == "power" else 2
@@ -60,8 +60,9 @@ def steepest_slope(config: LossConfig) -> float:
 
 
 def win_rate_terms(config: LossConfig) -> tuple[float, float, float, float]:
-    """For kernels: the units in a centipawn, or 0 for another loss; the offset; and the two scales."""
-    return config.units_per_cp * (config.kind == "win_rate"), config.offset, config.prediction_scale, config.label_scale
+    """Return what kernels need: the units in a centipawn (0 for another loss), the offset and the two scales."""
+    units_per_cp = config.units_per_cp if config.kind == "win_rate" else 0.0
+    return units_per_cp, config.offset, config.prediction_scale, config.label_scale
 
 
 def _win_rate(units: Tensor, offset: float, scale: float) -> Tensor:
@@ -74,15 +75,16 @@ def _label_units(cp: Tensor, config: LossConfig) -> Tensor:
 
 
 def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfig, weight: float | Tensor) -> Tensor:
-    """`Totals` as a tensor, from centipawns and labels for White. `weight` is the result's."""
+    """Return `Totals` as a tensor, from centipawns and labels for White. `weight` is the result's weight."""
     has_cp, has_result = ~cp.isnan(), ~result.isnan()
     labelled = has_cp | has_result
     logit = predicted / config.scale
-    p, by_score, result = logit.sigmoid(), (cp.nan_to_num() / config.scale).sigmoid(), result.nan_to_num()
+    cp, result = cp.nan_to_num(), result.nan_to_num()
+    p, by_score = logit.sigmoid(), (cp / config.scale).sigmoid()
     fitted, wanted = p, by_score
     if config.kind == "win_rate":
         fitted = _win_rate(predicted * config.units_per_cp, config.offset, config.prediction_scale)
-        wanted = _win_rate(_label_units(cp.nan_to_num(), config), config.offset, config.label_scale)
+        wanted = _win_rate(_label_units(cp, config), config.offset, config.label_scale)
     target = torch.where(has_cp, wanted + weight * has_result * (result - wanted), result)
     if config.kind == "cross_entropy":
         losses = functional.binary_cross_entropy_with_logits(logit, target, reduction="none")
@@ -94,14 +96,14 @@ def loss_totals(predicted: Tensor, cp: Tensor, result: Tensor, config: LossConfi
 
 
 def outcome_losses(logits: Tensor, batch: Batch, views: int) -> Tensor:
-    """[B]: the cross-entropy of `Architecture.outcomes`; 0 without a result. 0.75 is half a win, half a draw."""
+    """Return the outcomes' cross-entropy [B], 0 without a result. A result of 0.75 is half a win, half a draw."""
     lead = (2 * batch.result - 1) * torch.where(first_view_is_black(batch.x, views), -1, 1)[:, None]
     shares = torch.cat([lead.clamp(min=0), 1 - lead.abs(), (-lead).clamp(min=0)], dim=1).nan_to_num()
     return -(shares * logits.log_softmax(dim=1)).sum(dim=1)
 
 
 def side_losses(outputs: dict[str, Tensor], batch: Batch, config: LossConfig, model: ModelConfig) -> Tensor | float:
-    """What training adds to the summed loss. It is left out of the loss that is logged."""
+    """Return what training adds to the summed loss. It is left out of the loss that is logged."""
     total = config.activation_penalty * outputs["activations"].mean(dim=1).sum() if config.activation_penalty else 0.0
     if model.outcomes:
         return total + config.outcome_weight * outcome_losses(outputs["outcomes"], batch, model.views).sum()

@@ -20,7 +20,7 @@ Outputs = tuple[Tensor, dict[str, Tensor]]
 
 
 class Net(nn.Module):
-    """What all nets have, whether described or a user's class."""
+    """The base of all nets, whether built in or a user's class."""
 
     architecture: Architecture
 
@@ -31,11 +31,11 @@ class Net(nn.Module):
         return self.outputs(batch)[0]
 
     def tensors(self) -> Weights:
-        """All that a checkpoint stores, by the names that it has there. They share the net's memory."""
+        """Return the tensors that a checkpoint stores, by their names there. They share the net's memory."""
         return {name.removeprefix("layers."): tensor for name, tensor in self.state_dict(keep_vars=True).items()}
 
     def weights(self) -> Weights:
-        """A copy, on the CPU."""
+        """Return a copy of the tensors, on the CPU."""
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self.tensors().items()}
 
     def first_layers(self) -> dict[str, FirstLayer]:
@@ -61,9 +61,11 @@ class Net(nn.Module):
 
     @torch.no_grad()
     def settle(self, names: Iterable[str] | None = None) -> None:
-        """Fix the head's integer weights, or these, at their rounded values, so that the rest can adapt to them."""
+        """Fix the head's integer weights, or `names`, at their rounded values, so that the rest can adapt."""
         tensors, layers = self.tensors(), self.specs_by_name()
-        for name in (name for name, layer in layers.items() if layer.rounded) if names is None else names:
+        if names is None:
+            names = [name for name, layer in layers.items() if layer.rounded]
+        for name in names:
             tensors[name].requires_grad_(False).copy_(as_used(tensors[name], layers[name])).grad = None
 
 
@@ -71,7 +73,7 @@ class Stacked(Net, FirstLayer):
     """A head on the first layer."""
 
     def from_accumulators(self, accumulators: Tensor, batch: Batch | Tensor, features: Tensor | None = None) -> Outputs:
-        """The head's part of `outputs`: the first view's score over `eval_scale`."""
+        """Run the head. Return the first view's score over `eval_scale`, and the head's other outputs."""
         raise NotImplementedError
 
     def outputs(self, batch: Batch | Tensor) -> Outputs:
@@ -85,7 +87,7 @@ class Stacked(Net, FirstLayer):
 
 
 class Network(Stacked):
-    """A described net. Its first layer is always rounded as in the engine, and with `model.qat` its head is too."""
+    """A built-in net. Its first layer is always rounded as in the engine, and with `model.qat` its head is too."""
 
     bucket_by_pieces: Tensor
 

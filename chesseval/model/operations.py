@@ -2,11 +2,11 @@
 
 Each stands for a value, [position][unit], and keeps three forms side by side:
 
-    real     in PyTorch, on the numbers that training sees
-    exact    in NumPy, on the numbers that an engine holds: int64 if the value `is_integer`, else float32
-    bounds   the least and the most that the engine's numbers can be
+    as_float      in PyTorch, on the numbers that training sees
+    as_quantised  in NumPy, on the numbers that an engine holds: int64 if the value `is_integer`, else float32
+    bounds        the least and the most that the engine's numbers can be
 
-The engine's number is the real one times `scale`, but for rounding. A value that has not passed a dense layer yet
+The engine's number is the float one times `scale`, but for rounding. A value that has not passed a dense layer yet
 still has its `views`, side by side, and is split and joined view by view.
 """
 
@@ -47,7 +47,7 @@ class Risk(NamedTuple):
     of: str
     at_most: int
     limit: int
-    proven: bool = True  # or else `at_most` is only the most that some positions gave
+    proven: bool = True  # If false, `at_most` is only the most that some positions gave.
 
 
 class FloatTensors(NamedTuple):
@@ -61,7 +61,7 @@ class QuantisedArrays(NamedTuple):
 
 
 class Ratio(NamedTuple):
-    """A whole number times `times`, divided by `over`, and rounded. `trunc` is towards zero, as in C."""
+    """Multiplies an integer by `times`, divides by `over`, and rounds. `trunc` rounds towards zero, as in C."""
 
     times: int = 1
     over: int = 1
@@ -93,7 +93,7 @@ class Operation:
 
     def __init__(self, *inputs: "Operation") -> None:
         self.inputs = inputs
-        self.layers: dict[str, Layer] = {}  # the tensors that it brings
+        self.layers: dict[str, Layer] = {}  # the operation's own tensors
         if inputs:
             self.width, self.views = inputs[0].width, inputs[0].views
             self.scale, self.is_integer = inputs[0].scale, inputs[0].is_integer
@@ -114,7 +114,7 @@ class Operation:
         raise NotImplementedError
 
     def risks(self, arrays: Mapping[str, Array], *inputs: Interval) -> Iterator[Risk]:
-        """What an engine forms in 16 or 32 bits."""
+        """Yield the numbers that an engine forms in 16 or 32 bits for this operation."""
         return iter(())
 
 
@@ -123,18 +123,20 @@ class Accumulators(Operation):
 
     def __init__(self, views: int, hidden: int, scale: int) -> None:
         super().__init__()
-        self.width, self.views, self.scale, self.is_integer = views * hidden, views, Fraction(scale), True
+        self.width, self.views = views * hidden, views
+        self.scale, self.is_integer = Fraction(scale), True
 
 
 class Psqt(Operation):
-    """A weight for each active row and output bucket: half the first view's sum less the second's, or a lone view's.
+    """A weight for each active row and output bucket. The value is half the difference of the two views' sums.
 
-    Whoever runs a head supplies the value, from those sums [position][view].
+    With a single view it is that view's sum. Whoever runs a head supplies the value, from the sums [position][view].
     """
 
     def __init__(self, scale: Fraction) -> None:
         super().__init__()
-        self.width, self.views, self.scale, self.is_integer = 1, 1, scale, True
+        self.width, self.views = 1, 1
+        self.scale, self.is_integer = scale, True
 
     @staticmethod
     def float_from(sums: Tensor) -> Tensor:
@@ -146,23 +148,23 @@ class Psqt(Operation):
 
 
 class Clip(Operation):
-    """`x + offset`, held between `low` and `high`. All three are in real terms."""
+    """`x + offset`, held between `low` and `high`. All three are in the float net's units."""
 
     def __init__(self, x: Operation, low: float = -math.inf, high: float = math.inf, offset: float = 0.0) -> None:
         super().__init__(x)
         if not low < high or not math.isfinite(offset):
             raise ConfigError(f"low must be below high, not {low} and {high}, and the offset must be finite")
         self.low, self.high, self.offset = float(low), float(high), float(offset)
-        self.quantised_low, self.quantised_high, self.quantised_offset = map(self._held, (low, high, offset))
+        self.quantised_low, self.quantised_high, self.quantised_offset = map(self._quantised, (low, high, offset))
 
-    def _held(self, number: float) -> float:
-        """As the engine holds it; for no limit, a number that no value reaches."""
+    def _quantised(self, number: float) -> float:
+        """Return the number as the engine holds it. An infinite limit becomes a number that no value reaches."""
         if not self.is_integer:
             return float(np.float32(min(max(number * self.scale, -3e38), 3e38)))
         return round(min(max(number * self.scale, -(1 << 62)), 1 << 62))
 
     def as_float(self, net: FloatTensors, *inputs: Tensor) -> Tensor:
-        """Unlike `clamp`, this has no gradient at the limits themselves, which whole-number sums often hit."""
+        """Unlike `clamp`, this has no gradient at the limits themselves, which integer sums often hit."""
         return functional.hardtanh(inputs[0] + self.offset if self.offset else inputs[0], self.low, self.high)
 
     def as_quantised(self, net: QuantisedArrays, *inputs: Array) -> Array:
@@ -211,13 +213,14 @@ class Sum(Operation):
 class Rescale(Operation):
     """The engine's number times `fraction`, from then on taken to be at `scale`.
 
-    Where that is not the old scale times the fraction, the real number changes too, by `factor`: an engine that
+    Where that is not the old scale times the fraction, the float value changes too, by `factor`: an engine that
     divides by 128 where 127 would be exact has shrunk its activations. The rounding `float` gives a float32.
     """
 
     def __init__(self, x: Operation, fraction: Fraction, scale: Fraction, rounding: str) -> None:
         super().__init__(x)
-        self.ratio, self.scale, self.is_integer = Ratio.of(fraction, rounding), scale, rounding != "float"
+        self.ratio = Ratio.of(fraction, rounding)
+        self.scale, self.is_integer = scale, rounding != "float"
         self.factor = float(x.scale * fraction / scale)
         self.multiplier = float(fraction) if self.is_integer else float(np.float32(fraction))
         if not x.is_integer and rounding not in ("float", "trunc"):
@@ -239,8 +242,8 @@ class Rescale(Operation):
         return Interval(*sorted(end * self.multiplier for end in inputs[0]))
 
 
-class Run(NamedTuple):
-    """Units `start` to `start + length` of an input, which become those from `to`."""
+class UnitRun(NamedTuple):
+    """Units `start` to `start + length` of an input, which become the result's units from `to` on."""
 
     input: int
     start: int
@@ -255,7 +258,8 @@ class Arrange(Operation):
         super().__init__(*inputs)
         _require_alike(inputs, "scale")
         *places, self.width = np.cumsum([0, *(length for _, _, length in runs)]).tolist()
-        self.runs, self.views = [Run(*run, to) for run, to in zip(runs, places, strict=True)], views
+        self.runs = [UnitRun(*run, to) for run, to in zip(runs, places, strict=True)]
+        self.views = views
         if self.width > MAX_WIDTH:
             raise ConfigError(f"a value may have up to {MAX_WIDTH:,} units, not {self.width:,}")
 
@@ -277,7 +281,7 @@ def _require_alike(inputs: Sequence[Operation], *attributes: str) -> None:
 
 
 def _aligned(values: Sequence[Operation]) -> list[Operation]:
-    """At the finest of their scales, where that needs no rounding."""
+    """Bring the values to the finest of their scales, where that needs no rounding."""
     finest = max(x.scale for x in values)
     return [
         Rescale(x, finest / x.scale, finest, "floor" if x.is_integer else "float")
@@ -292,14 +296,14 @@ def add(*values: Operation) -> Operation:
 
 
 def times(x: Operation, factor: Fraction) -> Operation:
-    """A constant multiple. An integer is never divided for it: its scale grows instead."""
+    """Multiply by a constant. An integer is never divided for it: its scale grows instead."""
     if x.is_integer:
         return Rescale(x, Fraction(factor.numerator), x.scale * factor.denominator, "floor")
     return Rescale(x, factor, x.scale, "float")
 
 
 def split(x: Operation, widths: Sequence[int]) -> list[Operation]:
-    """`widths` are those of one view."""
+    """Split each view into parts. `widths` are those of one view."""
     width = x.width // x.views
     if sum(widths) != width:
         raise ConfigError(f"the widths {list(widths)} do not add up to {width}")

@@ -6,7 +6,7 @@ from chesseval.model.tensors import Weights
 
 
 def with_range_of(architecture: Architecture, weights: Weights) -> Architecture:
-    """With `model.limits` raised for each tensor that goes beyond its limit."""
+    """Return the architecture with `model.limits` raised for each tensor that goes beyond its limit."""
     reaches = {name: float(max(x.max(), -x.min())) for name, x in folded(architecture, weights).items()}
     beyond = {name: reach for name, reach in reaches.items() if reach > architecture.layers[name].limit * 1.0001}
     return architecture.with_limits(architecture.config.limits | beyond) if beyond else architecture

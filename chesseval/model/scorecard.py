@@ -14,7 +14,7 @@ from chesseval.runtime.jit import Array
 
 CORRELATION_SCALE = 800  # scores are compared through tanh(cp / this)
 ERROR_CAP = 2000  # centipawns: beyond this, all scores say the same
-FITTED_SCALE = 400  # of the fitted losses, whatever `loss.scale` is
+FITTED_SCALE = 400  # the fitted losses use this scale, whatever `loss.scale` is
 LOSSES = ("loss", "cp_loss", "result_loss")
 _BINS = 4096
 
@@ -24,7 +24,7 @@ def cp_errors(predicted: Array, cp: Array) -> Array:
 
 
 class _Fit:
-    """The least loss against one label that any multiple of the scores has. Scores are binned by their logarithm."""
+    """Finds the multiple of the scores with the least loss against one label. Scores are binned by logarithm."""
 
     def __init__(self) -> None:
         self.sums = np.zeros((4, 2 * _BINS + 1))  # by bin: the count, and the sums of score, label and squared label
@@ -36,7 +36,7 @@ class _Fit:
             sums += np.bincount(bins, values, len(sums))
 
     def best(self) -> tuple[float, float] | tuple[None, None]:
-        """The loss, and the multiple."""
+        """Return the least loss, and the multiple of the scores that gives it."""
         count, score, label, square = self.sums[:, self.sums[0] > 0]
         if not len(count):
             return None, None
@@ -62,7 +62,8 @@ class Scorecard:
         self._loss = loss
         self._totals = torch.zeros(len(Totals._fields), dtype=torch.float64)
         self._moments = np.zeros((3, 3))
-        self._error, self._fits = 0.0, (_Fit(), _Fit())
+        self._error = 0.0
+        self._fits = (_Fit(), _Fit())  # against scores, and against results
 
     def add(self, predicted: Array, positions: Positions, sources: Sequence[Source] = ()) -> "Scorecard":
         """A ramped result weight counts at its final value, so that losses compare through a run."""

@@ -27,7 +27,7 @@ def _block_settings(table: Table, qa: int) -> TensorConfig:
 
 
 def with_model_settings(layers: Mapping[str, Layer], config: ModelConfig, tables: Sequence[Table]) -> dict[str, Layer]:
-    """A tensor that belongs to no input block is the head's."""
+    """Apply the keys of `model`. A tensor that belongs to no input block is the head's."""
     settings = dict.fromkeys(layers, TensorConfig(lr=config.head.lr))
     for table in tables:
         settings[table.weight] = _block_settings(table, config.qa)
@@ -43,7 +43,7 @@ def with_model_settings(layers: Mapping[str, Layer], config: ModelConfig, tables
 
 
 def _matches(pattern: str, name: str, layer: Layer) -> bool:
-    """What is said of a table holds for its factoriser, which the engine gets as a part of it."""
+    """A pattern that matches a table also matches its factoriser, which the engine gets as a part of the table."""
     names = name, name.rpartition(".")[2], "first_layer" if layer.first else "head", layer.factoriser_of
     return any(fnmatchcase(each, pattern) for each in filter(None, names))
 
@@ -51,7 +51,8 @@ def _matches(pattern: str, name: str, layer: Layer) -> bool:
 def with_settings(layers: Mapping[str, Layer], config: OptimConfig) -> dict[str, Layer]:
     """Apply the keys of `optim`. Later patterns win, and a frozen tensor has no learning rate and no limit."""
     tables_with_factoriser = {layer.factoriser_of for layer in layers.values()}
-    patterns, found = config.tensor_settings, {}
+    patterns = config.tensor_settings
+    found = {}
     for name, layer in layers.items():
         if layer.output and not config._target_:
             decay = config.weight_decay * config.output_decay

@@ -46,10 +46,10 @@ class Table(NamedTuple):
     """One input block's part of the first layer, and the names of its tensors."""
 
     weight: str
-    factor_weight: str  # of its factoriser, if it has a `factor`
-    psqt: str  # if the head has that
-    rows: slice  # among those of all blocks
-    most: int  # that one view can have active
+    factor_weight: str  # the factoriser's name, used if the table has a `factor`
+    psqt: str  # the PSQT's name, used if the head has a PSQT
+    rows: slice  # the table's place among the rows of all blocks
+    most: int  # the most rows that one view can have active
     factor: Array | None  # int32 [row]: its row of the factoriser
     config: BlockConfig
 
@@ -67,12 +67,12 @@ def largest(dtype: str) -> int:
 
 
 def rounded(value: Tensor) -> Tensor:
-    """To whole numbers, with the gradient passed straight through."""
+    """Round to integers, with the gradient passed straight through."""
     return value.detach().round() + (value - value.detach()) if value.requires_grad else value.round()
 
 
 def as_used(weight: Tensor, layer: Layer) -> Tensor:
-    """A head's tensor as the float net uses it."""
+    """Return a head's tensor as the float net uses it."""
     return rounded(weight * layer.scale) / layer.scale if layer.rounded else weight
 
 

@@ -11,7 +11,7 @@ from chesseval.runtime.jit import Array
 
 
 def _input_labels(head: Head, units: Array) -> dict[str, Array]:
-    """For each dense layer, a number for each input that tells which of `units` it comes from, and how."""
+    """Give each input of each dense layer a number that tells which of `units` it comes from, and how."""
     inputs: dict[str, Array] = {}
 
     def label(operation: Operation, *values: Array) -> Array:
@@ -32,13 +32,14 @@ def _input_labels(head: Head, units: Array) -> dict[str, Array]:
 
 
 def columns_in(narrow: Architecture, wide: Architecture) -> dict[str, Array]:
-    """For each tensor whose last axis depends on the width: where the narrow net's entries are in the wide net's.
+    """Find the narrow net's entries in the wide net's, for each tensor whose last axis depends on the width.
 
     Where unit j is paired with unit j + N/2, each half is padded on its own.
     """
     used, available = narrow.config.hidden, wide.config.hidden
     wanted = _input_labels(wide.head, np.arange(available))
-    for parts in (1, 2)[: 2 - (used | available) % 2]:
+    part_counts = (1, 2) if used % 2 == available % 2 == 0 else (1,)
+    for parts in part_counts:
         units = np.arange(available).reshape(parts, -1)[:, : used // parts].ravel()
         labels = _input_labels(narrow.head, units)
         places = {name: {label: at for at, label in enumerate(wanted[name])} for name in wanted}

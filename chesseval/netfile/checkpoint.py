@@ -86,7 +86,7 @@ class Checkpoint:
             features = FeatureTable(index.int().contiguous().numpy(), size, factor)
             architecture = stored_architecture(path, content["model"], features, trust_code)
             check_weights(architecture, content["weights"])
-            provenance = json.loads(json.dumps(dict(content["provenance"])))  # it must fit into a sidecar
+            provenance = json.loads(json.dumps(dict(content["provenance"])))  # A sidecar must be able to hold it.
             training = upgraded(content["format_version"], content["training"])
             return cls(architecture, content["weights"], upgraded_provenance(provenance), training)
 
@@ -94,7 +94,7 @@ class Checkpoint:
 def stored_architecture(
     path: Path, model: dict[str, Any], features: FeatureTable | None, trust_code: bool
 ) -> Architecture:
-    """The one door through which a description that comes from a file becomes a net."""
+    """Build the architecture that a file describes. Every reader of a stored description must go through here."""
     require_trust(path, model | {"features": None} if features else model, trust_code)
     config = build(ModelConfig, model, "model.")
     try:
@@ -132,7 +132,7 @@ def check_weights(architecture: Architecture, weights: Weights) -> None:
 
 
 def first_not_finite(architecture: Architecture, weights: Weights) -> str | None:
-    """A user's class may hold an infinity on purpose, as a mask does."""
+    """Name the first tensor with a NaN or an infinity. A user's class may hold infinities on purpose, as in a mask."""
     for name, values in weights.items():
         ends = torch.stack(values.aminmax()) if values.is_floating_point() and values.numel() else torch.zeros(1)
         if ends.isnan().any() or (name in architecture.trained_layers and ends.isinf().any()):
@@ -141,7 +141,7 @@ def first_not_finite(architecture: Architecture, weights: Weights) -> str | None
 
 
 def _check_archive(path: Path) -> None:
-    """torch does not look at the checksums, and would unpack a bomb."""
+    """Check the zip archive, since torch ignores its checksums and would unpack a zip bomb."""
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > path.stat().st_size:
             raise ValueError("it unpacks to more than its size")

@@ -31,42 +31,43 @@ MARK_FACTOR = 0x9E3779B2
 LITERAL_BYTES = 2000  # compilers limit the length of a string
 
 
-class Held(NamedTuple):
-    """A tensor as the source holds it. Float weights are `turned` to [bucket][input][output], to suit vectors."""
+class SourceTensor(NamedTuple):
+    """A tensor as the source holds it. Float weights are `transposed` to [bucket][input][output], to suit vectors."""
 
     dtype: str
     size: int
     outputs: int
     columns: int
-    turned: bool
+    transposed: bool
 
     def steps(self, part: Values) -> list[tuple[int, int]]:
-        """Four nested loops in the file's order: the count of each, and its stride in the held array."""
-        if not self.turned and part.axes == tuple(sorted(part.axes)):
+        """Return four nested loops in the file's order: the count of each, and its stride in the source's array."""
+        if not self.transposed and part.axes == tuple(sorted(part.axes)):
             return [(1, 0)] * 3 + [(part.length, 1)]
         group, axes = (part.split[3], part.axes) if len(part.axes) == 4 else (1, range(4))
         size = self.outputs * self.columns
-        output, column = (1, self.outputs) if self.turned else (self.columns, 1)
+        output, column = (1, self.outputs) if self.transposed else (self.columns, 1)
         loops = (part.length // size, size), (self.outputs, output), (self.columns // group, group * column)
         return [(*loops, (group, column))[axis] for axis in axes]
 
     def content(self, values: Array) -> bytes:
-        return (values.reshape(-1, self.outputs, self.columns).swapaxes(1, 2) if self.turned else values).tobytes()
+        return (values.reshape(-1, self.outputs, self.columns).swapaxes(1, 2) if self.transposed else values).tobytes()
 
 
 def require_templates(architecture: Architecture) -> None:
     architecture.require_blocks((Threats, PawnPairs), "no source can be generated")
 
 
-def _held(architecture: Architecture, stored: Iterable[Values]) -> dict[str, Held]:
-    """With the types and the padding of `stored`."""
-    parts, denses = {part.layer: part for part in stored}, {x.weight: x for x in architecture.head.dense}
+def _source_tensors(architecture: Architecture, stored: Iterable[Values]) -> dict[str, SourceTensor]:
+    """Describe the tensors as the source holds them, with the types and the padding of `stored`."""
+    parts = {part.layer: part for part in stored}
+    denses = {dense.weight: dense for dense in architecture.head.dense}
     found = {}
     for name, layer in architecture.layers.items():
         dense, part = denses.get(name), parts.get(name, layer)
         columns = part.shape[-1] if dense else layer.shape[-1]
         shape = math.prod(layer.shape[:-1]) * columns, dense.width if dense else 1, columns
-        found[name] = Held(np.dtype(part.dtype).name, *shape, bool(dense and not dense.integer_weights))
+        found[name] = SourceTensor(np.dtype(part.dtype).name, *shape, bool(dense and not dense.integer_weights))
     return found
 
 
@@ -76,7 +77,7 @@ def _rows(values: Any, width: int, form: str = "{}") -> str:
 
 
 def _literals(content: bytes, escape: str) -> Iterator[str]:
-    """Every byte is escaped."""
+    """Yield `content` as string literals in which every byte is escaped."""
     table = [escape.format(byte) for byte in range(256)]
     for at in range(0, len(content), LITERAL_BYTES):
         yield "".join(map(table.__getitem__, content[at : at + LITERAL_BYTES]))
@@ -87,7 +88,7 @@ def _bitboards(squares: Array) -> Array:
 
 
 def _rays() -> Array:
-    """[square][direction]: a bishop's four and a rook's four, of which the first two lead upwards."""
+    """Return bitboards [square][direction]: a bishop's four, then a rook's. The first two of each lead upwards."""
     start, end = np.ogrid[:64, :64]
     direction = 8 * np.sign(end // 8 - start // 8) + np.sign(end % 8 - start % 8)
     lines = _bitboards(direction[:, None] == np.array([7, 9, -7, -9, 1, 8, -1, -8])[:, None])
@@ -95,7 +96,7 @@ def _rays() -> Array:
 
 
 def _weights_mark(net: Quantised) -> int:
-    """Tells this net from others of its shape. It does not depend on the weights' order, nor on any padding."""
+    """Return a checksum that tells this net from others of its shape, whatever the weights' order and padding."""
     mark = 0
     for values in net.arrays.values():
         flat = (values.view(np.int32) if values.dtype.kind == "f" else values).ravel()
@@ -123,7 +124,8 @@ def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embe
     require_templates(net.architecture)
     layout = Layout(net.architecture)
     architecture = net.architecture if embed else layout.wide
-    config, held = architecture.config, _held(architecture, () if embed else layout.tensors)
+    config = architecture.config
+    held = _source_tensors(architecture, () if embed else layout.tensors)
     blocks = list(zip(architecture.inputs.blocks, architecture.tables[1:], strict=True))
     dtypes = {name: tensor.dtype for name, tensor in held.items()}
     return _template(language).render(

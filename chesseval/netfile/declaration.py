@@ -20,7 +20,7 @@ _KINDS = ("tensor", *_INTEGERS, "ascii", "zeros", "text", "leb128", "zstd", "eac
 
 
 def _kind(item: Any) -> tuple[str, Any, dict[str, Any]]:
-    """What a part is, its value and its options."""
+    """Return a declared part's kind, its value and its options."""
     options = dict(item) if isinstance(item, Mapping) else {"tensor": item}
     kinds = [kind for kind in _KINDS if kind in options]
     if len(kinds) != 1:
@@ -49,7 +49,7 @@ def _constant(kind: str, value: Any, checked: bool = True, also: Any = ()) -> Co
 class FileConfig:
     engine: str = "this layout"  # for messages
     ending: str = ".bin"
-    width: int | None = None  # the engine's own; a narrower net is padded with units that are all zeros
+    width: int | None = None  # the engine's width; a narrower net is padded with units that are all zeros
     align: int = 1  # zeros follow, up to a multiple of so many bytes
     other_versions: list[int] = field(default_factory=list)  # first words of the same engine's other nets
     parts: list[Any] | None = None  # None: the tensors in their order
@@ -67,7 +67,7 @@ class FileConfig:
         return cls(align=64) if declared is None else build(cls, declared, "model.file.")
 
     def header(self) -> list[Constant]:
-        """The constants that a file starts with."""
+        """Return the constants that a file starts with."""
         found = []
         for kind, value, options in map(_kind, self.parts or ()):
             if kind not in (*_INTEGERS, "ascii"):
@@ -76,7 +76,7 @@ class FileConfig:
         return found
 
     def likeness(self, content: bytes) -> int:
-        """2 if a file starts as this engine's do, 1 if as those of its other versions, and otherwise 0."""
+        """Return 2 if a file starts as this engine's do, 1 if as those of its other versions, and otherwise 0."""
         if not (header := self.header()):
             return 0
         if header[0].stands_at(content, 0):
@@ -96,14 +96,16 @@ def _values(
     one_of("a tensor of model.file", str(name), architecture.layers if bucket is None else architecture.head.layers)
     layer = architecture.layers[name]
     one_of(f"the type of {name}", type, [kind for kind, dtype in DTYPES.items() if np.can_cast(layer.dtype, dtype)])
-    shape, dtype = layer.shape if bucket is None else layer.shape[1:], DTYPES[type] if type else layer.dtype
+    shape = layer.shape if bucket is None else layer.shape[1:]
+    dtype = DTYPES[type] if type else layer.dtype
     if (columns, order, group) == (None, None, 1):
         return Values(name, dtype, shape, bucket, shape, tuple(range(len(shape))))
 
     denses = {dense.weight: dense for dense in architecture.head.dense}
     one_of("a tensor with columns, an order or a group", name, denses)
     inputs = shape[-1] if columns is None else integer(f"the columns of {name}", columns, shape[-1], 1 << 20)
-    order, group = AXES if order is None else order, integer(f"the group of {name}", group, 1, inputs)
+    order = AXES if order is None else order
+    group = integer(f"the group of {name}", group, 1, inputs)
     if not isinstance(order, list | tuple) or sorted(map(str, order)) != sorted(AXES) or inputs % group:
         raise ConfigError(f"the order of {name} must list {', '.join(AXES)}, and its group must divide {inputs}")
     split = layer.shape[0] if bucket is None else 1, denses[name].width, inputs // group, group
@@ -119,7 +121,7 @@ def _compressed(architecture: Architecture, bucket: int | None, items: Any, tag:
 
 
 def parts_of(architecture: Architecture, items: Any, bucket: int | None = None) -> Iterator[FilePart]:
-    """`architecture` is at the file's width."""
+    """Yield the parts that `items` declares. `architecture` must be at the file's width."""
     if not isinstance(items, list) or len(items) > MAX_PARTS:
         raise ConfigError(f"model.file.parts, leb128 and each_bucket are lists of up to {MAX_PARTS:,} parts")
     for kind, value, options in map(_kind, items):

@@ -27,17 +27,17 @@ class Evaluator:
     def __init__(self, checkpoint: Checkpoint, threads: int | None = None, device: torch.device | None = None) -> None:
         self._checkpoint, self._options = checkpoint, (threads, device)
         self._scorer = Scorer(checkpoint.architecture, checkpoint.weights, *self._options)
-        self._seen: Weights = {}  # the weights of `network` when they were last looked at
+        self._seen: Weights = {}  # the weights of `network` when they were last compared
 
     @cached_property
     def network(self) -> Net:
-        """The float net, as a PyTorch module. Changes to it count for all scores, and for `checkpoint`."""
+        """Return the float net as a PyTorch module. Changes to it count for all scores, and for `checkpoint`."""
         network = net_of(self._checkpoint.architecture, self._checkpoint.weights).eval()
         self._follow(network)
         return network
 
     def _follow(self, network: Net) -> None:
-        """Tensors are compared, since an edit through `.data` or NumPy leaves no other trace."""
+        """Take over any edits to `network`. Tensors are compared, since `.data` and NumPy leave no other trace."""
         for name, tensor in network.tensors().items():
             stored = self._checkpoint.weights[name]
             current = tensor.detach().to("cpu", stored.dtype)  # where it can, this shares the network's memory
@@ -62,26 +62,26 @@ class Evaluator:
     def evaluate(
         self, positions: Iterable[str | chess.Board] | str | chess.Board, quantised: bool = False
     ) -> list[float]:
-        """Centipawns for White, for each FEN or board. `quantised` gives what the exported net gives in an engine."""
+        """Score each FEN or board in centipawns for White. `quantised` gives the exported net's score in an engine."""
         items = [positions] if isinstance(positions, str | chess.Board) else positions
         fens = [item if isinstance(item, str) else item.fen() for item in items]
         return self.score_boards(from_fens(fens).boards, quantised).tolist()
 
     def score_boards(self, boards: Array, quantised: bool = False) -> Array:
-        """The same for packed boards."""
+        """Score packed boards in centipawns for White."""
         return self._current().score_boards(boards, quantised)
 
     def outcomes(self, boards: Array) -> Array | None:
-        """[board][White wins, draw, Black wins], if the net has `model.outcomes`. An exported one has lost them."""
+        """Return [board][White wins, draw, Black wins] if the net has `model.outcomes`, which an export loses."""
         scorer = self._current()
         if not (layer := scorer.architecture.outcomes) or not scorer.weights[layer.weight].any() or not len(boards):
             return None
         chances = scorer.outcome_logits(boards).double().softmax(dim=1).numpy()
-        turned = Positions.of(boards).black_to_move & scorer.architecture.config.perspectives
-        return np.where(turned[:, None], chances[:, ::-1], chances)
+        for_black = Positions.of(boards).black_to_move & scorer.architecture.config.perspectives
+        return np.where(for_black[:, None], chances[:, ::-1], chances)
 
     def score_blocks(self, blocks: Iterable[Positions], loss: LossConfig, quantised: bool = False) -> dict[str, Any]:
-        """How well the net fits these rows' labels."""
+        """Report how well the net fits these rows' labels."""
         return self._current().score_blocks(blocks, loss, quantised)
 
 

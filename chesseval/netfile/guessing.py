@@ -1,7 +1,7 @@
 """What a file in bullet's layout cannot say: its activation, and whether it is mirrored.
 
-Each reading that fits the file's size scores the embedded positions. The true one predicts their labels best, by 8%
-or more in the public nets that were tried. Scores count only by their order, since nets differ in scale.
+Each architecture that fits the file's size scores the embedded positions. The true one predicts their labels best, by
+8% or more in the public nets that were tried. Scores count only by their order, since nets differ in scale.
 """
 
 import itertools
@@ -29,8 +29,8 @@ USUAL: dict[str, tuple[Any, ...]] = {
     "output_buckets": (1, 8),
 }
 ROWS, STRETCHES = 8000, 40
-CLEAR_LEAD = 1.035  # the next reading's loss over the winner's
-MOST_UNEXPLAINED = 0.5  # of the labels' variance; beyond this, a reading is of an untrained net or is wrong
+CLEAR_LEAD = 1.035  # the runner-up's loss over the winner's
+MOST_UNEXPLAINED = 0.5  # a share of the labels' variance; beyond this, the net is untrained or the guess is wrong
 ODD_SCALE = 1.6
 
 
@@ -48,19 +48,19 @@ class _Trial(NamedTuple):
 
 
 def usual_variants(base: Architecture, stated: Collection[str]) -> Iterator[Architecture]:
-    """`base`, with each usual value for the keys that are not `stated`."""
+    """Yield `base` with each combination of usual values for the keys that are not `stated`."""
     config = base.config
     is_fixed = config.family != NO_FAMILY or config.head.ops or config.custom_class
     open_keys = [key for key in USUAL if not is_fixed and key not in stated]
     for values in itertools.product(*(USUAL[key] for key in open_keys)):
-        with suppress(ConfigError):  # Such a net cannot be.
+        with suppress(ConfigError):  # Some combinations are no valid net.
             yield Architecture.of(replace(config, **dict(zip(open_keys, values, strict=True))))
 
 
 def _tried(net: Checkpoint) -> _Trial:
     rows = game_rows(ROWS)
-    for_mover = np.where(rows.black_to_move, -1, 1)
-    scores, labels = Scorer(net.architecture, net.weights).score_boards(rows.boards) * for_mover, rows.cp * for_mover
+    sign = np.where(rows.black_to_move, -1, 1)  # for the side to move
+    scores, labels = Scorer(net.architecture, net.weights).score_boards(rows.boards) * sign, rows.cp * sign
     chances = np.tanh(labels[np.argsort(scores, kind="stable")] / 800)
     unexplained = np.mean([stretch.var() for stretch in np.array_split(chances, STRETCHES)]) / chances.var()
     ratio = max(float(np.median(np.abs(scores)) / np.median(np.abs(labels))), 1e-9)
@@ -76,7 +76,7 @@ def _is_clear(best: _Trial, others: list[_Trial]) -> bool:
 
 
 def clear_winner(path: Path, candidates: list[Architecture], read: Callable[[Architecture], Checkpoint]) -> Checkpoint:
-    """The only reading, or the one that is clearly best. Otherwise the user is asked."""
+    """Read the file as the only candidate, or as the one that is clearly best. Otherwise ask the user."""
     if len(candidates) == 1:
         return read(candidates[0])
     trials = sorted((_tried(read(architecture)) for architecture in candidates), key=lambda trial: trial.unexplained)

@@ -49,17 +49,17 @@ class Layout:
         return any(isinstance(part, Zstd) and part.always for part in self.parts)
 
     def sizes(self) -> tuple[int, ...]:
-        """Of a whole file, without its padding and with it; none if that depends on the net."""
+        """Return the file's size without its padding and with it, or nothing if the size depends on the net."""
         sizes = [part.size for part in self.parts if part.size is not None]
         return (sum(sizes), sum(sizes) + -sum(sizes) % self.config.align) if len(sizes) == len(self.parts) else ()
 
     @cached_property
     def columns(self) -> dict[str, Array]:
-        """For each tensor that is padded: where the net's entries lie on its last axis."""
+        """Return, for each tensor that is padded, where the net's entries lie on its last axis."""
         return {} if self.wide is self.architecture else columns_in(self.architecture, self.wide)
 
     def widened(self, arrays: Mapping[str, Array], names: Iterable[str]) -> dict[str, Array]:
-        """Those arrays, at the file's width."""
+        """Return the named arrays at the file's width."""
         wide = {name: arrays[name] for name in names}
         for name in wide.keys() & self.columns.keys():
             wide[name] = np.zeros(self.wide.layers[name].shape, arrays[name].dtype)
@@ -69,14 +69,16 @@ class Layout:
     def draft(self, net: Quantised, provenance: Mapping[str, Any]) -> Draft:
         keys = (part.key for part in self.parts if isinstance(part, Text))
         texts = {key: str(provenance[key]) for key in keys if key in provenance}
-        contents, draft = Contents(self.widened(net.arrays, net.arrays), texts), Draft()
+        contents = Contents(self.widened(net.arrays, net.arrays), texts)
+        draft = Draft()
         for part in self.parts:
             part.write(draft, contents)
         draft.pieces.append(bytes(-draft.size % self.config.align))
         return draft
 
     def _read(self, content: bytes) -> Contents:
-        offset, engine = 0, self.config.engine
+        engine = self.config.engine
+        offset = 0
         for constant in self.config.header():
             if constant.checked and offset + constant.size <= len(content) and not constant.stands_at(content, offset):
                 raise NetError(f"is not a {engine} net; other versions have other architectures")
@@ -93,23 +95,25 @@ class Layout:
         return contents
 
     def decode(self, path: Path, content: bytes) -> tuple[Quantised, dict[str, str]]:
-        """The net, at the architecture's width, and the file's texts."""
+        """Return the net, at the architecture's width, and the file's texts."""
         try:
             contents = self._read(content)
         except NetError as error:
             raise NetError(f"{path} {error}") from None
         for name, used in self.columns.items():
-            stored, contents.arrays[name] = contents.arrays[name], contents.arrays[name].take(used, axis=-1)
+            stored = contents.arrays[name]
+            contents.arrays[name] = stored.take(used, axis=-1)
             if np.count_nonzero(contents.arrays[name]) != np.count_nonzero(stored):
-                widths = self.architecture.config.hidden, self.config.width
-                raise NetError("{} is wider than {}; model.hidden={} would fit".format(path, *widths))
+                hidden = self.architecture.config.hidden
+                raise NetError(f"{path} is wider than {hidden}; model.hidden={self.config.width} would fit")
         return Quantised(self.architecture, contents.arrays), contents.texts
 
     def _size_advice(self, size: int, needed: int) -> str:
         if self.config.width:
             cause = "truncated, or another engine's" if size < needed else "another engine's"
             return f"a {self.config.engine} net has {needed:,}: it is {cause}"
-        given, fitting = self.architecture.config.output_buckets, []
+        given = self.architecture.config.output_buckets
+        fitting = []
         for buckets in dict.fromkeys([given, 1, 2, 4, 8, 16]):
             if other := fitting_width(self.architecture, size, output_buckets=buckets):
                 keys = f"model.hidden={other.config.hidden}"
@@ -131,7 +135,7 @@ def fitting_advice(keys: list[str]) -> str:
 
 
 def fitting_width(architecture: Architecture, size: int, raw: bool = False, **changes: int) -> Architecture | None:
-    """The same architecture, with `changes`, at the width that gives a file of this size."""
+    """Return the architecture, with `changes`, at the width that gives a file of `size` bytes, if there is one."""
     try:
         two, four = (file_sizes(at_width(architecture, hidden, **changes), raw)[0] for hidden in (2, 4))
         found = at_width(architecture, 2 + 2 * (size - two) // (four - two), **changes)

@@ -16,8 +16,11 @@ def _encode(values: Array, signed: int, out: Array) -> int:
     for i in range(len(values)):
         value = np.int64(values[i])
         while not -64 * signed <= value < 128 - 64 * signed:
-            out[at], value, at = value & 127 | 128, value >> 7, at + 1
-        out[at], at = value & 127, at + 1
+            out[at] = value & 127 | 128
+            value >>= 7
+            at += 1
+        out[at] = value & 127
+        at += 1
     return at
 
 
@@ -29,8 +32,10 @@ def _decode(content: Array, signed: int, values: Array) -> int:
         while byte >= 128:
             if at == len(content) or shift > 28:
                 return TRUNCATED if at == len(content) else TOO_LARGE
-            byte, at = int(np.int64(content[at])), at + 1
-            value, shift = value | (byte & 127) << shift, shift + 7
+            byte = int(np.int64(content[at]))
+            at += 1
+            value |= (byte & 127) << shift
+            shift += 7
         value -= (byte >> 6 & signed) << shift
         values[i] = value
         if values[i] != value:
@@ -48,6 +53,6 @@ def encode(values: Array) -> bytes:
 
 
 def decode(content: memoryview, values: Array) -> int:
-    """Fill `values`, which are flat. Returns how many bytes that took, or `TRUNCATED` or `TOO_LARGE`."""
+    """Fill the flat array `values`. Return how many bytes that took, or `TRUNCATED` or `TOO_LARGE`."""
     integers, signed = _integers(values)
     return _decode(np.frombuffer(content, np.uint8), signed, integers)

@@ -30,8 +30,8 @@ class Dot(NamedTuple):
     """A dense layer's input in 16 bits. Of two factors, the first is multiplied by the weight."""
 
     factors: list[dict[int, Stretch]]  # by where they start
-    batch: int  # so many inputs cannot overflow 32 bits in a lane, which takes one in eight
-    lone_batch: int  # the same for a lane that takes them all
+    batch: int  # this many inputs cannot overflow 32 bits in a vector's lane, which sums one input in eight
+    scalar_batch: int  # this many inputs cannot overflow 32 bits in a single sum
 
 
 class Value(NamedTuple):
@@ -49,7 +49,7 @@ def _inside(inner: Interval, outer: Interval) -> bool:
 
 
 def _bounds(head: Head) -> dict[Operation, Interval]:
-    """Whatever the weights, so that the source serves a retrained net too."""
+    """Return ranges that hold whatever the weights are, so that the source serves a retrained net too."""
     anything = Interval(-EXACT_IN_DOUBLE, EXACT_IN_DOUBLE)
 
     def bound(x: Operation, *inputs: Interval) -> Interval:
@@ -63,7 +63,8 @@ def _bounds(head: Head) -> dict[Operation, Interval]:
 class Lowering:
     def __init__(self, head: Head, arrays: Mapping[str, Array], load: str) -> None:
         """`load` is a format that turns an array's name and a unit into the expression for a vector."""
-        self._head, self._arrays, self._load, self._bounds = head, arrays, load, _bounds(head)
+        self._head, self._arrays, self._load = head, arrays, load
+        self._bounds = _bounds(head)
         self._names = {operation: f"v{number}" for number, operation in enumerate(head.operations)}
 
     def _fits(self, x: Operation, limits: Interval = _SIGNED) -> bool:
@@ -87,17 +88,18 @@ class Lowering:
             case Product():
                 return self._applied("v_times({}, {})", x, at, depth)
             case Rescale() if x.ratio.times == 1 and x.ratio.over in (1 << shift for shift in range(16)):
-                half = x.ratio.over // 2 * (x.ratio.rounding == "nearest")
+                half = x.ratio.over // 2 if x.ratio.rounding == "nearest" else 0
                 if self._fits(x.inputs[0], Interval(0, _UNSIGNED.high - half)):
                     return self._applied(f"v_shift({{}}, {half}, {x.ratio.over.bit_length() - 1})", x, at, depth)
         return None
 
     def _stretch(self, x: Operation, at: int, depth: int = 6) -> Stretch | None:
-        """From unit `at`, for as long as one expression holds. The depth keeps squares of squares short."""
+        """Cover the units from `at` for as long as one expression holds. `depth` keeps squares of squares short."""
         if not (self._fits(x) or self._fits(x, _UNSIGNED)):
             return None
         if x is self._head.accumulators:
-            view, unit = divmod(at, hidden := x.width // x.views)
+            hidden = x.width // x.views
+            view, unit = divmod(at, hidden)
             return Stretch(self._load.format(f"view{view}", unit), hidden - unit)
         if depth > 0 and (fused := self._fused(x, at, depth)) and fused.length % LANES == 0:
             return fused
@@ -108,11 +110,12 @@ class Lowering:
         while at < x.width:
             if not self._fits(x) or not (stretch := self._stretch(x, at)) or stretch.length % LANES:
                 return None
-            found[at], at = stretch, at + stretch.length
+            found[at] = stretch
+            at += stretch.length
         return found
 
     def _dot(self, dense: Dense, dtype: str) -> Dot | None:
-        """`dtype` is that of the weights as they are held."""
+        """Plan a dense layer's sums in 16-bit vectors, if possible. `dtype` is the weights' type in the source."""
         x, weights = dense.inputs[0], self._arrays[dense.weight]
         if dtype not in ("int8", "int16"):
             return None
@@ -129,6 +132,13 @@ class Lowering:
         batch = max(size for size in divisors if size % LANES == 0 and size <= 8 * safe)
         return Dot(stretches, batch, max(size for size in divisors if size <= safe))
 
+    def _dtype(self, x: Operation) -> str:
+        if not x.is_integer:
+            return "float32"
+        if self._fits(x):
+            return "int16"
+        return "int32" if self._bounds[x].reach <= INT32_MAX else "int64"
+
     def values(self, dtypes: Mapping[str, str]) -> list[Value]:
         """Return the values that the source stores, in order. `dtypes` are the types in which it holds the weights."""
         needed, found = {self._head.output}, []
@@ -136,8 +146,7 @@ class Lowering:
             if x not in needed:
                 continue
             dot = self._dot(x, dtypes[x.weight]) if isinstance(x, Dense) else None
-            needed.update(*(part.reads for factor in dot.factors for part in factor.values()) if dot else [x.inputs])
-            integer = "int16" if self._fits(x) else "int32" if self._bounds[x].reach <= INT32_MAX else "int64"
-            inputs = [self._names[each] for each in x.inputs]
-            found.append(Value(x, self._names[x], inputs, integer if x.is_integer else "float32", dot))
+            reads = [stretch.reads for factor in dot.factors for stretch in factor.values()] if dot else [x.inputs]
+            needed.update(*reads)
+            found.append(Value(x, self._names[x], [self._names[each] for each in x.inputs], self._dtype(x), dot))
         return found[::-1]

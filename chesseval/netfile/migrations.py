@@ -1,4 +1,4 @@
-"""What earlier format versions stored, in today's form. A model's keys need none: absent ones take their defaults."""
+"""Migrations from older format versions. A model's keys need no migration: absent ones take their defaults."""
 
 import re
 from dataclasses import asdict
@@ -11,7 +11,7 @@ from chesseval.runtime.secrets import hidden
 
 
 def _from_version_1(training: dict[str, Any]) -> dict[str, Any]:
-    """There was one optimiser and no user's loss."""
+    """Version 1 had one optimiser and no user's loss."""
     state, progress = training["state"], dict(training["progress"])
     progress["validation"] = progress.pop("yardstick")
     optimiser = adamw.packed(state["mean"], state["square"], state["steps"])
@@ -33,7 +33,7 @@ def _stream_from_version_2(stream: dict[str, Any], counted: bool) -> dict[str, A
 
 
 def _from_version_2(training: dict[str, Any]) -> dict[str, Any]:
-    """Keys had other names, and those that a run did not know yet were at their defaults."""
+    """Version 2 had other names for its keys, and those that a run did not know yet were at their defaults."""
     old = training["progress"]
     kept = ("step", "positions", "seconds", "record", "average", "mover_bonus", "warm")
     progress = {key: old[key] for key in kept if key in old}
@@ -51,7 +51,7 @@ def _from_version_2(training: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded(version: int, training: dict[str, Any] | None) -> dict[str, Any] | None:
-    """A checkpoint's `training`."""
+    """Return a checkpoint's `training` in the current format."""
     for since, migrate in ((2, _from_version_1), (3, _from_version_2)):
         training = migrate(training) if training and version < since else training
     return training

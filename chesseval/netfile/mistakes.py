@@ -22,7 +22,8 @@ _TURN = 1 << 7  # in a board's last word
 
 
 def _sides(net: Quantised, boards: Array) -> Mistakes:
-    right, black = net.scores(boards), Positions.of(boards).black_to_move
+    right = net.scores(boards)
+    black = Positions.of(boards).black_to_move
     other, white = boards ^ np.array([0, 0, 0, _TURN]), boards & ~np.array([0, 0, 0, _TURN])
     yield "its score has the opposite sign", -right
     yield "it takes a score for White for the mover's, or the other way round", np.where(black, -right, right)
@@ -63,7 +64,7 @@ def _activations(net: Quantised, boards: Array) -> Mistakes:
 
 
 def _biases(net: Quantised, boards: Array) -> Mistakes:
-    """For a net with one dense layer, whose score is (sum / qa + bias) * eval_scale / (qa * qb)."""
+    """Misplace the bias of a net with one dense layer, whose score is (sum / qa + bias) * eval_scale / (qa * qb)."""
     config, dense = net.architecture.config, net.architecture.head.dense[-1]
     if config.head.ops or config.dense:
         return
@@ -96,17 +97,18 @@ def _buckets(net: Quantised, boards: Array) -> Mistakes:
 
 def _transpositions(net: Quantised, boards: Array) -> Mistakes:
     layout, denses = Layout(net.architecture), net.architecture.head.dense
-    whole = {part.layer: part for part in layout.tensors if part.bucket is None}
+    unsplit = {part.layer: part for part in layout.tensors if part.bucket is None}
     for order, chosen in itertools.product(itertools.permutations(range(3)), [denses, *([x] for x in denses)]):
         arrays = dict(net.arrays)
-        for dense in (dense for dense in chosen if dense.weight in whole):
-            part, wide = whole[dense.weight], layout.widened(net.arrays, [dense.weight])[dense.weight]
+        for dense in (dense for dense in chosen if dense.weight in unsplit):
+            part, wide = unsplit[dense.weight], layout.widened(net.arrays, [dense.weight])[dense.weight]
             if wide.shape == part.shape:
                 shape = len(wide), dense.width, wide.shape[-1]
                 stored = wide.reshape(part.split).transpose(part.axes).reshape([shape[axis] for axis in order])
                 misread = stored.transpose(np.argsort(order)).reshape(wide.shape)
                 arrays[dense.weight] = misread[..., layout.columns.get(dense.weight, slice(None))]
-        names, axes = " and ".join(dense.weight for dense in chosen), "".join(f"[{AXES[axis]}]" for axis in order)
+        names = " and ".join(dense.weight for dense in chosen)
+        axes = "".join(f"[{AXES[axis]}]" for axis in order)
         yield f"it reads {names} as {axes}", Quantised(net.architecture, arrays).scores(boards)
     if not layout.columns:
         weight = net.arrays["feature_weight"]
@@ -115,7 +117,7 @@ def _transpositions(net: Quantised, boards: Array) -> Mistakes:
 
 
 def mistakes(net: Quantised, boards: Array) -> Iterator[tuple[str, str, Array]]:
-    """Each one's kind, what it is in words, and its scores."""
+    """Yield each mistake's kind, its description and its scores."""
     kinds = {"side": _sides, "mirror": _mirrors, "activation": _activations, "bias": _biases}
     kinds |= {"bucket": _buckets, "transposition": _transpositions}
     for kind, make in kinds.items():

@@ -41,7 +41,8 @@ class _Graph:
     def constant(self, value: Any) -> str:
         values = np.asarray(value)
         values = values.astype("f4") if values.dtype.kind == "f" else values
-        self.constants.append(self.onnx.numpy_helper.from_array(values, name := f"c{len(self.constants)}"))
+        name = f"c{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(values, name))
         return name
 
     def __getattr__(self, kind: str) -> Any:
@@ -61,7 +62,7 @@ class _Graph:
 
 
 def _views(g: _Graph, views: int) -> str:
-    """[slot][64]: each position's board as the mover sees it and as the other side does, or as it is."""
+    """Return [slot][64]: each board as the side to move and the other side see it, or as it is for a single view."""
     if views == 1:
         return "board"
     swapped = g.Gather(np.array([*range(6, 12), *range(6), -1]), g.columns("board", _SQUARES ^ 56))
@@ -90,7 +91,7 @@ BLOCK_GRAPHS: dict[type, Callable[..., str]] = {Threats: _threats, PawnPairs: _p
 
 
 def _listed(g: _Graph, architecture: Architecture) -> list[str]:
-    """For each table: [slot][some] rows, with -1 for none."""
+    """Return each table's active rows, [slot][n], padded with -1."""
     board = _views(g, architecture.config.views)
     king = g.ArgMax(g.cast(g.Equal(board, KING), "i4"), axis=1)
     table = np.pad(architecture.features.index, [(0, 0), (1, 0), (0, 0)], constant_values=-1).astype(np.int64)
@@ -133,7 +134,8 @@ def _score(g: _Graph, architecture: Architecture, weights: Weights) -> str:
         name: ((x * config.qa).round() if name in architecture.first_layers else as_used(x, layers[name])).numpy()
         for name, x in folded(architecture, weights).items()
     }
-    listed, pieces = _listed(g, architecture), g.ReduceSum(g.cast(g.GreaterOrEqual("board", 0), "i8"), [1])
+    listed = _listed(g, architecture)
+    pieces = g.ReduceSum(g.cast(g.GreaterOrEqual("board", 0), "i8"), [1])
     bucket = g.Gather(architecture.bucket_by_pieces.astype(np.int64), pieces)
     sums = g.Add(_sum_rows(g, [tensors[table.weight] for table in architecture.tables], listed), tensors[BIAS])
     accumulators = g.Reshape(g.Div(sums, float(config.qa)), [-1, head.accumulators.width])

@@ -27,7 +27,7 @@ class Draft:
 
     pieces: list[bytes] = field(default_factory=list)
     segments: list[dict[str, Any]] = field(default_factory=list)  # where each array lies before any zstd
-    compressed_from: int | None = None  # a piece
+    compressed_from: int | None = None  # the index of the first piece that zstd compresses
 
     @property
     def size(self) -> int:
@@ -42,7 +42,7 @@ class Draft:
 
 @dataclass
 class Cursor:
-    """A file that is being read. The errors of its parts follow its name."""
+    """A file that is being read. Its parts raise messages that are to follow the file's name."""
 
     content: memoryview
     at: int = 0
@@ -67,7 +67,7 @@ class Cursor:
 class FilePart(Protocol):
     @property
     def size(self) -> int | None:
-        """None if that depends on the net."""
+        """Return the size in bytes, or None if that depends on the net."""
 
     def write(self, draft: Draft, contents: Contents) -> None: ...
 
@@ -79,7 +79,7 @@ class Constant(NamedTuple):
 
     value: bytes
     checked: bool = True
-    also: tuple[bytes, ...] = ()  # what else may stand there
+    also: tuple[bytes, ...] = ()  # other values that a reader accepts
 
     @property
     def size(self) -> int:
@@ -137,7 +137,7 @@ class Values(NamedTuple):
         return tuple(self.split[axis] for axis in self.axes)
 
     def _of(self, contents: Contents) -> Array:
-        """A view, with an axis at least."""
+        """Return a view of this part's tensor or bucket, with at least one axis."""
         values = contents.arrays[self.layer]
         return values if self.bucket is None else values[self.bucket : self.bucket + 1]
 
@@ -148,15 +148,16 @@ class Values(NamedTuple):
         return np.ascontiguousarray(values.reshape(self.split).transpose(self.axes), self.dtype)
 
     def fill(self, stored: Array, contents: Contents) -> None:
-        values, in_order = self._of(contents), stored.reshape(self.stored_shape).transpose(np.argsort(self.axes))
+        values = self._of(contents)
+        in_order = stored.reshape(self.stored_shape).transpose(np.argsort(self.axes))
         values[:] = wanted = in_order.reshape(*values.shape[:-1], -1)[..., : values.shape[-1]]
         if values.dtype != wanted.dtype and (values != wanted).any():
             raise NetError(f"is damaged, or another engine's: {self.layer} has a value that is no {values.dtype}")
 
     def segment(self, offset: int) -> dict[str, Any]:
         place = {"layer": self.layer, "offset": offset, "dtype": np.dtype(self.dtype).name}
-        turned = {"stored_shape": self.stored_shape} if self.axes != tuple(sorted(self.axes)) else {}
-        return place | {"shape": self.shape, "bucket": self.bucket} | turned
+        transposed = {"stored_shape": self.stored_shape} if self.axes != tuple(sorted(self.axes)) else {}
+        return place | {"shape": self.shape, "bucket": self.bucket} | transposed
 
     def write(self, draft: Draft, contents: Contents) -> None:
         draft.segments.append(self.segment(draft.size))
@@ -176,7 +177,8 @@ class Leb128:
 
     def write(self, draft: Draft, contents: Contents) -> None:
         pieces = [leb128.encode(tensor.stored(contents)) for tensor in self.tensors]
-        draft.pieces += [self.tag, sum(map(len, pieces)).to_bytes(4, "little")] if self.tag else []
+        if self.tag:
+            draft.pieces += [self.tag, sum(map(len, pieces)).to_bytes(4, "little")]
         for tensor, piece in zip(self.tensors, pieces, strict=True):
             draft.segments.append(tensor.segment(draft.size) | {"encoding": "leb128"})
             draft.pieces.append(piece)
@@ -187,7 +189,8 @@ class Leb128:
             raise NetError(f"is damaged: {name} lacks its tag, at byte {cursor.at - len(self.tag):,}")
         end = cursor.length(name) + cursor.at if self.tag else None
         for tensor in self.tensors:
-            taken = leb128.decode(cursor.rest, stored := np.empty(tensor.length, tensor.dtype))
+            stored = np.empty(tensor.length, tensor.dtype)
+            taken = leb128.decode(cursor.rest, stored)
             if taken == leb128.TRUNCATED:
                 raise cursor.cut_short(tensor.layer)
             if taken == leb128.TOO_LARGE:
@@ -200,7 +203,7 @@ class Leb128:
 
 @dataclass(frozen=True)
 class Zstd:
-    """All that follows is compressed. If it need not be, it is written as it is, and read either way."""
+    """Compresses all that follows. Unless `always` is set, the rest is written uncompressed and read either way."""
 
     always: bool
     size = None

@@ -13,7 +13,7 @@ from chesseval.netfile.sidecar import sidecar_path
 
 
 def is_raw(path: Path, content: bytes) -> bool:
-    """Small integers, taken for floats, are nearly all tiny, huge or NaN."""
+    """Say whether a file holds floats. Small integers, taken for floats, are nearly all tiny, huge or NaN."""
     if len(content) % 4 or sidecar_path(path).exists():
         return False
     with np.errstate(invalid="ignore"):

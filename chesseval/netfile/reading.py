@@ -27,7 +27,7 @@ SAFETENSORS_KEY = "chesseval"
 
 
 def family_of(content: bytes) -> ModelConfig | None:
-    """The preset of the engine whose files start most like this one."""
+    """Return the preset of the engine whose files start most like this one."""
     likeness = {name: FileConfig.of(preset["file"]).likeness(content) for name, preset in families().items()}
     best = max(likeness, key=likeness.__getitem__)
     return build(ModelConfig, families()[best], "model.") if likeness[best] else None
@@ -54,11 +54,12 @@ def _decoded(path: Path, content: bytes, architecture: Architecture, provenance:
     return Checkpoint(architecture, weights, provenance | texts)
 
 
-def _readings(path: Path, content: bytes, stated: Stated) -> list[Architecture]:
-    """The usual architectures that fit the file's size and all that the user has stated."""
-    given, raw = Architecture.of(stated.config), is_raw(path, content)
+def _candidates(path: Path, content: bytes, stated: Stated) -> list[Architecture]:
+    """Return the usual architectures that fit the file's size and all that the user has stated."""
+    given = Architecture.of(stated.config)
     if stated.is_whole or stated.config.file:
         return [given]
+    raw = is_raw(path, content)
     found = []
     for variant in usual_variants(given, stated.keys):
         if "hidden" not in stated.keys:
@@ -87,8 +88,8 @@ def read_engine_file(path: Path, stated: Stated | None = None, trust_code: bool 
         return _decoded(path, content, over_sidecar(path, architecture, stated) if stated else architecture, provenance)
     if not stated and not is_raw(path, content) and (family := family_of(content)):
         stated = Stated(family)
-    readings = _readings(path, content, stated or Stated(ModelConfig()))
-    return clear_winner(path, readings, lambda architecture: _decoded(path, content, architecture, provenance))
+    candidates = _candidates(path, content, stated or Stated(ModelConfig()))
+    return clear_winner(path, candidates, lambda architecture: _decoded(path, content, architecture, provenance))
 
 
 def _read_safetensors(path: Path, trust_code: bool) -> Checkpoint:
@@ -113,7 +114,7 @@ def is_engine_file(path: Path) -> bool:
 
 
 def open_net(path: Path, trust_code: bool = False) -> Checkpoint:
-    """A run folder (its last checkpoint), a checkpoint, or an exported net."""
+    """Open a run folder (its last checkpoint), a checkpoint, or an exported net."""
     path = path.expanduser()
     if path.is_dir():
         if not (path / LAST_CHECKPOINT).exists():

@@ -22,7 +22,7 @@ def sidecar_path(net: Path) -> Path:
 
 
 def describe_net(architecture: Architecture) -> dict[str, Any]:
-    """Enough to open the net again. A custom feature set is written out as its table."""
+    """Return enough to open the net again. A custom feature set is written out as its table."""
     described = {"format_version": FORMAT_VERSION, "architecture": architecture.config.stored()}
     if has_custom_features(architecture.config):
         features = architecture.features
@@ -31,7 +31,7 @@ def describe_net(architecture: Architecture) -> dict[str, Any]:
 
 
 def family_in_sidecar(net: Path) -> str | None:
-    """Whose net its sidecar says that it is. Nothing in it is run."""
+    """Return the engine's preset that the net's sidecar names. Nothing in the sidecar is run."""
     if not (path := sidecar_path(net)).exists():
         return None
     with damage_in(path, "sidecar"):
@@ -52,7 +52,7 @@ def architecture_in(path: Path, described: dict[str, Any], trust_code: bool) -> 
 
 
 def checked_sidecar(net: Path, content: bytes) -> dict[str, Any] | None:
-    """If the net has one."""
+    """Return the net's sidecar, if it has one, after checking its version and its checksum."""
     if not (path := sidecar_path(net)).exists():
         return None
     with damage_in(path, "sidecar"):
@@ -64,7 +64,7 @@ def checked_sidecar(net: Path, content: bytes) -> dict[str, Any] | None:
 
 
 def read_sidecar(net: Path, content: bytes, trust_code: bool) -> tuple[Architecture, dict[str, Any]] | None:
-    """The net's architecture and provenance, if it has a sidecar."""
+    """Return the net's architecture and provenance, if it has a sidecar."""
     if not (described := checked_sidecar(net, content)):
         return None
     with damage_in(sidecar_path(net), "sidecar"):

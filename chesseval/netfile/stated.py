@@ -13,7 +13,7 @@ from chesseval.features.inputs import has_custom_features
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.sidecar import sidecar_path
 
-# These say how a net is trained further, and change none of its scores.
+# These keys say how a net is trained further, and change none of its scores.
 _FREE = (
     *("factoriser", "qat", "limits", "outcomes", "engine", "head.lr"),
     *("piece_square.limit", "piece_square.lr", "piece_square.weight_decay"),
@@ -22,7 +22,7 @@ _FREE = (
 
 class Stated(NamedTuple):
     config: ModelConfig
-    keys: frozenset[str] = frozenset()  # of `model`, that the overrides or their preset set
+    keys: frozenset[str] = frozenset()  # the keys of `model` that the overrides or their preset set
     is_whole: bool = False  # a preset was chosen, so the other keys are meant to have their defaults
 
 
@@ -31,8 +31,9 @@ def _at(values: dict[str, Any], key: str) -> Any:
 
 
 def over_sidecar(path: Path, stored: Architecture, stated: Stated) -> Architecture:
-    """Refuse a key that would make the net score otherwise than its sidecar says."""
-    values, given, conflicts = asdict(stored.config), asdict(stated.config), []
+    """Apply the stated keys, and refuse any that would make the net score otherwise than its sidecar says."""
+    values, given = asdict(stored.config), asdict(stated.config)
+    conflicts = []
     free = (*_FREE, "hidden") if stored.config.family != NO_FAMILY else _FREE  # An engine's file has one width.
     names = (key.split(".") for key in stated.keys)
     for key in sorted({".".join(parts[: 2 if parts[0] in ("head", "piece_square") else 1]) for parts in names}):

@@ -18,9 +18,11 @@ class Teacher:
     def __init__(
         self, path: str, trust_code: bool, threads: int | None = None, device: torch.device | None = None
     ) -> None:
-        net, digest = open_net(Path(path), trust_code), hashlib.sha256()
+        net = open_net(Path(path), trust_code)
         tuned = bool(device and device.type == "cuda" and not triton_problem())
-        self._scorer, self._lock = Scorer(net.architecture, net.weights, threads, device, tuned), threading.Lock()
+        self._scorer = Scorer(net.architecture, net.weights, threads, device, tuned)
+        self._lock = threading.Lock()
+        digest = hashlib.sha256()
         for values in net.weights.values():
             digest.update(values.contiguous().flatten().view(torch.uint8).numpy().data)
         self.fingerprint = digest.hexdigest()[:16]

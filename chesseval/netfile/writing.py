@@ -39,7 +39,7 @@ _TAKEN = {
 
 
 def default_name(architecture: Architecture) -> str:
-    """This also checks the layout."""
+    """Return the name of an exported net. This also checks the layout."""
     return "net" + Layout(architecture).config.ending
 
 
@@ -87,7 +87,7 @@ def _export_onnx(source: Checkpoint, architecture: Architecture, path: Path) -> 
 
 
 def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scales: int) -> dict[str, Any]:
-    """Write the net in its engine's layout, or its floats to a .safetensors or .onnx. Returns the sidecar's content.
+    """Write the net in its engine's layout, or its floats to a .safetensors or .onnx. Return the sidecar's content.
 
     `scales` may set `qa` and `qb`. Nothing is written for a net that could overflow. ONNX has no sidecar.
     """
@@ -98,8 +98,9 @@ def export(source: Checkpoint, path: Path, allow_overflow: bool = False, **scale
 def stage_export(
     staging: Staging, source: Checkpoint, target: Path, allow_overflow: bool, **scales: int
 ) -> dict[str, Any]:
-    """`export`, together with whatever else is staged."""
-    architecture, floats = _at_scales(source.architecture, scales), target.suffix == ".safetensors"
+    """Export the net into `staging`, so that it is written together with whatever else is staged."""
+    architecture = _at_scales(source.architecture, scales)
+    floats = target.suffix == ".safetensors"
     config = architecture.config
     _check_ending(target, architecture)
     # The sidecar comes first: after a kill between the two, its checksum refuses the old net.
@@ -129,7 +130,7 @@ def stage_export(
     write_bytes(path, content)
     write_json(sidecar_file, sidecar)
 
-    stored = open_net(path, trust_code=True)  # it names what the source does
+    stored = open_net(path, trust_code=True)  # The new file names only the classes that the source names.
     again = Quantised.of(stored.architecture, stored.weights).arrays if net else {}
     if net and any(not np.array_equal(again[layer], values) for layer, values in net.arrays.items()):
         raise NetError(f"{target} did not read back as it was written, and has been left as it was")
