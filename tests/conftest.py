@@ -18,6 +18,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Many tests take the Triton backend as one of their cases, and its interpreter is slow."""
+    for item in items:
+        if "triton" in item.name:
+            item.add_marker("slow")
+
+
 class Output(NamedTuple):
     out: str
     err: str

@@ -28,7 +28,7 @@ from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
 from chesseval.model.initial import initial_weights
 from chesseval.netfile.checkpoint import Checkpoint
-from chesseval.play.program import find_program
+from chesseval.play.engine_process import find_program
 
 ROOT = Path(__file__).parent.parent
 VAL = ROOT / "data" / "val" / "part-00000.csv.zst"

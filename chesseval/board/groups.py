@@ -10,7 +10,7 @@ never change.
 import numpy as np
 
 from chesseval.board.bits import mix, plus, popcount, swap_bytes, swap_wings
-from chesseval.board.keys import exact_key
+from chesseval.board.keys import position_key
 from chesseval.board.planes import planes_of
 from chesseval.board.positions import Positions, turn_of
 from chesseval.runtime.jit import Array, inline, kernel
@@ -92,7 +92,7 @@ def _group(boards: Array, results: Array, bounds: Array, games: Array) -> None:
         direction = _direction(boards, results, first, end)
         key = 0
         for row in range(first, end):
-            key = plus(key, exact_key(boards[row])) if direction else 0
+            key = plus(key, position_key(boards[row])) if direction else 0
             earlier, later = (row, row + 1) if direction > 0 else (row + 1, row)
             if row + 1 == end or (direction and _is_apart(boards, results, earlier, later)):
                 is_game = direction != 0 and 0 < row - first < LONGEST_GAME

@@ -12,7 +12,7 @@ _GOLDEN = 0x1E3779B97F4A7C15
 
 
 @inline
-def exact_key(board: Array) -> int:
+def position_key(board: Array) -> int:
     """Hash the pieces, side to move, castling rights and en passant square."""
     return mix(mix(mix(mix(board[0]) ^ board[1]) ^ board[2]) ^ board[3] & 0xFF)
 
@@ -20,7 +20,7 @@ def exact_key(board: Array) -> int:
 @kernel
 def _exact_keys(boards: Array, keys: Array) -> None:
     for row in range(len(boards)):
-        keys[row] = exact_key(boards[row])
+        keys[row] = position_key(boards[row])
 
 
 @kernel
@@ -52,7 +52,7 @@ def _input_keys(boards: Array, games: Array, table: Array, keys: Array) -> None:
         keys[row] = mix(key)
 
 
-def exact_keys(positions: Positions) -> Array:
+def position_keys(positions: Positions) -> Array:
     keys = np.empty(len(positions), np.int64)
     _exact_keys(positions.boards, keys)
     return keys
@@ -71,7 +71,7 @@ def unit_interval(keys: Array) -> Array:
 
 
 @kernel
-def _name_games(boards: Array, starts: Array, games: Array) -> None:
+def _hash_games(boards: Array, starts: Array, games: Array) -> None:
     key, first = 0, -1
     for row in range(len(boards) + 1):
         if row == len(boards) or starts[row]:
@@ -79,9 +79,9 @@ def _name_games(boards: Array, starts: Array, games: Array) -> None:
                 games[member] = key | 1 if row - first > 1 else 0
             key, first = 0, row
         if row < len(boards):
-            key = plus(key, exact_key(boards[row]))
+            key = plus(key, position_key(boards[row]))
 
 
-def name_games(positions: Positions, starts: Array) -> None:
+def hash_games(positions: Positions, starts: Array) -> None:
     """Fill `game` with a hash of each game's positions. `starts` is True on a game's first row."""
-    _name_games(positions.boards, starts, positions.game)
+    _hash_games(positions.boards, starts, positions.game)

@@ -1,17 +1,17 @@
-"""Games of random legal moves, and counting move trees."""
+"""Games of random legal moves."""
 
 import chess
 import numpy as np
 
 from chesseval.board.bits import mix, shr
 from chesseval.board.fen import from_fens
-from chesseval.board.keys import name_games
+from chesseval.board.keys import hash_games
 from chesseval.board.movegen import MAX_MOVES, list_moves
 from chesseval.board.moves import play
 from chesseval.board.positions import Positions
 from chesseval.board.rules import legal_moves
 from chesseval.board.state import copy_state, in_check, new_states, pack, unpack
-from chesseval.runtime.jit import Array, flag, i64, kernel, routine
+from chesseval.runtime.jit import Array, flag, i64, kernel
 
 GAME_PLIES = 160
 _TRIES = 8  # to find a random move that will do
@@ -37,14 +37,14 @@ def random_games(rows: int, seed: int, fen: str = chess.STARTING_FEN) -> Positio
     positions, starts = Positions.blank(rows), np.zeros(rows, bool)
     start = from_fens([fen]).boards[0]
     _play_randomly(start, seed, new_states(2), np.zeros(MAX_MOVES, np.int64), positions.boards, starts)
-    name_games(positions, starts)
+    hash_games(positions, starts)
     positions.cp[:] = np.random.default_rng(seed).integers(-40, 41, rows).cumsum() % 1000 - 500
     positions.result[:] = 0.5
     return positions
 
 
 @kernel
-def _stray(boards: Array, plies: Array, seed: int, states: Array, moves: Array) -> None:
+def _play_random_moves(boards: Array, plies: Array, seed: int, states: Array, moves: Array) -> None:
     for row in range(len(boards)):
         wanted, plies[row] = plies[row], 0
         dice = mix(mix(seed) ^ row)
@@ -64,33 +64,10 @@ def _stray(boards: Array, plies: Array, seed: int, states: Array, moves: Array) 
             pack(states[0], i64(0), boards[row])
 
 
-def stray(positions: Positions, most: int, rng: np.random.Generator) -> None:
+def play_random_moves(positions: Positions, most: int, rng: np.random.Generator) -> None:
     """Play 0 to `most` random moves that give no check in each row, in place. A row that moved loses its labels."""
     plies = rng.integers(most + 1, size=len(positions))
-    _stray(positions.boards, plies, int(rng.integers(1 << 62)), new_states(2), np.zeros(MAX_MOVES, np.int64))
+    _play_random_moves(
+        positions.boards, plies, int(rng.integers(1 << 62)), new_states(2), np.zeros(MAX_MOVES, np.int64)
+    )
     positions.cp[plies > 0] = positions.result[plies > 0] = np.nan
-
-
-@routine
-def _count(states: Array, moves: Array, depth: int) -> int:
-    count = legal_moves(states, moves[0])
-    if depth == 1:
-        return count
-    leaves = 0
-    for i in range(count):
-        copy_state(states[0], states[1])
-        play(states[1], moves[0, i])
-        leaves += _count(states[1:], moves[1:], depth - 1)
-    return leaves
-
-
-@kernel
-def _perft(board: Array, states: Array, moves: Array, depth: int) -> int:
-    unpack(board, states[0])
-    return _count(states, moves, depth)
-
-
-def perft(fen: str, depth: int) -> int:
-    """Return the number of sequences of `depth` legal moves."""
-    moves = np.zeros((depth, MAX_MOVES), np.int64)
-    return _perft(from_fens([fen]).boards[0], new_states(depth + 1), moves, depth) if depth else 1

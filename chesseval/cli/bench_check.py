@@ -13,7 +13,7 @@ from chesseval import __version__
 from chesseval.backends.devices import card_problem, triton_problem
 from chesseval.cli.hydra_config import compose_config
 from chesseval.config.data import DataConfig
-from chesseval.training.bench import quiet
+from chesseval.runtime.progress_bar import quiet
 from chesseval.training.check import BATCH_SIZE, check_backend, first_batches, loader_speed
 
 NETS = {

@@ -95,7 +95,7 @@ def run(args: Namespace) -> None:
                 board = chess.BaseBoard(fen.split()[0])
                 values = contributions(partial(net.evaluate, quantised=args.quantised), board, fen.split()[1])
                 record["pieces"] = {chess.square_name(square): round(worth, 3) for square, worth in values.items()}
-                if config.inputs and net.checkpoint.architecture.described_head:
+                if config.inputs and net.checkpoint.architecture.built_in_head:
                     record["blocks"] = block_contributions(net.integer_net, board, fen.split()[1])
                 if args.svg:
                     write_bytes(args.svg, as_svg(board, values).encode())

@@ -29,7 +29,7 @@ def _stated(overrides: list[str]) -> "Stated":
     config, named = compose_config(overrides).model, {key_of(text): text.partition("=")[2] for text in overrides}
     keys = {key.removeprefix("model.") for key in named if key.startswith("model.")}
     keys |= set(leaf_keys(preset("model", named.get("model", "")))) - {"hidden"}  # A preset's width is only a start.
-    return Stated(config, frozenset(keys), is_whole="model" in named)
+    return Stated(config, frozenset(keys), is_preset="model" in named)
 
 
 def run(args: Namespace) -> None:

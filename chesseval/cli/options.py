@@ -82,7 +82,7 @@ def open_corpus(
     corpus.announce()
     corpus.check_labels()
     corpus = corpus.select(Selection(rules or Filter(), seed=getattr(args, "seed", None) or 0), relabelling)
-    corpus.name_idle_rules()
+    corpus.log_idle_rules()
     return corpus
 
 

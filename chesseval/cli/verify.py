@@ -46,7 +46,7 @@ def run(args: Namespace) -> int:
     from chesseval.inference.vectors import MAX_FENS, quiet_fens
     from chesseval.netfile.reading import is_engine_file, open_net
     from chesseval.netfile.writing import default_name, export
-    from chesseval.play.program import find_program
+    from chesseval.play.engine_process import find_program
     from chesseval.play.verify import VerifyRecipe, verify
 
     within("--positions", args.positions, 1, MAX_FENS)

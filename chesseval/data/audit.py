@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.board.keys import exact_keys, input_keys
+from chesseval.board.keys import input_keys, position_keys
 from chesseval.board.positions import MATE_THRESHOLD, Marker, Positions
 from chesseval.config.data import FILTERS
 from chesseval.data.corpus import Corpus
@@ -76,7 +76,7 @@ class _Statistics:
         self.with_both[0] += np.bincount(bins, has_result[has_cp], len(_SCORES))
         self.with_both[1] += np.bincount(bins, np.nan_to_num(rows.result[has_cp]), len(_SCORES))
         self.pieces += np.bincount(rows.pieces, minlength=33)
-        self.keys.append(self._sampled(exact_keys(rows)))
+        self.keys.append(self._sampled(position_keys(rows)))
         if compare:
             self.by_source.setdefault(source, []).append(self._sampled(input_keys(rows)))
 

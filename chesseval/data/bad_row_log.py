@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from chesseval.errors import DataError
-from chesseval.formats.reader import Yield
+from chesseval.formats.reader import BlockReport
 from chesseval.runtime.jit import Array
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ class BadRowLog:
         self._faults: dict[int, str] = {}  # each block's first bad row
         self.doubts: dict[tuple[int, str], str] = {}  # the readers' warnings, by source and topic
 
-    def note(self, number: int, found: Yield) -> None:
+    def note(self, number: int, found: BlockReport) -> None:
         """Log what reading block `number` found. Raise an error if every row of its source has proved bad."""
         source = int(self._block_source[number])
         for topic, text in found.doubts.items():

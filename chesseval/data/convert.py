@@ -23,7 +23,7 @@ from chesseval.data.stale_shards import find_stale_shards, replace_stale_shards
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats import writers
 from chesseval.formats.parquet import BLOCK_ROWS
-from chesseval.formats.pawn_worth import check_units, note_of
+from chesseval.formats.pawn_worth import check_units, unit_note_path
 from chesseval.formats.reader import scan_file
 from chesseval.formats.writers import GAMES, NEED_RESULTS, NEED_SCORES, VIRI, as_table, encode, ending_of
 from chesseval.storage.row_groups import write_rows
@@ -155,7 +155,7 @@ def _note_units(staging: Staging, outputs: list[_Output]) -> None:
     if any(reading != files for reading in readings):
         for output, file in zip(outputs, files, strict=True):
             note = {"head_checksum": file.head_checksum, "pawn_units": file.labels.pawn_units}
-            write_json(staging.path_for(note_of(output.target)), note)
+            write_json(staging.path_for(unit_note_path(output.target)), note)
 
 
 def convert(corpus: Corpus, plan: Conversion) -> tuple[dict[Path, int], Counter[str]]:

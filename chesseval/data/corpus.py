@@ -25,7 +25,7 @@ from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile
-from chesseval.formats.conventions import likeness
+from chesseval.formats.conventions import reading_key
 from chesseval.formats.reader import FetchedBlock, decode_blocks, describe
 from chesseval.formats.registry import FORMATS
 from chesseval.runtime.forks import with_polars
@@ -109,13 +109,13 @@ class Corpus:
         skips_at_random = any(self.selection_of(number).rules.at_random for number in range(len(self.sources)))
         return skips_at_random or self.relabelling.plies > 0
 
-    def name_idle_rules(self) -> None:
+    def log_idle_rules(self) -> None:
         """Log the filter rules that cannot apply to a source, judging by its first block in each format."""
         wanted: dict[tuple[object, ...], int] = {}
         for number, source in enumerate(self.sources):
             if idle_rules(_BARE_ROW, self.selection_of(number).rules):
                 for block in np.flatnonzero(self.block_source == number).tolist():
-                    wanted.setdefault((source.filter and number, *likeness(self.file_of(block))), block)
+                    wanted.setdefault((source.filter and number, *reading_key(self.file_of(block))), block)
         for block, rows in zip(wanted.values(), self.unfiltered().read(wanted.values()), strict=True):
             for rule, lacking in idle_rules(rows, self.selection_of(self.block_source[block]).rules).items():
                 level = logging.INFO if rule == "drop_tactical" else logging.WARNING  # that one is on by default
@@ -159,14 +159,14 @@ class Corpus:
             facts.append((name, file.head_checksum, meaning, list(map(tuple, file.scan.blocks))))
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
-    def content_mark(self) -> str:
+    def content_hash(self) -> str:
         """Hash the bytes that `fingerprint` does not look at. For a remote object, that already covers its version."""
         long = {
             split_member(file.path)[0]: stamp
             for file, stamp in zip(self.files, self._stamps, strict=True)
             if not is_uri(file.path) and (file.sequential or stamp.size > HEAD_BYTES // 2)
         }
-        return self.index.content_mark(long, self.threads)
+        return self.index.content_hash(long, self.threads)
 
     @property
     def dropped(self) -> Counter[str]:
@@ -181,7 +181,7 @@ class Corpus:
             file, block = self.file_of(number), self.blocks[number]
             source = self.sources[self.block_source[number]]
             previous_kind = kind
-            kind = (likeness(file), repr(source.filter), source.teacher_weight) if file.scan.joinable else None
+            kind = (reading_key(file), repr(source.filter), source.teacher_weight) if file.scan.joinable else None
             if group and (not kind or kind != previous_kind or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
                 group, rows = {}, 0

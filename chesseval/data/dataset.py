@@ -110,7 +110,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
         holdout = hash_share(corpus, holdout)
         share = (0.0, holdout) if held_out else (holdout, 1.0)
         corpus = corpus.select(Selection(as_filter(filter), *share, seed=seed))
-        corpus.name_idle_rules()
+        corpus.log_idle_rules()
         self._attach(Loader(corpus, order, Memory(torch.device(device), device_share, kept_rows)))
         self._epoch.share_memory_()  # so that `set_epoch` reaches persistent workers
         self._in_workers.share_memory_()

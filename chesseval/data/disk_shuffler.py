@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 import numpy as np
 
 from chesseval.board.chains import chain_starts
-from chesseval.board.keys import exact_keys
+from chesseval.board.keys import position_keys
 from chesseval.board.positions import Positions
 from chesseval.data.shuffling import permutation
 from chesseval.runtime.jit import Array
@@ -92,7 +92,7 @@ def find_repeats(blocks: Iterable[Positions], folder: Path, expected_rows: int) 
     piles = _Piles(folder, expected_rows, 2)
     lengths, total = [], 0
     for positions in blocks:
-        keys, first = np.unique(exact_keys(positions), return_index=True)
+        keys, first = np.unique(position_keys(positions), return_index=True)
         piles.add(np.stack([keys, total + first], axis=1), keys % piles.count)
         lengths.append(len(positions))
         total += len(positions)

@@ -62,7 +62,7 @@ class Index:
                 self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
                 yield file, stamp
 
-    def content_mark(self, files: Mapping[str, Stamp], threads: int) -> str:
+    def content_hash(self, files: Mapping[str, Stamp], threads: int) -> str:
         """Return a hash that changes whenever the content of one of these local files does."""
         if sum(stamp.size for stamp in files.values()) > HASHED_BYTES:
             marks = [Path(path).stat().st_mtime_ns // 10**9 for path in files]  # copies keep whole seconds

@@ -69,7 +69,7 @@ class Loader:
         filters = [source.filter for source in corpus.sources]
         return {
             "files": corpus.fingerprint(),
-            "content": corpus.content_mark(),
+            "content": corpus.content_hash(),
             "source_weights": weights if any(weights) else None,
             "source_filters": filters if any(filters) else None,
             "filter": asdict(selection.rules),

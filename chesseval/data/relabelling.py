@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chesseval.board.playouts import stray
+from chesseval.board.playouts import play_random_moves
 from chesseval.board.positions import Positions
 from chesseval.board.tablebase import Tablebase
 from chesseval.runtime.jit import Array
@@ -47,7 +47,7 @@ class Relabelling:
         """Relabel the rows in place. A `key` that is not None identifies them, so that their scores can be kept."""
         if self.teaches(weight) and len(rows):
             if self.plies:
-                stray(rows, self.plies, np.random.default_rng([*seed, 2]))
+                play_random_moves(rows, self.plies, np.random.default_rng([*seed, 2]))
             stored = np.where(rows.marker == 0, rows.cp, np.nan)
             rows.cp[:] = _blended(stored, self._scores(rows, key), self.weight if weight is None else weight)
             rows.marker[:] = 0

@@ -32,7 +32,7 @@ _IN_WORDS = {
 }
 
 
-def likeness(file: DataFile) -> tuple[str, str, Labels]:
+def reading_key(file: DataFile) -> tuple[str, str, Labels]:
     """Return a key that is equal for files that are read in the same way."""
     return file.format, repr(file.scan.layout), file.labels
 

@@ -84,14 +84,14 @@ def estimate(files: Sequence[DataFile]) -> Estimate | None:
     return Estimate(min(low, by_pieces), units, max(high, by_pieces))
 
 
-def note_of(path: Path) -> Path:
+def unit_note_path(path: Path) -> Path:
     """Return where `convert` records the unit of a file whose unit would otherwise be misjudged."""
     return path.with_name(f".{path.name}.unit")
 
 
 def noted_unit(file: DataFile) -> float | None:
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        note = json.loads(note_of(Path(file.path)).read_bytes())
+        note = json.loads(unit_note_path(Path(file.path)).read_bytes())
         if note["head_checksum"] == file.head_checksum and 0 < note["pawn_units"] < MATE_THRESHOLD:
             return float(note["pawn_units"])
     return None

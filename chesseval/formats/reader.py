@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chesseval.board.faults import CAUSES
-from chesseval.board.keys import name_games
+from chesseval.board.keys import hash_games
 from chesseval.board.positions import Positions
 from chesseval.config.data import Reading
 from chesseval.errors import DataError, option
@@ -25,7 +25,7 @@ from chesseval.storage.streams import Block, stamp_of
 FetchedBlock = tuple[DataFile, Block, bytes]
 
 
-class Yield(NamedTuple):
+class BlockReport(NamedTuple):
     """What decoding one block produced."""
 
     rows: int
@@ -85,11 +85,11 @@ def _first_fault(file: DataFile, block: Block, data: bytes, decoded: Decoded) ->
 def _converted(decoded: Decoded, labels: Labels, games: bool) -> Decoded:
     convert_labels(decoded, labels)
     if games and decoded.starts is not None:
-        name_games(decoded.positions, decoded.starts)
+        hash_games(decoded.positions, decoded.starts)
     return decoded
 
 
-def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tuple[Positions, Yield]:
+def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tuple[Positions, BlockReport]:
     entry = FORMATS[file.format]
     decoded = _converted(entry.decode(file, block, data), file.labels, games)
     if file.scan.layout.get("has_lines") and block != file.scan.blocks[0]:
@@ -97,11 +97,11 @@ def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tup
     prefix = f"{file.path}, {entry.counts_in}"
     doubts = {topic: f"{prefix} {block.first + place}: {text}" for topic, (place, text) in decoded.doubts.items()}
     if not (bad := int(np.count_nonzero(decoded.faults))):
-        return decoded.positions, Yield(len(decoded.positions), doubts=doubts)
+        return decoded.positions, BlockReport(len(decoded.positions), doubts=doubts)
     fault = _first_fault(file, block, data, decoded)
     if not file.skip_bad_rows:
         raise DataError(f"{fault}\n{option('skip_bad_rows')} skips and counts such rows")
-    return decoded.positions[decoded.faults == 0], Yield(len(decoded.positions) - bad, bad, fault, doubts)
+    return decoded.positions[decoded.faults == 0], BlockReport(len(decoded.positions) - bad, bad, fault, doubts)
 
 
 def _decode_joined(parts: Sequence[FetchedBlock], games: bool) -> Positions | None:
@@ -119,12 +119,12 @@ def _decode_joined(parts: Sequence[FetchedBlock], games: bool) -> Positions | No
     return decoded.positions if valid else None
 
 
-def decode_blocks(parts: Sequence[FetchedBlock], games: bool = True) -> tuple[Positions, list[Yield]]:
+def decode_blocks(parts: Sequence[FetchedBlock], games: bool = True) -> tuple[Positions, list[BlockReport]]:
     """Return the blocks' rows, end to end. Without `games`, the column `game` is left at 0.
 
     Several blocks must be `joinable` and read alike. Decoding them in one call spares small files its fixed cost.
     """
     if len(parts) > 1 and (joined := _decode_joined(parts, games)) is not None:
-        return joined, [Yield(block.rows) for _, block, _ in parts]
+        return joined, [BlockReport(block.rows) for _, block, _ in parts]
     blocks, yields = zip(*(_decode_alone(*part, games) for part in parts), strict=True)
     return Positions.concat(blocks), list(yields)

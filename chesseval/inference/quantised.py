@@ -24,7 +24,7 @@ class Quantised:
 
     @classmethod
     def of(cls, architecture: Architecture, weights: Weights) -> "Quantised":
-        architecture.require_description()
+        architecture.require_built_in()
         arrays = {name: np.empty(layer.shape, layer.dtype) for name, layer in architecture.layers.items()}
         for name, layer in architecture.layers.items():
             ends = []

@@ -91,7 +91,7 @@ class Scorer:
     def score_many(self, boards: Array) -> Array:
         """Score the boards in the way that suits large blocks, however few they are."""
         on_cpu = self.device.type == "cpu"
-        if on_cpu and self.architecture.described_head:
+        if on_cpu and self.architecture.built_in_head:
             return self._tiled.predict(boards)
         device_rows = 4 * KERNEL_ROWS if self._tuned else KERNEL_ROWS
         return _in_parts(self.accelerated, torch.from_numpy(boards).to(self.device), BATCH if on_cpu else device_rows)

@@ -61,23 +61,23 @@ class Architecture:
         return self.features.is_mirrored
 
     @cached_property
-    def described_head(self) -> Head | None:
+    def built_in_head(self) -> Head | None:
         """Return the head as operations, which a net needs to be quantised and to run wholly on the kernels."""
         return build_head(self.config)
 
     @property
     def head(self) -> Head:
-        if not self.described_head:
+        if not self.built_in_head:
             problem = f"{self.config.custom_class} is PyTorch code, so this net has no integer form for an engine"
             raise NetError(f"{problem}; a head written as model.head.ops has one")
-        return self.described_head
+        return self.built_in_head
 
-    def require_description(self) -> None:
+    def require_built_in(self) -> None:
         _ = self.head
 
     def require_blocks(self, known: Collection[type], otherwise: str) -> None:
         """Refuse an input block that an export format has no code for. `otherwise` names the consequence."""
-        self.require_description()
+        self.require_built_in()
         for block in self.inputs.blocks:
             if type(block.definition) not in known:
                 raise NetError(f"the input block {block.name} is Python code, so {otherwise} for this net")
@@ -173,7 +173,7 @@ class Architecture:
 
 class CustomHeadArchitecture(Architecture):
     ignores_mirroring = False  # The class is given the boards too.
-    described_head = None
+    built_in_head = None
 
     @cached_property
     def layers(self) -> dict[str, Layer]:

@@ -19,7 +19,7 @@ _HEAD_KEYS = ("family", "activation", "perspectives", "dense", "eval_scale", "un
 
 
 def _head_difference(old: Architecture, new: Architecture) -> str | None:
-    if not (old.described_head and new.described_head):
+    if not (old.built_in_head and new.built_in_head):
         return None if old.config == new.config else "other model keys for a head of your own"
     for key in _HEAD_KEYS:
         if getattr(old.config, key) != getattr(new.config, key):
@@ -62,7 +62,7 @@ def _bucket_sources(old: Architecture, new: Architecture) -> torch.Tensor:
 def _unit_places(old: Architecture, new: Architecture) -> torch.Tensor:
     """Place the old units under a new head. If it pairs unit j with unit j + N/2, each half is padded on its own."""
     used, available = old.config.hidden, new.config.hidden
-    halves = 2 if new.described_head and new.head.activation == "pairwise" and used % 2 == 0 else 1
+    halves = 2 if new.built_in_head and new.head.activation == "pairwise" and used % 2 == 0 else 1
     return torch.arange(available).view(halves, -1)[:, : used // halves].flatten()
 
 
@@ -73,7 +73,7 @@ def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, 
     starts random if it differs from the old one, or if `head` is false.
     """
     difference = _head_difference(old, new)
-    if head and not difference and not new.described_head:
+    if head and not difference and not new.built_in_head:
         return old_weights
     _check_first_layer(old, new)
     if head and difference:

@@ -22,7 +22,7 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     """Return random weights, with all output buckets alike. A PSQT starts as the pieces' usual values."""
     generator = torch.Generator().manual_seed(seed)
     first = initial_first_layer(architecture, generator)
-    if not architecture.described_head:
+    if not architecture.built_in_head:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return fresh_net(architecture, first).weights()

@@ -50,7 +50,7 @@ class ResultWeights:
         return shared if self._table is None or source is None else self._table.nan_to_num(shared)[source]
 
 
-def steepest_slope(config: LossConfig) -> float:
+def largest_gradient(config: LossConfig) -> float:
     """Return the largest gradient that a row's loss can have with respect to its logit."""
     if config.kind == "win_rate":
         return config.power * config.scale * config.units_per_cp / config.prediction_scale / 4

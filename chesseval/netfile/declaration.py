@@ -75,7 +75,7 @@ class FileConfig:
             found.append(call(_constant, kind, value, **options))
         return found
 
-    def likeness(self, content: bytes) -> int:
+    def reading_key(self, content: bytes) -> int:
         """Return 2 if a file starts as this engine's do, 1 if as those of its other versions, and otherwise 0."""
         if not (header := self.header()):
             return 0

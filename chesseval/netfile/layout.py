@@ -25,7 +25,7 @@ from chesseval.runtime.jit import Array
 
 class Layout:
     def __init__(self, architecture: Architecture) -> None:
-        architecture.require_description()
+        architecture.require_built_in()
         self.architecture, self.config = architecture, FileConfig.of(architecture.config.file)
         hidden = architecture.config.hidden
         width = integer("model.file.width", self.config.width or hidden, hidden, MAX_HIDDEN)
@@ -127,6 +127,7 @@ def at_width(architecture: Architecture, hidden: int, **changes: Any) -> Archite
 
 def file_sizes(architecture: Architecture, raw: bool) -> tuple[int, ...]:
     """Return the sizes in bytes that the engine's file may have, or that of bullet's `raw.bin`."""
+    architecture.require_built_in()
     return (4 * architecture.weight_count,) if raw else Layout(architecture).sizes()
 
 

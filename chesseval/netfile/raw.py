@@ -23,7 +23,7 @@ def is_raw(path: Path, content: bytes) -> bool:
 
 def read_raw(path: Path, content: bytes, architecture: Architecture) -> Weights:
     values = torch.from_numpy(np.frombuffer(content, "<f4").copy())
-    architecture.require_description()
+    architecture.require_built_in()
     if architecture.weight_count != len(values):
         others = (fitting_width(architecture, len(content), raw=True, output_buckets=n) for n in (1, 2, 4, 8, 16))
         fitting = filter(None, others)

@@ -28,16 +28,16 @@ SAFETENSORS_KEY = "chesseval"
 
 def family_of(content: bytes) -> ModelConfig | None:
     """Return the preset of the engine whose files start most like this one."""
-    likeness = {name: FileConfig.of(preset["file"]).likeness(content) for name, preset in families().items()}
-    best = max(likeness, key=likeness.__getitem__)
-    return build(ModelConfig, families()[best], "model.") if likeness[best] else None
+    reading_key = {name: FileConfig.of(preset["file"]).reading_key(content) for name, preset in families().items()}
+    best = max(reading_key, key=reading_key.__getitem__)
+    return build(ModelConfig, families()[best], "model.") if reading_key[best] else None
 
 
 def _refuse_another_engines(path: Path, content: bytes, given: ModelConfig) -> None:
     family = family_of(content)
     if family and given.file is None and not sidecar.sidecar_path(path).exists():
         raise NetError(f"{path} is a {family.file['engine']} net, or its like; import it without model overrides")
-    by_header = family.family if family and FileConfig.of(family.file).likeness(content) == 2 else None
+    by_header = family.family if family and FileConfig.of(family.file).reading_key(content) == 2 else None
     for sign, name in (("header", by_header), ("sidecar", sidecar.family_in_sidecar(path))):
         if given.family != NO_FAMILY and name in families() and name != given.family:
             raise NetError(f"{path} is a net for model={name}, as its {sign} shows, and not for model={given.family}")
@@ -57,7 +57,7 @@ def _decoded(path: Path, content: bytes, architecture: Architecture, provenance:
 def _candidates(path: Path, content: bytes, stated: Stated) -> list[Architecture]:
     """Return the usual architectures that fit the file's size and all that the user has stated."""
     given = Architecture.of(stated.config)
-    if stated.is_whole or stated.config.file:
+    if stated.is_preset or stated.config.file:
         return [given]
     raw = is_raw(path, content)
     found = []

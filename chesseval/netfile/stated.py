@@ -23,7 +23,7 @@ _FREE = (
 class Stated(NamedTuple):
     config: ModelConfig
     keys: frozenset[str] = frozenset()  # the keys of `model` that the overrides or their preset set
-    is_whole: bool = False  # a preset was chosen, so the other keys are meant to have their defaults
+    is_preset: bool = False  # a preset was chosen, so the other keys are meant to have their defaults
 
 
 def _at(values: dict[str, Any], key: str) -> Any:

@@ -107,7 +107,7 @@ def stage_export(
     sidecar_file, path = staging.path_for(sidecar_path(target)), staging.path_for(target)
     if path.suffix.lower() == ".onnx":
         return _export_onnx(source, architecture, path)
-    net = None if floats and not architecture.described_head else Quantised.of(architecture, source.weights)
+    net = None if floats and not architecture.built_in_head else Quantised.of(architecture, source.weights)
     bounds = prove_bounds(net, allow_overflow or floats) if net else []
     if net and not floats:
         draft = Layout(architecture).draft(net, source.provenance)

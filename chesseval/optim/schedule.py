@@ -9,7 +9,7 @@ ONE_CYCLE_PEAK, ONE_CYCLE_START = 0.3, 0.04
 
 
 @dataclass
-class Record:
+class ValidationRecord:
     """The best validation loss so far, and what has happened since."""
 
     best: float = math.inf

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chesseval.errors import EngineError
+from chesseval.play.engine_process import find_program
 from chesseval.play.player import Player
-from chesseval.play.program import find_program
 from chesseval.play.uci_player import UciPlayer
 from chesseval.runtime.signals import stop_is_requested
 from chesseval.runtime.threads import ordered_map

@@ -10,8 +10,8 @@ import numpy as np
 
 from chesseval.board.positions import mate_cp
 from chesseval.errors import EngineError
+from chesseval.play.engine_process import EngineProcess
 from chesseval.play.player import Choice, Limit
-from chesseval.play.program import EngineProcess
 
 _OPTION = re.compile(r"option\s+name\s+(.+?)\s+type\s+(.*)")
 _RANGE = re.compile(r"spin\b.*\bmin\s+(-?\d+)\s+max\s+(-?\d+)")

@@ -17,7 +17,7 @@ from chesseval.board.fen import from_fens
 from chesseval.errors import ConfigError, EngineError
 from chesseval.inference.quantised import Quantised
 from chesseval.netfile.mistakes import mistakes
-from chesseval.play.program import EngineProcess
+from chesseval.play.engine_process import EngineProcess
 from chesseval.runtime.jit import Array
 
 USUAL_OPTION = "EvalFile"

@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -27,3 +28,13 @@ def progress_bar(unit: str, items: Iterable[Any] = (), hidden: bool = False, **o
         style = dict.fromkeys(["delay", "mininterval", "maxinterval"], LOG_FILE_SECONDS) | {"file": _Lines()}
     shown = log.isEnabledFor(logging.INFO) and not hidden
     return tqdm(items, unit=unit, leave=False, disable=not shown, **style | options)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide all notices and bars."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

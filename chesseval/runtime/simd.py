@@ -246,11 +246,13 @@ def _from_halves(floats: Callable[[Any, Any], list[Any]]) -> Any:
     return _unary(types.float32, emit)
 
 
-as_bfloat16, as_whole = _as_halves(integer=False), _as_halves(integer=True)
+as_bfloat16, as_int16 = _as_halves(integer=False), _as_halves(integer=True)
 from_bfloat16 = _from_halves(lambda ll, x: [ll.bitcast(y, _FLOATS) for y in (ll.shl(x, _SIXTEEN), ll.and_(x, _TOP))])
-from_whole = _from_halves(lambda ll, x: [ll.sitofp(ll.ashr(y, _SIXTEEN), _FLOATS) for y in (ll.shl(x, _SIXTEEN), x)])
-# `from_natural` unpacks halves that hold integers, none of which is negative.
-from_natural = _from_halves(lambda ll, x: [ll.sitofp(y, _FLOATS) for y in (ll.and_(x, _BOTTOM), ll.lshr(x, _SIXTEEN))])
+from_int16 = _from_halves(lambda ll, x: [ll.sitofp(ll.ashr(y, _SIXTEEN), _FLOATS) for y in (ll.shl(x, _SIXTEEN), x)])
+# `from_nonnegative_int16` unpacks halves that hold integers, none of which is negative.
+from_nonnegative_int16 = _from_halves(
+    lambda ll, x: [ll.sitofp(y, _FLOATS) for y in (ll.and_(x, _BOTTOM), ll.lshr(x, _SIXTEEN))]
+)
 
 
 @intrinsic

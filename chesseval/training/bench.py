@@ -1,9 +1,6 @@
 """Throughput on this machine: reading by format, and whole training runs by architecture."""
 
-import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,20 +20,12 @@ from chesseval.formats.writers import BINPACK, encode
 from chesseval.netfile.evaluator import load
 from chesseval.play.engine.searcher import Searcher
 from chesseval.runtime.machine import bundled
+from chesseval.runtime.progress_bar import quiet
 from chesseval.training.check import BATCH_SIZE, first_batches, step_speed, trained_backend
 from chesseval.training.run import train
 
 WRITTEN = {"csv": ".csv", "parquet": ".parquet", "bulletformat": ".bf"}
 _REPORTED = ("architecture", "backend", "device", "steps", "positions_per_second", "time_shares")
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def write_samples(folder: Path, rows: int, every_format: bool) -> dict[str, Path]:

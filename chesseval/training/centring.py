@@ -43,7 +43,7 @@ def has_travelled(config: Config, steps: int) -> bool:
 
 def wants_centring(config: Config, architecture: Architecture) -> bool:
     """Only a built-in architecture that knows the side to move can be centred, and only if its bias is trained."""
-    if not (config.train.centre and config.model.perspectives and architecture.described_head):
+    if not (config.train.centre and config.model.perspectives and architecture.built_in_head):
         return False
     last = architecture.head.dense[-1]
     return bool(_bias_gradient(architecture, last)) and not with_settings(last.layers, config.optim)[last.bias].frozen

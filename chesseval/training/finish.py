@@ -22,7 +22,7 @@ def _export(snapshot: Snapshot, output: RunOutput, speed: float) -> dict[str, An
     """Once the checkpoint is saved, a failed export is only reported, and the run still ends well."""
     folder, model = output.folder, snapshot.stage.config.model
     after = f"after {snapshot.state.positions:,} positions, at {speed:,.0f} a second"
-    if not snapshot.stage.architecture.described_head:
+    if not snapshot.stage.architecture.built_in_head:
         output.last_write.wait()
         log.info("wrote %s, %s; a net with a class of your own has no engine file", folder.last, after)
         return {"net": None}

@@ -38,7 +38,7 @@ def _plan_stage(stage: Stage, origin: Origin, world: World, library: Library, is
     config, architecture = stage.config, origin.architecture
     if config.train.batch_size < world.size:
         raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {world.size}")
-    if architecture.described_head and not config.loss._target_:  # Otherwise only the backend knows all tensors.
+    if architecture.built_in_head and not config.loss._target_:  # Otherwise only the backend knows all tensors.
         check_patterns(architecture.trained_layers, config.optim)
     data = StageData(config, library, origin.state.stream)
     if len(set(world.gather(data.train.fingerprint()))) > 1:
@@ -76,7 +76,7 @@ def _check_observers(config: Config, stages: list[StagePlan]) -> None:
         if stage.is_steered and not has_rows:
             raise ConfigError("early stopping and the plateau schedule need validation rows")
     if config.elo.opponent:
-        stages[0].architecture.require_description()
+        stages[0].architecture.require_built_in()
         with open_opponent(config):
             pass
 

@@ -16,7 +16,7 @@ from chesseval.model.ranges import with_range_of
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, damage_in
 from chesseval.netfile.reading import IMPORTED, open_net
-from chesseval.optim.schedule import Record, lr_factor
+from chesseval.optim.schedule import ValidationRecord, lr_factor
 from chesseval.training.run_folder import RunFolder
 from chesseval.training.state import TrainState
 
@@ -91,7 +91,7 @@ def find_origin(config: Config) -> Origin:
         architecture, weights = first_weights(config)
         state = TrainState(tensors=BackendState(weights))
     if forks:
-        state.record = Record(drops=state.record.drops)  # best.pt stays behind
+        state.record = ValidationRecord(drops=state.record.drops)  # best.pt stays behind
     return Origin(architecture, state, source, forks)
 
 
@@ -109,7 +109,7 @@ def extended(origin: Origin, config: Config, steps: int) -> Origin | None:
         if stable.stage_starts == state.stage_starts and stable.step < state.step:
             log.info("going back to step %s, before the rate fell; later checkpoints are kept", f"{stable.step:,}")
             if origin.forks:
-                stable.record = Record(drops=stable.record.drops)
+                stable.record = ValidationRecord(drops=stable.record.drops)
             origin, state = replace(origin, state=stable, rewound=True), stable
     before_and_after = (state.stage_step - 1, old_steps), (state.stage_step, steps)
     rates = [

@@ -17,7 +17,7 @@ from chesseval.model.architecture import Architecture
 from chesseval.model.loss import ResultWeights
 from chesseval.optim import adamw
 from chesseval.optim.average import AVERAGE_EVERY, averaged
-from chesseval.optim.schedule import Record, is_settling, lr_factor
+from chesseval.optim.schedule import ValidationRecord, is_settling, lr_factor
 from chesseval.training.centring import has_travelled
 from chesseval.training.stage_data import StageData
 from chesseval.training.state import TrainState
@@ -93,7 +93,7 @@ class StagePlan:
         level = logging.WARNING if resumes else logging.INFO  # A change is no surprise where a stage begins.
         if any(value != self.validation.get(name) for name, value in state.validation.items()):
             log.log(level, "the validation rows or the loss changed, so the best loss so far is forgotten")
-            state.record = Record(drops=state.record.drops)
+            state.record = ValidationRecord(drops=state.record.drops)
 
         changed = [_IN_WORDS.get(name, name) for name, value in state.stream.items() if value != self.stream.get(name)]
         if not state.stream_positions:

@@ -91,7 +91,7 @@ class StageData:
         if data.teacher_plies and not teacher:
             raise ConfigError("data.teacher_plies leads to positions without labels, so it needs a data.teacher")
         self.train = self._all_rows.select(chosen, Relabelling(*labels, data.teacher_plies))
-        self.train.name_idle_rules()
+        self.train.log_idle_rules()
 
         rules = config.filter.steady() if config.val_filter is None else as_filter(config.val_filter)
         self._val: dict[str, Corpus] = {}
@@ -138,7 +138,7 @@ class StageData:
         labels = [self.teacher and data.teacher_weight and [self.teacher, data.teacher_weight], data.syzygy]
         labels += [list(keys) for keys in own if keys != (None,) * 3]
         found = {"sets": sets, "rows": data.val_rows, "loss": asdict(self._config.loss)}
-        found["content"] = [[rows.content_mark(), rows.finds_games] for rows in self._val.values()]
+        found["content"] = [[rows.content_hash(), rows.finds_games] for rows in self._val.values()]
         return found | {"labels": labels if self._holdout and any(labels) else None}
 
     def check_size(self, sizes: Array, architecture: Architecture) -> None:

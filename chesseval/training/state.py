@@ -11,7 +11,7 @@ from chesseval.data.stream import StreamPosition
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
 from chesseval.optim import adamw
-from chesseval.optim.schedule import Record
+from chesseval.optim.schedule import ValidationRecord
 
 
 @dataclass
@@ -23,7 +23,7 @@ class TrainState:
     forgone_steps: int | None = 0  # that finished stages gave up by stopping early; None if it was not recorded
     warm: bool = False  # whether the stage's warm-up is over
     stream_positions: list[StreamPosition] = field(default_factory=list)  # one for each rank
-    record: Record = field(default_factory=Record)
+    record: ValidationRecord = field(default_factory=ValidationRecord)
     average: Weights | None = None
     mover_bonus: float | None = None  # of the weights after this step; it is taken off all that the run gives out
     settled: Weights | None = None  # after an early stop: the best weights, once they have settled
@@ -55,7 +55,7 @@ class TrainState:
         self.stage_starts = [*self.stage_starts, self.step]
         self.warm = False
         self.conditions = {}
-        self.record = Record(self.record.best)
+        self.record = ValidationRecord(self.record.best)
         self.tensors = tensors
 
     def packed(self, tensors: BackendState) -> dict[str, Any]:

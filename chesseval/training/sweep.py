@@ -6,7 +6,7 @@ from pathlib import Path
 
 from chesseval.data.index import Index
 from chesseval.netfile.evaluator import load
-from chesseval.training.bench import quiet
+from chesseval.runtime.progress_bar import quiet
 from chesseval.training.run_folder import RunFolder
 from chesseval.training.stage_data import Library, StageData
 from chesseval.training.world import World

@@ -174,7 +174,7 @@ class _Improvement:
 def _check(settings: ImproveSettings, configure: Configure) -> None:
     """Find now what would otherwise fail only after the first games."""
     settings.games.for_matches(settings.sprt_games, settings.seed or 0, settings.sprt)
-    first_weights(configure(0, settings.first_net))[0].require_description()
+    first_weights(configure(0, settings.first_net))[0].require_built_in()
     if settings.program:
         with closing(UciPlayer(settings.program, settings.options, settings.limit.timeout)) as player:
             player.require_option(settings.net_option)

@@ -17,6 +17,8 @@ from chesseval.model.network import Network
 from tests.backends.test_backends import assert_close, mixed_batch, setting, triton_backend
 from tests.support import DEVICE, VAL, finished, game_rows, needs_gpu, positions_of, python, random_net
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("triton")
 
 

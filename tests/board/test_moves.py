@@ -4,9 +4,10 @@ import pytest
 from chesseval.board.fen import from_fens
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.notation import attach_uci_moves, from_chess, to_uci
-from chesseval.board.playouts import perft, random_games
+from chesseval.board.playouts import random_games
 from chesseval.config.data import Filter
 from chesseval.data.filters import broken_rules
+from tests.board.perft import perft
 from tests.support import game_rows
 
 

@@ -16,6 +16,8 @@ from chesseval.cli.main import COMMANDS, main
 from chesseval.inference.scorer import Scorer
 from tests.support import as_csv, finished, python, random_net, write
 
+pytestmark = pytest.mark.slow
+
 BLACK_IS_A_QUEEN_DOWN = "rnb1kbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR b KQkq - 0 1"
 
 

@@ -14,6 +14,8 @@ import pytest
 from tests.data.test_audit import for_mover
 from tests.support import ROOT, as_csv, finished, free_port, python, stockfish, write
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
 SMALL_IMPROVEMENT = "--generations=1", "--positions=400", "--nodes=60"
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]

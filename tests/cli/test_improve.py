@@ -9,6 +9,8 @@ from chesseval.play import datagen, tally
 from chesseval.training.stage import StagePlan
 from tests.support import stockfish
 
+pytestmark = pytest.mark.slow
+
 TINY = "--nodes", 30, "--workers", 1, "model.hidden=16", "train.dashboard=false", "threads=1", "train.batch_size=256"
 LEARNING = *TINY, "loss.result_weight=1", "--nodes", 200, "--positions", 12_000, "--sprt", 0, 100
 LEARNING += "--seed", 0, "--total-games", 40

@@ -16,6 +16,8 @@ from chesseval.training import run
 from chesseval.training.inherit import inherited
 from tests.support import file_size_limit, program, write
 
+pytestmark = pytest.mark.slow
+
 
 def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}

@@ -11,6 +11,8 @@ import yaml
 
 from tests.support import as_csv, write
 
+pytestmark = pytest.mark.slow
+
 BRIEF = "train.steps=2", "train.dashboard=false", "threads=1"
 
 

@@ -11,7 +11,7 @@ import pytest
 from chesseval import PositionVectorIterableDataset, load
 from chesseval.board.fen import from_fens
 from chesseval.board.fen_writer import to_fens
-from chesseval.board.playouts import stray
+from chesseval.board.playouts import play_random_moves
 from chesseval.config.data import Filter
 from chesseval.data.selection import Selection
 from chesseval.formats.writers import encode
@@ -57,7 +57,7 @@ def test_a_source_can_do_without_the_teacher(train, csv, trained):
 
 def test_straying_plays_legal_moves_and_drops_the_labels(rows):
     positions = positions_of(rows)
-    stray(positions, 1, np.random.default_rng(0))
+    play_random_moves(positions, 1, np.random.default_rng(0))
     moved = np.isnan(positions.cp)
     assert 0.4 < moved.mean() < 0.6 and (np.isnan(positions.result) == moved).all()
     for row, fen, has_moved in zip(rows, to_fens(positions), moved, strict=True):

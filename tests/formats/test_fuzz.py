@@ -1,8 +1,12 @@
 import json
 import os
 
+import pytest
+
 from chesseval.formats.registry import FORMATS
 from tests.support import finished, python
+
+pytestmark = pytest.mark.slow
 
 
 def test_fuzzing_with_bounds_checks_finds_nothing(tmp_path):

@@ -19,6 +19,8 @@ from tests.descriptions import BLOCKS, random_described_net
 from tests.netfile.seeded import seeded_net
 from tests.support import OwnHalf, random_net
 
+pytestmark = pytest.mark.slow
+
 START = "6k1/5p2/8/8/2n5/8/1R6/4K3 w - - 0 1"
 WALK = [chess.E1, chess.F1, chess.F2, chess.E3, chess.D3, chess.D4]
 OTHERS = [

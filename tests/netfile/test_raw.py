@@ -29,3 +29,8 @@ def test_float_weights_import_and_score_as_bullet_does(cli, tmp_path, rows, buck
 
     boards = [row.board for row in rows[::40]]
     assert load("a.pt").evaluate(boards) == pytest.approx(list(map(score, boards)), abs=0.1)
+
+
+def test_a_class_of_ones_own_cannot_be_the_architecture_of_a_raw_file(cli):
+    np.full(12337, 0.1, "f4").tofile("raw.bin")
+    assert "is PyTorch code" in cli("import", "raw.bin", "a.pt", "model._target_=torch.nn.Identity", status=2).err

@@ -14,6 +14,8 @@ import pytest
 from chesseval.storage.streams import zstd
 from tests.support import ROOT, finished, python, read, scripted_engine, stockfish, write
 
+pytestmark = pytest.mark.slow
+
 scripts = pytest.mark.skipif(sys.platform == "win32", reason="the engines are scripts")
 
 

@@ -7,6 +7,8 @@ import pytest
 from chesseval.play.elo import Sprt, elo_with_error
 from tests.support import ROOT, program, random_net, read, scripted_engine, stockfish, write
 
+pytestmark = pytest.mark.slow
+
 FASTCHESS = [  # pairs by half-points, Elo, its error, and the LLR of 0 against 5 in normalized and in logistic Elo
     ([12, 110, 260, 135, 20], 13.27, 12.22, 0.89, 1.38),
     ([3, 9, 21, 4, 0], -52.03, 44.12, -0.30, -0.54),

@@ -13,6 +13,8 @@ from chesseval.play.elo import Sprt, elo_with_error, ratings
 from chesseval.play.openings import Openings
 from tests.support import random_net, stockfish
 
+pytestmark = pytest.mark.slow
+
 
 def pairs_at(elo, count, rng):
     return np.bincount(rng.binomial(4, 1 / (1 + 10 ** (-elo / 400)), count), minlength=5).tolist()

@@ -9,6 +9,8 @@ from chesseval.netfile.writing import export
 from tests.netfile.seeded import seeded_net
 from tests.support import program, random_net, stockfish
 
+pytestmark = pytest.mark.slow
+
 ENGINE = """#!{python}
 import sys, chess, numpy as np
 values = np.fromfile("net.bin", "<i2").astype(int)

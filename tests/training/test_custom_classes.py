@@ -22,6 +22,8 @@ from tests.backends.test_backends import assert_close, mixed_batch, setting
 from tests.support import random_net, write
 from tests.training.test_runs import events
 
+pytestmark = pytest.mark.slow
+
 HEAD, MODEL, LOSS, OPTIM = (
     f"{key}._target_=tests.classes.{name}"
     for key, name in [("model.head", "Head"), ("model", "Model"), ("loss", "Loss"), ("optim", "Signum")]

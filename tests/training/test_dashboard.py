@@ -14,6 +14,8 @@ from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.dashboard.history import MAX_POINTS, History
 from tests.support import material, positions_of, write
 
+pytestmark = pytest.mark.slow
+
 
 def events(folder):
     return EventAccumulator(str(folder), dict.fromkeys(["images", "histograms", "scalars", "tensors"], 0)).Reload()

@@ -9,7 +9,10 @@ import pytest
 from tests.support import WITH_GPU, as_csv, finished, free_port, needs_gpu, python, write
 from tests.training.test_custom_classes import HEAD, LOSS, OPTIM
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are bound to Linux's loopback interface")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the ranks are bound to Linux's loopback interface"),
+]
 
 
 def ranks(*arguments, env=os.environ):

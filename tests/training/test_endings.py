@@ -17,6 +17,8 @@ from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.netfile.checkpoint import Checkpoint
 from tests.support import VAL, as_lines, played_rows, write
 
+pytestmark = pytest.mark.slow
+
 REAL = f"data.train={VAL}", "data.holdout=0.05", "train.batch_size=512", "model.hidden=32", "optim.lr=0.03"
 
 

@@ -17,6 +17,8 @@ from chesseval.storage import writing
 from tests.support import as_csv, file_size_limit, write
 from tests.training.test_runs import events
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train, cli):
     train("run")

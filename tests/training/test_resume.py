@@ -17,6 +17,8 @@ from tests.support import as_csv, positions_of, stockfish, write
 from tests.training.kills import BUSY, kill_and_resume, write_formats
 from tests.training.test_runs import events
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def every_format(tmp_path, rows):

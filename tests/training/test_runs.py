@@ -10,8 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from chesseval import load
 from chesseval.config.optim import ScheduleConfig
-from chesseval.optim.schedule import Record, lr_factor
+from chesseval.optim.schedule import ValidationRecord, lr_factor
 from tests.support import VAL, as_csv, game_rows, random_net, write
+
+pytestmark = pytest.mark.slow
 
 
 def events(folder):
@@ -87,7 +89,7 @@ def test_ramp_early_stopping_and_pruning(train):
         "step-000000006",
         "step-000000008",
     ]
-    record, waited = Record(), []
+    record, waited = ValidationRecord(), []
     for loss in (3, 2, 2, 2, 2, 2, 1):
         record.note(loss, patience=2)
         waited.append(record.since_best)

@@ -13,6 +13,8 @@ from chesseval.model.first_layer import folded
 from tests.support import as_csv, python, write
 from tests.training.test_runs import events
 
+pytestmark = pytest.mark.slow
+
 STAGES = (
     "stages=[{train:{steps:40},optim:soap},"
     "{train:{steps:40,batch_size:96},data:{train:b.csv},loss:{preset:power,result_weight:0.7},optim:ranger,filter:none},"

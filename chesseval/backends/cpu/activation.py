@@ -9,7 +9,7 @@ from chesseval.backends.cpu.layout import LANES, TILE
 from chesseval.backends.fusion import PAIRWISE, SQUARE, UNCLIPPED
 from chesseval.runtime import simd
 from chesseval.runtime.jit import Array, inline
-from chesseval.runtime.simd import as_bfloat16, at_least, at_most, from_natural, load, store, where_between
+from chesseval.runtime.simd import as_bfloat16, at_least, at_most, from_nonnegative_int16, load, store, where_between
 
 
 @inline
@@ -24,7 +24,7 @@ def clipped(sums: Array, tile: int, lane: int, top: int) -> Any:
 
 @inline
 def pairs(sums: Array, tile: int, top: int) -> Any:
-    return from_natural(clipped(sums, tile, 0, top)) * from_natural(clipped(sums, tile, LANES, top))
+    return from_nonnegative_int16(clipped(sums, tile, 0, top)) * from_nonnegative_int16(clipped(sums, tile, LANES, top))
 
 
 @inline
@@ -37,11 +37,11 @@ def activate(shape: Any, sums: Array, x: Array) -> None:
         return
     for tile in range(len(sums)):
         for lane in range(0, TILE, LANES):
-            value = from_natural(clipped(sums, tile, lane, top))
+            value = from_nonnegative_int16(clipped(sums, tile, lane, top))
             if activation == SQUARE:
                 value = value * value
             elif activation == UNCLIPPED:
-                value = simd.from_whole(load(sums, place(sums, tile, lane), LANES))
+                value = simd.from_int16(load(sums, place(sums, tile, lane), LANES))
             store(x, tile * TILE + lane, value * unit)
 
 
@@ -60,11 +60,19 @@ def write_deltas(shape: Any, sums: Array, d_out: Array, out: Array, largest: Arr
         for tile in range(len(sums)):
             first, second = clipped(sums, tile, 0, top), clipped(sums, tile, LANES, top)
             grad = load(d_out, tile * LANES, LANES) * factor
-            _emit(out, largest, tile, 0, where_between(first, 0, top, as_bfloat16(grad * from_natural(second))))
-            _emit(out, largest, tile, LANES, where_between(second, 0, top, as_bfloat16(grad * from_natural(first))))
+            _emit(
+                out, largest, tile, 0, where_between(first, 0, top, as_bfloat16(grad * from_nonnegative_int16(second)))
+            )
+            _emit(
+                out,
+                largest,
+                tile,
+                LANES,
+                where_between(second, 0, top, as_bfloat16(grad * from_nonnegative_int16(first))),
+            )
         return
     for tile in range(len(sums)):
         for lane in range(0, TILE, LANES):
             value, grad = clipped(sums, tile, lane, top), load(d_out, tile * TILE + lane, LANES) * factor
-            deltas = as_bfloat16(grad * from_natural(value) if activation == SQUARE else grad)
+            deltas = as_bfloat16(grad * from_nonnegative_int16(value) if activation == SQUARE else grad)
             _emit(out, largest, tile, lane, deltas if activation == UNCLIPPED else where_between(value, 0, top, deltas))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from chesseval.backends.cpu.layout import CACHED_ROWS, LANES, RUN, SLOT_SCALE, SPAN, TILE, Uses
 from chesseval.runtime.jit import Array, inline, kernel
-from chesseval.runtime.simd import as_whole, from_bfloat16, from_whole, item, load, prefetch, store
+from chesseval.runtime.simd import as_int16, from_bfloat16, from_int16, item, load, prefetch, store
 
 AHEAD = 24  # rows to prefetch ahead
 
@@ -25,7 +25,7 @@ def prefetch_row(array: Array, start: int, floats: int) -> None:
 def _to_integers(block: Array, size: int, scales: Array, out: Array) -> None:
     inverse = 1 / load(scales, 0, TILE)
     for at in range(0, size, TILE):
-        store(out, at, as_whole(from_bfloat16(load(block, at, TILE)) * inverse))
+        store(out, at, as_int16(from_bfloat16(load(block, at, TILE)) * inverse))
 
 
 @inline
@@ -56,5 +56,5 @@ def gather(deltas: TileDeltas, uses: Uses, owner: Array, part: int, grad: Array)
                 prefetch_row(grad, item(runs, 2 * min(run + AHEAD, count - 1)) * TILE, TILE)
             if item(owner, row) == part:
                 total = _sum(block, slots, start, RUN) if length == RUN else _sum(block, slots, start, length)
-                store(grad, row * TILE, load(grad, row * TILE, TILE) + from_whole(total) * scales)
+                store(grad, row * TILE, load(grad, row * TILE, TILE) + from_int16(total) * scales)
             start += length

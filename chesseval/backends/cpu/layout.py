@@ -3,7 +3,7 @@
 The first layer is cut into tiles of 64 units, [tile][row][64], so that one tile's weights stay in a core's cache while
 many positions pass, and a position's 64 sums stay in registers while its rows pass. The rows are those of all input
 blocks, and then the bias, which is always on. The two units of a pair are half a tile apart. All 16-bit numbers are
-in the order of `simd.as_whole`. A slot is one view of one position. A step has three phases:
+in the order of `simd.as_int16`. A slot is one view of one position. A step has three phases:
 
 1. `forward`, shared out by position, lists each slot's rows, sums their 16-bit weights just as an engine will, runs
    the head and the loss, and leaves the gradient of each sum in `deltas` [tile][slot][64], in 16 bits. Slots are in

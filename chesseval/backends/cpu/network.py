@@ -22,7 +22,7 @@ from chesseval.config.run import LossConfig
 from chesseval.features.listing import FAULT, SCRATCH_SIZE, SLACK
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import as_stored
-from chesseval.model.loss import Totals, steepest_slope, win_rate_terms
+from chesseval.model.loss import Totals, largest_gradient, win_rate_terms
 from chesseval.model.tensors import Weights, as_used
 from chesseval.runtime.arrays import aligned
 from chesseval.runtime.jit import Array
@@ -41,7 +41,7 @@ class TiledNetwork:
         self.architecture, self.pool, self.capacity = architecture, pool, capacity
         config, inputs = architecture.config, architecture.inputs
         self.placement = Placement(architecture, pool)
-        head = architecture.described_head
+        head = architecture.built_in_head
         side_losses = loss and (loss.activation_penalty or config.outcomes)
         self.single_output = single_output(head) if head and not side_losses else None
         tiles = self.placement.tiles
@@ -195,7 +195,7 @@ class LearningNetwork(TiledNetwork):
         `labels` are from `labels_of`. For a user's loss they hold that loss's gradient by the logit instead of cp.
         """
         if self.single_output:
-            max_grad = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else steepest_slope(self._loss)
+            max_grad = max(np.abs(labels[:, 0]).max(), 1e-12) if self._loss._target_ else largest_gradient(self._loss)
             self._scale_to_bound(self.single_output.weight, max_grad)
         for scratch in self._scratch:
             scratch.largest[:] = 0

@@ -28,7 +28,7 @@ class Placement:
 
     def __init__(self, architecture: Architecture, pool: ThreadPool) -> None:
         self.architecture, self._pool = architecture, pool
-        config, head = architecture.config, architecture.described_head
+        config, head = architecture.config, architecture.built_in_head
         untouched = Activation(UNCLIPPED, INT16_MAX, Accumulators(config.views, config.hidden, config.qa))
         self.activation = first_activation(head) if head else untouched
         lanes = LANES if self.activation.kind == PAIRWISE else TILE  # a tile's activations

@@ -38,7 +38,7 @@ class HeadProgram:
         self._ops: list[dict[str, float]] = []
         self.size = 0  # floats that the values take
         self.head_size = placement.head_size  # with each dense layer's transposed copy
-        if head := placement.architecture.described_head:
+        if head := placement.architecture.built_in_head:
             self._lower_head(head)
         self.instructions = np.zeros(len(self._ops), INSTRUCTION)
         for instruction, op in zip(self.instructions, self._ops, strict=True):

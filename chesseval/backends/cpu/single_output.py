@@ -8,7 +8,17 @@ from chesseval.backends.cpu.layout import CHUNK, LANES, TILE, BatchShare, Kernel
 from chesseval.backends.fusion import PAIRWISE, SQUARE
 from chesseval.board.bits import mix, popcount
 from chesseval.runtime.jit import Array, f32, inline, kernel
-from chesseval.runtime.simd import as_whole, fence, from_natural, load, store, stream, total, where_between, zeros
+from chesseval.runtime.simd import (
+    as_int16,
+    fence,
+    from_nonnegative_int16,
+    load,
+    store,
+    stream,
+    total,
+    where_between,
+    zeros,
+)
 
 
 @inline
@@ -21,18 +31,20 @@ def _products(shape: Any, sums: Array, weights: Array, products: Any) -> Any:
     elif shape.activation == SQUARE:
         for tile in range(len(sums)):
             for lane in range(0, TILE, LANES):
-                value = from_natural(clipped(sums, tile, lane, top))
+                value = from_nonnegative_int16(clipped(sums, tile, lane, top))
                 products += value * value * load(weights, tile * TILE + lane, LANES)
     else:
         for tile in range(len(sums)):
             for lane in range(0, TILE, LANES):
-                products += from_natural(clipped(sums, tile, lane, top)) * load(weights, tile * TILE + lane, LANES)
+                products += from_nonnegative_int16(clipped(sums, tile, lane, top)) * load(
+                    weights, tile * TILE + lane, LANES
+                )
     return products
 
 
 @inline
 def _emit(out: Array, tile: int, lane: int, value: Any, top: int, delta: Any) -> None:
-    stream(out, place(out, tile, lane), where_between(value, 0, top, as_whole(delta)))
+    stream(out, place(out, tile, lane), where_between(value, 0, top, as_int16(delta)))
 
 
 @inline
@@ -44,20 +56,20 @@ def _backward(shape: Any, sums: Array, d_out: float, dither: float, levels: Arra
             first, second, i = clipped(sums, tile, 0, top), clipped(sums, tile, LANES, top), tile * LANES
             store(grads, i, load(grads, i, LANES) + pairs(sums, tile, top) * d_out)
             level = load(levels, i, LANES) * d_out
-            _emit(out, tile, 0, first, top, from_natural(second) * level + dither)
-            _emit(out, tile, LANES, second, top, from_natural(first) * level + dither)
+            _emit(out, tile, 0, first, top, from_nonnegative_int16(second) * level + dither)
+            _emit(out, tile, LANES, second, top, from_nonnegative_int16(first) * level + dither)
     elif shape.activation == SQUARE:
         for tile in range(len(sums)):
             for lane in range(0, TILE, LANES):
                 value, i = clipped(sums, tile, lane, top), tile * TILE + lane
-                d_weight = from_natural(value) * d_out
-                store(grads, i, load(grads, i, LANES) + d_weight * from_natural(value))
+                d_weight = from_nonnegative_int16(value) * d_out
+                store(grads, i, load(grads, i, LANES) + d_weight * from_nonnegative_int16(value))
                 _emit(out, tile, lane, value, top, d_weight * load(levels, i, LANES) + dither)
     else:
         for tile in range(len(sums)):
             for lane in range(0, TILE, LANES):
                 value, i = clipped(sums, tile, lane, top), tile * TILE + lane
-                store(grads, i, load(grads, i, LANES) + from_natural(value) * d_out)
+                store(grads, i, load(grads, i, LANES) + from_nonnegative_int16(value) * d_out)
                 _emit(out, tile, lane, value, top, load(levels, i, LANES) * d_out + dither)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from chesseval.backends.cpu.gather import AHEAD, prefetch_row
 from chesseval.backends.cpu.layout import CACHED_ROWS, HEAD_LANES, TILE
 from chesseval.runtime.jit import Array, inline, kernel
-from chesseval.runtime.simd import as_float32, as_whole, at_least, at_most, item, load, rint, sqrt, store, zeros
+from chesseval.runtime.simd import as_float32, as_int16, at_least, at_most, item, load, rint, sqrt, store, zeros
 
 STATE = 3 * TILE
 # Added to every gradient, so that the moments of dead units do not decay into denormal numbers, which are slow.
@@ -60,14 +60,14 @@ def _pack_row(adam: Any, state: Array, factor: Array, row: int, packed: Array) -
     weight = load(state, row * STATE, TILE)
     if factor[row]:
         weight += load(state, item(factor, row) * STATE, TILE)
-    store(packed, row * TILE, as_whole(rint(weight * adam.rounding)))
+    store(packed, row * TILE, as_int16(rint(weight * adam.rounding)))
 
 
 @kernel
 def reorder_lanes(packed: Array) -> None:
-    """Reorder each row's lanes from plain order to that of `simd.as_whole`."""
+    """Reorder each row's lanes from plain order to that of `simd.as_int16`."""
     for at in range(0, packed.size, TILE):
-        store(packed, at, as_whole(as_float32(load(packed, at, TILE))))
+        store(packed, at, as_int16(as_float32(load(packed, at, TILE))))
 
 
 @kernel

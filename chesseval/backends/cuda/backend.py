@@ -12,11 +12,12 @@ from chesseval.backends.cuda.adamw import TritonAdamW
 from chesseval.backends.cuda.fused import Fused
 from chesseval.backends.cuda.listing import lists_on_device
 from chesseval.backends.cuda.modules import triton_kernels
-from chesseval.backends.torch_parts import ROWS
+from chesseval.backends.torch_parts import ROWS, TorchParts
 from chesseval.data.batch import Batch
 from chesseval.model.loss import Totals
 from chesseval.model.network import Network
 from chesseval.model.tensors import Weights
+from chesseval.runtime.jit import Array
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +32,21 @@ class TritonBackend(AutogradBackend):
     adamw = TritonAdamW
 
 
-class GraphBackend(TritonBackend):
+class GraphBackend:
     """The backend for a run with no user's class. A step is recorded as a CUDA graph, and costs the host one call.
 
     Several ranks have two graphs, and add up their gradients between them. Gradients are sums until AdamW divides them.
     """
 
+    name = "triton"
+    score: Callable[[Array], Array] | None = None
+
     def __init__(self, setup: Setup, state: BackendState) -> None:
-        super().__init__(setup, state)
+        self._world = setup.world
+        self._parts = parts = TorchParts(setup, state, triton_kernels, TritonAdamW)
+        self.network, self.custom_loss = parts.network, parts.custom_loss
+        self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
+        self.seconds: dict[str, float] = {}
         assert isinstance(self.network, Network) and isinstance(self._parts.optimiser, TritonAdamW)
         self._fused = Fused.of(self.network, setup.loss)
         device = setup.world.device

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from chesseval.board.keys import exact_keys
+from chesseval.board.keys import position_keys
 from chesseval.board.positions import Marker, Positions
 from chesseval.runtime.jit import Array
 
@@ -22,7 +22,7 @@ def _numbers_in(cells: pl.DataFrame, role: str) -> Array:
 
 def mark_sidelines(positions: Positions, cells: pl.DataFrame, score_pov: str) -> None:
     """Mark all but each position's best line. Its lines must be neighbouring rows, with scores as stored."""
-    keys = exact_keys(positions)
+    keys = position_keys(positions)
     is_first = np.append(True, keys[1:] != keys[:-1])
     rank = _numbers_in(cells, "multipv")
     positions.marker[rank > 1] = Marker.SIDELINE
@@ -42,5 +42,5 @@ def mark_sidelines(positions: Positions, cells: pl.DataFrame, score_pov: str) ->
 def mark_cut_lines(positions: Positions) -> None:
     """Mark the lines of a later block's first position, since its best line may be in the block before."""
     if (positions.marker == Marker.SIDELINE).any():
-        keys = exact_keys(positions)
+        keys = position_keys(positions)
         positions.marker[np.logical_and.accumulate(keys == keys[0])] = Marker.SIDELINE

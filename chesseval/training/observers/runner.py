@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from chesseval.backends.base import Backend, Step
-from chesseval.optim.schedule import Record
+from chesseval.optim.schedule import ValidationRecord
 from chesseval.runtime.signals import stop_is_requested
 from chesseval.training.background import Background
 from chesseval.training.clock import Clock
@@ -87,7 +87,7 @@ class Observers:
             for each in (self._logging, *self._observers):
                 each.between_steps(moment, backend)
 
-    def _observe(self, moment: Moment, backend: Backend) -> Record:
+    def _observe(self, moment: Moment, backend: Backend) -> ValidationRecord:
         snapshot = Snapshot.of(moment, backend, self._first_step)
         due = [each for each in self._observers if each.due(moment)]
         if moment.taken:
@@ -99,7 +99,7 @@ class Observers:
             self._background.wait()  # This raises the error of the job before, if it had one.
 
         # A user's modules share their state and torch's random numbers with the steps.
-        shares_modules = backend.custom_loss is not None or not moment.stage.architecture.described_head
+        shares_modules = backend.custom_loss is not None or not moment.stage.architecture.built_in_head
         if moment.ending or shares_modules or not moment.taken or any(each.holds_up(moment) for each in due):
             self._run_now(snapshot, backend)
         elif due:
