@@ -204,3 +204,9 @@ def played_rows():
 
 def as_lines(rows):
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+def without_speeds(report):
+    """A match's report is repeatable, apart from its measured speeds."""
+    assert all(side["nodes_per_second"] > 0 for side in report["sides"].values())
+    return report | {"sides": {name: side | {"nodes_per_second": None} for name, side in report["sides"].items()}}

@@ -31,7 +31,7 @@ KNIGHT_ATTACKS = _reach([(f, r) for f in (-2, -1, 1, 2) for r in (-2, -1, 1, 2) 
 PAWN_ATTACKS = np.stack([_reach([(-1, 1), (1, 1)]), _reach([(-1, -1), (1, -1)])])
 _BISHOP_REACH = _reach(_DIRECTIONS[2:4] + _DIRECTIONS[6:], 7)
 _ROOK_REACH = _reach(_DIRECTIONS[:2] + _DIRECTIONS[4:6], 7)
-_BETWEEN = np.bitwise_or.reduce(_RAYS[:, :, None] & np.roll(_RAYS, 4, axis=0)[:, None, :])
+BETWEEN = np.bitwise_or.reduce(_RAYS[:, :, None] & np.roll(_RAYS, 4, axis=0)[:, None, :])
 _OTHERS = KNIGHT_ATTACKS, _BISHOP_REACH, _ROOK_REACH, _BISHOP_REACH | _ROOK_REACH, KING_ATTACKS
 EMPTY_BOARD_ATTACKS = np.stack([PAWN_ATTACKS[0], *_OTHERS, PAWN_ATTACKS[1], *_OTHERS])  # [piece, square]
 
@@ -75,7 +75,7 @@ def slider_hits(square: int, diagonal: int, straight: int, occupied: int) -> boo
     found = False
     while True:
         for _ in range(2):
-            found |= (lined_up != 0) & (_BETWEEN[square, lowest(lined_up) & 63] & occupied == 0)
+            found |= (lined_up != 0) & (BETWEEN[square, lowest(lined_up) & 63] & occupied == 0)
             lined_up = without_lowest(lined_up)
         if not lined_up:
             return found

@@ -13,7 +13,7 @@ from chesseval.board.attacks import (
 from chesseval.board.bits import lowest, shr
 from chesseval.board.planes import planes_of, set_planes
 from chesseval.board.positions import BISHOP, CASTLING_ROOK, KING, KNIGHT, PAWN, QUEEN, ROOK, details_word, turn_of
-from chesseval.runtime.jit import Array, inline
+from chesseval.runtime.jit import Array, i64, inline
 
 # Slots 0 to 5 are the kinds.
 CASTLING = CASTLING_ROOK  # the rooks that may still castle
@@ -81,14 +81,22 @@ def _steppers(state: Array, square: int, colour: int) -> int:
 
 
 @inline
+def _sliders(state: Array, square: int, occupied: int) -> int:
+    diagonal = bishop_attacks(square, occupied) & (state[BISHOP] | state[QUEEN])
+    return diagonal | rook_attacks(square, occupied) & (state[ROOK] | state[QUEEN])
+
+
+@inline
 def attackers(state: Array, square: int, occupied: int, colour: int) -> int:
     """Return the pieces of `colour` that attack a square, if `occupied` were the occupied squares."""
-    found = (
-        _steppers(state, square, colour)
-        | bishop_attacks(square, occupied) & (state[BISHOP] | state[QUEEN])
-        | rook_attacks(square, occupied) & (state[ROOK] | state[QUEEN])
-    )
-    return found & state[COLOUR + colour] & occupied
+    return (_steppers(state, square, colour) | _sliders(state, square, occupied)) & state[COLOUR + colour] & occupied
+
+
+@inline
+def all_attackers(state: Array, square: int, occupied: int) -> int:
+    """Return the `attackers` of both colours."""
+    white, black = _steppers(state, square, i64(0)) & state[COLOUR], _steppers(state, square, i64(1)) & ~state[COLOUR]
+    return (white | black | _sliders(state, square, occupied)) & occupied
 
 
 @inline

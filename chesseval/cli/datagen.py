@@ -1,6 +1,7 @@
 """`chesseval datagen`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from chesseval.cli.options import add_games, add_reading, engine_options, game_settings_of, limit_of, open_corpus
@@ -19,7 +20,9 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--shard-size", type=int, default=50_000, metavar="N", help=text)
     parser.add_argument("--filter", choices=list(FILTERS), help="default: quiet for self-play to CSV, otherwise none")
     parser.add_argument("--relabel", nargs="+", metavar="DATA", help="score these positions instead of playing games")
-    add_games(parser, default_nodes=2000, default_seed=None)
+    text = "blend each score with the later ones of its game, whose weights fade by this each ply, such as 0.8"
+    parser.add_argument("--hindsight", type=float, default=0.0, metavar="DECAY", help=text)
+    add_games(parser, nodes=2000, default_seed=None)
     add_reading(parser)
 
 
@@ -34,7 +37,10 @@ def run(args: Namespace) -> None:
         seed = 0 if args.relabel else seed_of(args.out)
     player = Contestant(args.engine, limit_of(args), engine_options(args.option))
     recipe = DatagenSettings.of(player, game_settings_of(args), seed, args.to, args.filter)
+    recipe = replace(recipe, hindsight=args.hindsight)
     if args.relabel:
+        if args.hindsight:
+            raise ConfigError("--relabel plays no games, so it has no hindsight")
         if args.syzygy:
             raise ConfigError("--relabel plays no games; `convert --syzygy` relabels endings")
         corpus = open_corpus(args, args.relabel, as_filter(args.filter))

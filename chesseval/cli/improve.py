@@ -9,14 +9,12 @@ from chesseval.cli.options import add_games, engine_options, game_settings_of, l
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 
-TRAINING = "loss.result_weight=0.5", "train.epochs=5"
 OWN_KEYS = ("run_dir", "resume", "init_from", "data.train")
-TOTAL_GAMES = 1000
+GENERATIONS = 3
 
 
 def arguments(parser: ArgumentParser) -> None:
-    text = f"for `train`, such as model.hidden=256 (default: {' '.join(TRAINING)})"
-    parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help=text)
+    parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help="for `train`, such as model.hidden=256")
     text = "a UCI engine, or a net for the built-in one (default: a random net)"
     parser.add_argument("--engine", metavar="PATH_OR_NET", help=text)
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="run again to go on")
@@ -24,15 +22,18 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--net", metavar="FILE", help=text)
     text = "the UCI option that takes a net's path (default: EvalFile)"
     parser.add_argument("--net-option", default="EvalFile", metavar="NAME", help=text)
-    parser.add_argument("--generations", type=int, default=3, metavar="N", help="that DIR is to hold (default: 3)")
-    parser.add_argument("--positions", type=int, default=200_000, metavar="N", help="in each (default: 200000)")
+    text = f"that DIR is to hold (default: {GENERATIONS}, or as many as --minutes allows)"
+    parser.add_argument("--generations", type=int, metavar="N", help=text)
+    parser.add_argument("--minutes", type=float, metavar="M", help="end after about so long")
+    text = "in each generation (default: a quarter of all those before it, and at least 100000)"
+    parser.add_argument("--positions", type=int, metavar="N", help=text)
     parser.add_argument("--games", type=int, help="the most in one SPRT; a net that has not passed by then is not kept")
-    text = f"that each kept net plays against the first, for the total (default: {TOTAL_GAMES}, or --games if fewer)"
+    text = "that each kept net plays against the first (default: 100 to 1000, by its positions, or --games if fewer)"
     parser.add_argument("--total-games", type=int, metavar="N", help=text)
     parser.add_argument("--json", action="store_true")
     add_sprt(parser)
-    add_games(parser, default_nodes=1000, default_seed=None)
-    parser.set_defaults(sprt=[0, 10])
+    add_games(parser, nodes=1000, default_seed=None)
+    parser.set_defaults(sprt=[-10, 20])
 
 
 def run(args: Namespace) -> None:
@@ -41,16 +42,12 @@ def run(args: Namespace) -> None:
     from chesseval.workflows.improve import ImproveSettings, improve
     from chesseval.workflows.improve_state import generation_in_words
 
-    def configure(seed: int, start: str | None) -> Config:
-        # The point of view of self-play labels is known, and a weak net's labels can look like the other one.
-        overrides = [f"seed={seed}", "data.check=false", *TRAINING, *args.overrides]
-        overrides += [f"init_from={start}"] if start else []
-        overrides += ["trust_code=true"] if args.trust_code else []
-        return inherited(*compose_values(overrides))
+    def configure(defaults: list[str]) -> Config:
+        trust = ["trust_code=true"] if args.trust_code else []
+        return inherited(*compose_values([*defaults, *args.overrides, *trust]))
 
     if taken := [key for key in map(key_of, args.overrides) if key in OWN_KEYS]:
         raise ConfigError(f"improve sets {taken[0]} itself")
-    default_total = min(args.games or TOTAL_GAMES, TOTAL_GAMES)
     settings = ImproveSettings(
         folder=args.out.expanduser().absolute(),
         engine=args.engine,
@@ -61,11 +58,12 @@ def run(args: Namespace) -> None:
         games=game_settings_of(args),
         # A weak net scores every position as a draw, and it is from results that it learns.
         self_play_draw_cp=0 if args.no_adjudication else args.draw_cp or 0,
-        generations=args.generations,
+        generations=GENERATIONS if args.generations is None and args.minutes is None else args.generations,
+        minutes=args.minutes,
         positions=args.positions,
         sprt=sprt_of(args),
         sprt_games=args.games,
-        total_games=default_total if args.total_games is None else args.total_games,
+        total_games=args.total_games,
         seed=args.seed,
     )
     report = improve(settings, configure)

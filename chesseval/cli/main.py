@@ -32,6 +32,7 @@ COMMANDS = {
     "match": ("match", "play two nets or engines against each other"),
     "tournament": ("tournament", "rate any number of nets and engines by games"),
     "rank": ("rank", "rank a run's checkpoints by playing"),
+    "rate": ("rate", "rate a net or an engine on the scale of Stockfish's UCI_Elo"),
     "improve": ("improve", "make an engine stronger, by generations of self-play, training and testing"),
     "bench": ("bench", "measure throughput on this machine"),
 }

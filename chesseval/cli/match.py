@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from chesseval.cli.options import LIMITS, add_games, engine_options, game_settings_of, limit_of
 from chesseval.cli.outputs import GAMES_FILE, Output, check_outputs
 from chesseval.errors import ConfigError
-from chesseval.play.reports import in_words, sprt_in_words
+from chesseval.play.reports import effort_in_words, in_words, sprt_in_words
 
 if TYPE_CHECKING:
     from chesseval.play.contest import Contestant
@@ -25,7 +25,9 @@ def add_match(parser: ArgumentParser) -> None:
     text = f"for each pairing, rounded up to whole pairs (default: {GAMES}, or until an SPRT is decided)"
     parser.add_argument("--games", type=int, help=text)
     parser.add_argument("--json", action="store_true")
-    add_games(parser, default_nodes=5000)
+    text = "measure each player's speed first, and give it the nodes that it searches in this time"
+    parser.add_argument("--equal-time", type=float, metavar="SECONDS", help=text)
+    add_games(parser, nodes=5000)
 
 
 def add_sprt(parser: ArgumentParser) -> None:
@@ -83,7 +85,8 @@ def arguments(parser: ArgumentParser) -> None:
         text = f"for {side.upper()} alone"
         parser.add_argument(f"--option-{side}", action="append", default=[], metavar="NAME=VALUE", help=text)
         for name in LIMITS:
-            parser.add_argument(f"--{name}-{side}", metavar=name.upper(), help=f"{text}, in place of the shared limits")
+            flag = f"--{name.replace('_', '-')}-{side}"
+            parser.add_argument(flag, metavar=name.upper(), help=f"{text}, in place of the shared limits")
     add_contest(parser)
 
 
@@ -98,5 +101,9 @@ def run(args: Namespace) -> None:
         return
     print(f"{report['a']} against {report['b']}: {in_words(report)}")
     print(f"pairs by points for A, 0 to 2: {report['pairs']}; games forfeited: {len(report['forfeits'])}")
+    for side, name in (("A", report["a"]), ("B", report["b"])):
+        print(f"{name}: {effort_in_words(report['sides'][side])}")
+    if any(player.limit.equal_time for player in players) and all(side["nodes"] for side in report["sides"].values()):
+        print("to play these games again: --nodes-a {A[nodes]} --nodes-b {B[nodes]}".format(**report["sides"]))
     if args.sprt:
         print(sprt_in_words(report))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from chesseval.play.contest import GameSettings
     from chesseval.play.player import Limit
 
-LIMITS = {"nodes": int, "depth": int, "movetime": float, "tc": str}
+LIMITS = {"nodes": int, "soft_nodes": int, "depth": int, "movetime": float, "tc": str, "equal_time": float}
 NET_HELP = "a run folder, a checkpoint or an exported net"
 DATA_HELP = "files, folders, archives, globs or URIs"
 
@@ -86,12 +86,17 @@ def open_corpus(
     return corpus
 
 
-def add_games(parser: ArgumentParser, default_nodes: int, default_seed: int | None = 0) -> None:
-    group = parser.add_argument_group("games")
-    group.add_argument("--nodes", type=int, help=f"nodes a move (default, with no other limit: {default_nodes})")
+def add_games(parser: ArgumentParser, default_seed: int | None = 0, **default_limit: float) -> None:
+    ((name, value),) = default_limit.items()
+    group = parser.add_argument_group("games", f"with no limit given, it is --{name} {value}")
+    group.add_argument("--nodes", type=int, help="nodes a move")
+    text = "for a net: start no iteration after so many nodes"
+    group.add_argument("--soft-nodes", type=int, metavar="N", help=text)
     group.add_argument("--depth", type=int, help="plies a move")
     group.add_argument("--movetime", type=float, metavar="SECONDS", help="time a move")
     group.add_argument("--tc", metavar="BASE+INC", help="a clock, in seconds, such as 8+0.08")
+    text = "by how much a clock may be overdrawn (default: 0.05)"
+    group.add_argument("--margin", type=float, default=0.05, metavar="SECONDS", help=text)
     text = "when an engine has stalled (default: 60)"
     group.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help=text)
     group.add_argument("--book", metavar="FILE", help="openings, as EPD, FEN or PGN")
@@ -110,22 +115,23 @@ def add_games(parser: ArgumentParser, default_nodes: int, default_seed: int | No
     text = f"of the openings (default: {'a new one for each folder, which keeps it' if default_seed is None else 0})"
     group.add_argument("--seed", type=int, default=default_seed, help=text)
     add_trust(parser)
-    parser.set_defaults(default_nodes=default_nodes)
+    parser.set_defaults(default_limit=default_limit)
 
 
 def limit_of(args: Namespace, own: dict[str, Any] | None = None) -> "Limit":
     """A player's `own` limits replace all the shared ones."""
     from chesseval.play.player import Limit
 
-    nodes, depth, movetime, tc = ((own or vars(args)).get(name) for name in LIMITS)
-    base, _, increment = (tc or "").partition("+")
-    try:
-        clock, added = float(base) if tc else None, float(increment or 0)
-    except ValueError:
-        raise ConfigError(f"--tc takes seconds, such as 8+0.08, not {tc}") from None
-    if (nodes, depth, movetime, clock) == (None,) * 4:
-        nodes = args.default_nodes
-    return Limit(nodes, depth, movetime, clock, added, args.timeout)
+    given = {name: value for name in LIMITS if (value := (own or vars(args)).get(name)) is not None}
+    if "equal_time" in given and len(given) > 1:
+        raise ConfigError("--equal-time chooses the nodes itself, and goes with no other limit")
+    if (tc := given.pop("tc", None)) is not None:
+        base, _, increment = tc.partition("+")
+        try:
+            given |= {"clock": float(base), "increment": float(increment or 0)}
+        except ValueError:
+            raise ConfigError(f"--tc takes seconds, such as 8+0.08, not {tc}") from None
+    return Limit(**given or args.default_limit, timeout=args.timeout, margin=args.margin)
 
 
 def game_settings_of(args: Namespace) -> "GameSettings":

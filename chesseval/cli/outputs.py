@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chesseval.errors import ChessevalError, ConfigError
+from chesseval.play.launcher import MARK
 
 POSITIONS, GAMES_FILE, CHECKPOINT, NET, SIDECAR = "positions", "games", "a checkpoint", "a net", "a net's sidecar"
+LAUNCHER = "a launcher"
 _OF_A_RUN = ("config.yaml", "summary.json", "data-index.json")
 
 
@@ -42,6 +44,8 @@ def _kind_of(path: Path) -> str | None:
         return CHECKPOINT
     if head.startswith(b"{") and b'"architecture"' in head:
         return SIDECAR
+    if head.startswith((b"#!", b"@echo off", b"\x7fELF", b"MZ\x90")):
+        return LAUNCHER if MARK.encode() in head else "a program"
     if Path(f"{path}.json").is_file() or path.suffix in (".nnue", ".safetensors", ".onnx"):
         return NET
     if path.name in _OF_A_RUN and is_run(path.parent):

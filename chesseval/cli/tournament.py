@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from chesseval.cli.match import add_contest, contest, contestant
 from chesseval.cli.options import LIMITS
 from chesseval.errors import ConfigError
-from chesseval.play.reports import by_elo, sprt_in_words
+from chesseval.play.reports import by_elo, effort_in_words, sprt_in_words
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -26,15 +27,20 @@ def _runs_in(spec: str) -> list[str]:
 
 
 def _totals(place: int, reports: dict[tuple[int, int], dict[str, Any]]) -> dict[str, Any]:
-    """Add up one player's games over all pairings."""
-    games = forfeits = points = 0
+    """Add up one player's games over all pairings, and average its speed and depth."""
+    games = points = 0
+    sides = []
     for places, report in reports.items():
         if place in places:
             is_a = places[0] == place
             games += report["games"]
             points += report["games"] * (report["score"] if is_a else 1 - report["score"])
-            forfeits += report["sides"]["A" if is_a else "B"]["forfeits"]
-    return {"games": games, "forfeits": forfeits, "score": points / max(games, 1)}
+            sides.append(report["sides"]["A" if is_a else "B"])
+    totals = {"games": games, "forfeits": sum(side["forfeits"] for side in sides), "score": points / max(games, 1)}
+    for key in ("nodes_per_second", "depth"):
+        known = [side[key] for side in sides if side[key] is not None]
+        totals[key] = statistics.fmean(known) if known else None
+    return totals | {"nodes": sides[0]["nodes"]}
 
 
 def run(args: Namespace) -> None:
@@ -68,6 +74,9 @@ def run(args: Namespace) -> None:
         shown = "no rating".rjust(16) if row["elo"] is None else "{elo:+7.1f} +- {elo_error:5.1f}".format(**row)
         forfeits = [f"({row['forfeits']} forfeited, which are not rated)"] if row["forfeits"] else []
         print(shown, " {score:6.1%} of {games:,}  {name}".format(**row), *row["settings"], *forfeits)
+    for row in rows:
+        nodes = f", {row['nodes']:,} nodes a move" if row["nodes"] else ""
+        print(f"{row['name']}: {effort_in_words(row)}{nodes}")
     if args.sprt:
         for report in reports.values():
             print(f"{report['a']} against {report['b']}: {sprt_in_words(report)}")

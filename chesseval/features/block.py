@@ -5,6 +5,10 @@ through its address, so they are compiled once for all blocks. A class may add a
 
 - `listed(pieces, table, out)` with an int32 array `table`: a faster form of `active` that takes pointers, is not
   checked, and may write `listing.SLACK` entries too many. One cached function serves all options, through the table.
+- `changed(pieces, table, out)`, beside `listed`: the rows that differ between two boards, for the built-in engine.
+  `pieces` holds the 12 bitboards before and the 12 after, White's first, and then what White's and Black's view XOR
+  their squares with. For each change it writes three numbers: 0 if removed or 1 if added, White's row and Black's row,
+  with -1 for none. It returns the number of changes, which is at most twice `most`.
 - `distinct = True`, if no row is ever listed twice for one view. That tightens the proof against overflow.
 - `between(pieces)`, which names the two squares behind each row, for `eval --explain`.
 """
@@ -27,6 +31,7 @@ from chesseval.config.model import BlockConfig
 from chesseval.errors import ConfigError
 from chesseval.features.table import MAX_FEATURES, check_factor, factor_table
 from chesseval.runtime.jit import Array, callback, inline
+from chesseval.runtime.pointers import first_element
 
 MAX_ACTIVE = 4096
 RAISED = -(1 << 62)  # returned in place of a count when a user's function raises an error
@@ -63,6 +68,13 @@ class InputBlock:
     def has_fast_form(self) -> bool:
         """A subclass may have changed `active`, so an inherited `listed` does not count."""
         return "listed" in vars(type(self.definition))
+
+    @property
+    def lists_changes(self) -> bool:
+        return self.has_fast_form and "changed" in vars(type(self.definition))
+
+    def changes_address(self) -> int:
+        return callback(self.definition.changed, _SIGNATURE).address
 
     def has_rows_of(self, other: "InputBlock") -> bool:
         """Return whether the two blocks are known to list the same rows, or are at least of one class and size."""
@@ -111,13 +123,22 @@ def append_bits(bits: int, base: int, out: Any, count: int) -> int:
             return end
 
 
+@inline
+def changed_squares(pieces: Any) -> int:
+    """Return the squares that hold something else after than before, given the `pieces` of `changed`."""
+    squares = 0
+    for piece in range(12):
+        squares |= pieces[piece] ^ pieces[12 + piece]
+    return squares
+
+
 @intrinsic
 def call_block(_context: Any, function: Any, table: Any, pieces: Any, rows: Any, at: Any) -> Any:
     """List a block's rows into `rows` from `at`, given its `addresses`. Return their count, unchecked."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         bitboards = context.make_array(pieces)(context, builder, args[2]).data
-        out = context.make_array(rows)(context, builder, args[3]).data
+        out = first_element(context, builder, rows, args[3])
         kind = ir.FunctionType(ir.IntType(64), [bitboards.type, out.type, out.type])
         operands = bitboards, builder.inttoptr(args[1], out.type), builder.gep(out, [args[4]])
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), operands)

@@ -1,7 +1,7 @@
 """All of a net's input blocks, from its config."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -130,13 +130,13 @@ class Inputs:
         padded[np.arange(padded.shape[1]) < counts[:, None]] = rows
         return padded.reshape(len(boards), self.views, padded.shape[1])
 
-    def check(self, scratch: Array, board: Array | None = None) -> None:
-        """Raise the fault that listing has left in `scratch`, if there is one."""
+    def check(self, scratch: Array, board: Array | None = None, blocks: Sequence[InputBlock] = ()) -> None:
+        """Raise the fault that listing has left in `scratch`, if any. `blocks` are those listed, if not all were."""
         kind, number, value = scratch[listing.FAULT :].tolist()
         if not kind:
             return
         scratch[listing.FAULT] = 0
-        block = self.blocks[number]
+        block = (blocks or self.blocks)[number]
         most = f"`most` = {block.most}"
         cause = {
             listing.EXCEPTION: f"raised an error, or went outside an array; `out` has room for {most} rows",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.board.bits import lowest, signed, without_lowest
+from chesseval.board.bits import lowest, shr, signed, without_lowest
 from chesseval.features.block import append_bits
 from chesseval.runtime.jit import Array
 
@@ -53,4 +53,26 @@ class PawnPairs:
                 count = append_bits(near & pawns & ~(-1 << square), first + 48 * side, out, count)
                 if side:
                     count = append_bits(near & ours, first, out, count)
+        return count
+
+    @staticmethod
+    def changed(pieces: Any, _table: Any, out: Any) -> int:
+        moved = (pieces[0] ^ pieces[12] | pieces[6] ^ pieces[18]) & _RANKS_2_TO_7
+        count = 0
+        for added in range(2):
+            black = pieces[12 * added + 6]
+            others = (pieces[12 * added] | black) & _RANKS_2_TO_7
+            pawns = others & moved
+            while pawns:
+                square, pawns = lowest(pawns), without_lowest(pawns)
+                others ^= 1 << square
+                near = others & _NEIGHBOURS[square & 7]
+                while near:
+                    other, near = lowest(near), without_lowest(near)
+                    out[3 * count] = added
+                    for view in range(2):
+                        a = 48 * (shr(black, square) & 1 ^ view) + (square ^ pieces[24 + view]) - 8
+                        b = 48 * (shr(black, other) & 1 ^ view) + (other ^ pieces[24 + view]) - 8
+                        out[3 * count + 1 + view] = (max(a, b) * (max(a, b) - 1) >> 1) + min(a, b)
+                    count += 1
         return count

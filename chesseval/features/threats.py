@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.board.attacks import EMPTY_BOARD_ATTACKS, KNIGHT_ATTACKS, bishop_attacks, rook_attacks
+from chesseval.board.attacks import EMPTY_BOARD_ATTACKS, KING_ATTACKS, KNIGHT_ATTACKS, bishop_attacks, rook_attacks
 from chesseval.board.bits import lowest, shr, signed, without_lowest
 from chesseval.board.positions import MAX_PIECES, PAWN
 from chesseval.config.checks import one_of
 from chesseval.errors import ConfigError
-from chesseval.features.block import append_bits
+from chesseval.features.block import append_bits, changed_squares
 from chesseval.runtime.jit import Array, i64, inline
 
 KINDS = "PNBRQK"
@@ -33,6 +33,50 @@ def _piece_at(planes: tuple[int, int, int, int], square: int) -> int:
     """Return the piece on a square, from four bitboards that each hold one bit of the pieces' numbers."""
     low = shr(planes[0], square) & 1 | (shr(planes[1], square) & 1) << 1
     return low | (shr(planes[2], square) & 1) << 2 | (shr(planes[3], square) & 1) << 3
+
+
+@inline
+def _planes(pieces: Any, first: int) -> tuple[int, int, int, int]:
+    """Return the planes for `_piece_at`, from the 12 bitboards that start at `first`."""
+    ones = twos = fours = eights = 0
+    for piece in range(12):
+        squares = pieces[first + piece]
+        ones |= squares if piece & 1 else 0
+        twos |= squares if piece & 2 else 0
+        fours |= squares if piece & 4 else 0
+        eights |= squares if piece & 8 else 0
+    return ones, twos, fours, eights
+
+
+@inline
+def _attacked(piece: int, square: int, occupied: int) -> int:
+    """Return the occupied squares that a piece attacks, without a branch on its kind."""
+    lines = bishop_attacks(square, occupied) | rook_attacks(square, occupied) | KNIGHT_ATTACKS[square]
+    return lines & EMPTY_BOARD_ATTACKS[piece, square] & occupied
+
+
+@inline
+def _watchers(pieces: Any, squares: int, occupied: int) -> int:
+    """Return the pieces that attack one of these squares, and perhaps pawns that only stand next to one."""
+    queens, found = pieces[4] | pieces[10], 0
+    while squares:
+        square, squares = lowest(squares) & 63, without_lowest(squares)
+        near = KING_ATTACKS[square]
+        found |= bishop_attacks(square, occupied) & (pieces[2] | pieces[8] | queens | near & (pieces[0] | pieces[6]))
+        found |= rook_attacks(square, occupied) & (pieces[3] | pieces[9] | queens)
+        found |= KNIGHT_ATTACKS[square] & (pieces[1] | pieces[7]) | near & (pieces[5] | pieces[11])
+    return found
+
+
+@inline
+def _note(added: int, piece: int, square: int, targets: int, planes: Any, out: Any, count: int) -> int:
+    """Append a piece's attacks to the changes, each as the piece and its square, and the target and its square."""
+    while targets:
+        target, targets = lowest(targets), without_lowest(targets)
+        out[3 * count], out[3 * count + 1] = added, 64 * piece + square
+        out[3 * count + 2] = 64 * _piece_at(planes, target) + target
+        count += 1
+    return count
 
 
 class Threats:
@@ -121,25 +165,47 @@ class Threats:
     @staticmethod
     def listed(pieces: Any, table: Any, out: Any) -> int:
         """List all attacks first and then look up their rows, with few branches, since attacks are unpredictable."""
-        planes = (
-            pieces[1] | pieces[3] | pieces[5] | pieces[7] | pieces[9] | pieces[11],
-            pieces[2] | pieces[3] | pieces[6] | pieces[7] | pieces[10] | pieces[11],
-            pieces[4] | pieces[5] | pieces[6] | pieces[7],
-            pieces[8] | pieces[9] | pieces[10] | pieces[11],
-        )
+        planes = _planes(pieces, i64(0))
         occupied = pieces[0] | planes[0] | planes[1] | planes[2] | planes[3]
         attacks = count = 0
         beside = shr(occupied & ~_FILE_A, 1) | (occupied & ~_FILE_H) << 1
-        squares = occupied & ~(
-            pieces[0] & ~shr(beside, 8) | pieces[6] & ~(beside << 8)
-        )  # without pawns that hit nothing
+        idle_pawns = pieces[0] & ~shr(beside, 8) | pieces[6] & ~(beside << 8)
+        squares = occupied & ~idle_pawns
         while squares:
             square, squares = lowest(squares) & 63, without_lowest(squares)
             piece = _piece_at(planes, square)
-            sliding = bishop_attacks(square, occupied) | rook_attacks(square, occupied) | KNIGHT_ATTACKS[square]
-            attacked = sliding & EMPTY_BOARD_ATTACKS[piece, square] & occupied
-            attacks = append_bits(attacked, (64 * piece + square) * 64, out, attacks)
+            attacks = append_bits(_attacked(piece, square, occupied), (64 * piece + square) * 64, out, attacks)
         for i in range(attacks):
             row = out[count] = table[12 * out[i] + _piece_at(planes, out[i] & 63)]
             count += row >= 0
+        return count
+
+    @staticmethod
+    def changed(pieces: Any, table: Any, out: Any) -> int:
+        """Only the pieces on the changed squares, and those that attacked one, can have other targets."""
+        before, after = _planes(pieces, i64(0)), _planes(pieces, i64(12))
+        was_occupied = pieces[0] | before[0] | before[1] | before[2] | before[3]
+        occupied = pieces[12] | after[0] | after[1] | after[2] | after[3]
+        changed, count = changed_squares(pieces), 0
+        squares = _watchers(pieces, changed, was_occupied) & ~changed
+        while squares:
+            square, squares = lowest(squares) & 63, without_lowest(squares)
+            piece = _piece_at(before, square)
+            old, new = _attacked(piece, square, was_occupied), _attacked(piece, square, occupied)
+            count = _note(i64(0), piece, square, old & (~new | changed), before, out, count)
+            count = _note(i64(1), piece, square, new & (~old | changed), after, out, count)
+        for added in range(2):
+            planes, standing = (after, occupied) if added else (before, was_occupied)
+            squares = standing & changed
+            while squares:
+                square, squares = lowest(squares) & 63, without_lowest(squares)
+                piece = _piece_at(planes, square)
+                count = _note(added, piece, square, _attacked(piece, square, standing), planes, out, count)
+        for i in range(count):
+            attacker, target = out[3 * i + 1], out[3 * i + 2]
+            for view in range(2):
+                flip = pieces[24 + view]
+                out[3 * i + 1 + view] = table[12 * (64 * (attacker ^ flip) + (target & 63 ^ flip)) + (target >> 6)]
+                attacker += 384 if attacker < 384 else -384  # Black's view changes the colours.
+                target += 384 if target < 384 else -384
         return count

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chesseval.play.elo import Sprt
+from chesseval.play.equal_time import with_equal_time
 from chesseval.play.match import Entrant, MatchSettings, Pairing, play_pairings
-from chesseval.play.match_state import open_match_state
+from chesseval.play.match_state import nodes_for_times, open_match_state
 from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
-from chesseval.play.pool import PlayerPool
+from chesseval.play.pool import PlayerPool, check_limit
 from chesseval.play.referee import Adjudication
 from chesseval.runtime.signals import stop_requests
 
@@ -63,9 +64,11 @@ def play_contest(
     with ExitStack() as stack:
         entrants = []
         for spec, limit, options in players:
+            check_limit(spec, limit)
             pool = PlayerPool(spec, options, limit.timeout, trust_code=settings.trust_code)
             entrants.append(Entrant(stack.enter_context(pool), limit))
         _make_names_unique([entrant.pool for entrant in entrants])
+        entrants = with_equal_time(entrants, nodes_for_times(state))
         pairings = [Pairing(entrants[a], entrants[b]) for a, b in places]
         match_state = stack.enter_context(open_match_state(state, pgn, pairings, settings))
         if settings.sprt:

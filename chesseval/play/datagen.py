@@ -14,6 +14,7 @@ from chesseval.config.checks import within
 from chesseval.data.filters import describe_drops, kept_rows
 from chesseval.errors import EngineError
 from chesseval.play.game import Game, Side, play_game
+from chesseval.play.hindsight import with_hindsight
 from chesseval.play.openings import Openings
 from chesseval.play.pool import ending_quietly
 from chesseval.play.shards import DatagenSettings, open_shards
@@ -34,6 +35,8 @@ def _usable(game: Game, name: str, settings: DatagenSettings) -> tuple[Positions
         return game.positions[:0], game.ending
     if unscored.any() and (settings.output == "viri" or unscored.all()):
         return game.positions[:0], "reported no score"
+    if settings.hindsight and len(game.positions):
+        return with_hindsight(game.positions, settings.hindsight), game.ending
     return game.positions, game.ending
 
 

@@ -17,6 +17,8 @@ from chesseval.runtime.jit import Array
 Z_95 = 1.959963984540054
 _ELO_PER_LOGIT = 400 / math.log(10)
 _USUAL_DEVIATION, _SETTLED_PAIRS = 0.28, 20  # A pair's score is taken to deviate so much until so many are played.
+_UNSEEN = 1e-3  # the count that an outcome has before it is seen, since none is impossible
+_UNEVENNESS = 0.1
 _SCORES = np.linspace(0, 1, 5)
 
 
@@ -31,6 +33,11 @@ def _mean_and_deviation(shares: Array) -> tuple[float, float]:
     return mean, math.sqrt(shares @ (_SCORES - mean) ** 2)
 
 
+def _unseen_share(count: int) -> float:
+    """Return the largest share of all pairs that could be of a kind which these `count` pairs do not show."""
+    return 1 - 0.025 ** (1 / count)
+
+
 def _mean_and_margin(pairs: Sequence[int]) -> tuple[float, float]:
     """Return the mean score, and half the width of its 95% interval.
 
@@ -38,15 +45,62 @@ def _mean_and_margin(pairs: Sequence[int]) -> tuple[float, float]:
     """
     count = sum(pairs)
     mean, deviation = _mean_and_deviation(np.array(pairs) / count)
-    return mean, max(Z_95 * deviation / math.sqrt(count), (1 - 0.025 ** (1 / count)) * max(mean, 1 - mean))
+    return mean, max(Z_95 * deviation / math.sqrt(count), _unseen_share(count) * max(mean, 1 - mean))
+
+
+def _likelihood_limit(pairs: Sequence[int], far: float) -> float:
+    """Return the mean score, on the way to `far`, from which on the likelihood ratio rejects it at the 5% level."""
+    counts = np.maximum(pairs, _UNSEEN)
+    shares = counts / counts.sum()
+    near = float(shares @ _SCORES)
+    for _ in range(20):
+        middle = (near + far) / 2
+        is_rejected = 2 * counts @ np.log(shares / _tilted(shares, _SCORES - middle)) > Z_95**2
+        near, far = (near, middle) if is_rejected else (middle, far)
+    return near
+
+
+def is_even(elo: float, low: float, high: float) -> bool:
+    """Return whether an interval reaches about as far on both sides."""
+    return abs(high + low - 2 * elo) <= _UNEVENNESS * (high - low)
+
+
+def elo_with_interval(pairs: Sequence[int]) -> tuple[float, float, float]:
+    """Return the first player's advantage, and the two ends of its 95% interval.
+
+    The normal approximation fails for a lopsided score, whose interval is then that of the likelihood ratio.
+    """
+    if not (games := 2 * sum(pairs)):
+        return 0.0, 0.0, 0.0
+    mean, margin = _mean_and_margin(pairs)
+    elo, low, high = (_elo(score, games) for score in (mean, mean - margin, mean + margin))
+    if is_even(elo, low, high):
+        return elo, low, high
+    least, most = _likelihood_limit(pairs, 0), _likelihood_limit(pairs, 1)
+    if sum(pairs) < _SETTLED_PAIRS or np.count_nonzero(pairs) == 1:
+        unseen = _unseen_share(sum(pairs))
+        least, most = min(least, mean * (1 - unseen)), max(most, mean + (1 - mean) * unseen)
+    return elo, _elo(least, games), _elo(most, games)
 
 
 def elo_with_error(pairs: Sequence[int]) -> tuple[float, float]:
     """Return the first player's advantage, and half the width of its 95% interval."""
-    if not (games := 2 * sum(pairs)):
-        return 0.0, 0.0
-    mean, margin = _mean_and_margin(pairs)
-    return _elo(mean, games), (_elo(mean + margin, games) - _elo(mean - margin, games)) / 2
+    elo, low, high = elo_with_interval(pairs)
+    return elo, (high - low) / 2
+
+
+def rating_against(results: Mapping[int, Sequence[int]]) -> tuple[float, float, float]:
+    """Return the most likely rating from pairs against opponents of known ratings, and the ends of its 95% interval.
+
+    The interval is that of the score test, as if there were no draws, which errs on the wide side.
+    """
+    levels, games = np.array(list(results)), 2 * np.sum(list(results.values()), axis=1)
+    points = np.clip(2 * np.sum(list(results.values()), axis=0) @ _SCORES, 0.25, games.sum() - 0.25)
+    candidates = np.arange(levels.min() - 2000, levels.max() + 2000)
+    expected = 1 / (1 + np.exp((levels - candidates[:, None]) / _ELO_PER_LOGIT))
+    surprises = (expected @ games - points) / np.sqrt((expected * (1 - expected)) @ games)
+    elo, low, high = np.interp([0, -Z_95, Z_95], surprises, candidates).tolist()
+    return elo, low, high
 
 
 def _largest_group(players: int, pairings: Collection[tuple[int, int]]) -> set[int]:
@@ -127,7 +181,7 @@ class Sprt:
         return fitted
 
     def llr(self, pairs: Sequence[int]) -> float:
-        counts = np.maximum(pairs, 1e-3)  # no outcome is impossible
+        counts = np.maximum(pairs, _UNSEEN)
         under0, under1 = (self._most_likely(counts / counts.sum(), elo) for elo in (self.elo0, self.elo1))
         return float(counts @ np.log(under1 / under0))
 

@@ -45,6 +45,8 @@ class EngineProcess:
         except OSError as error:
             raise EngineError(f"could not be started: {error.strerror}") from None
         self.scored = b""  # the last `info` line that gives the best move's score, and not just a bound
+        self.scored_after = 0.0  # the seconds from the question to that line
+        self._asked = 0.0
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._remarks: deque[bytes] = deque(maxlen=5)  # since the last question; they may explain a crash
         self._bytes = self._lines = 0  # since the last question
@@ -74,12 +76,13 @@ class EngineProcess:
             self._answers.put(line)
         elif b" score " in line and (b" multipv 1 " in line or b" multipv " not in line):
             is_bound = b" lowerbound" in line or b" upperbound" in line
-            self.scored = self.scored if is_bound else line
+            if not is_bound:
+                self.scored, self.scored_after = line, time.perf_counter() - self._asked
 
     def ask(self, commands: list[str], answer: str, seconds: float) -> list[str]:
         """Send the commands, and return the lines up to the one that starts with `answer`, without `info` lines."""
         assert self._process.stdin
-        self.scored = b""
+        self.scored, self._asked = b"", time.perf_counter()
         self._remarks.clear()
         if not self._has_flooded:
             self._bytes = self._lines = 0

@@ -14,8 +14,6 @@ from chesseval.errors import EngineError
 from chesseval.play.player import Limit, Player
 from chesseval.play.referee import ENDINGS, Adjudication, consult_tables, new_sheet, record
 
-CLOCK_GRACE = 0.05  # seconds, for the pipes between the programs
-
 
 class Side(NamedTuple):
     player: Player
@@ -29,6 +27,8 @@ class Game(NamedTuple):
     result: float  # for White
     ending: str
     forfeit: chess.Color | None  # the side that crashed, stalled, moved illegally or ran out of time
+    nodes: list[int]  # of the moves that were timed, for White and for Black
+    seconds: list[float]
 
 
 def _move_by_move(sides: dict[chess.Color, Side], sheet: Any, board: chess.Board) -> Iterator[None]:
@@ -40,13 +40,15 @@ def _move_by_move(sides: dict[chess.Color, Side], sheet: Any, board: chess.Board
         # A player with a clock is told that an opponent without one has as much time.
         shown_clocks = dict.fromkeys(chess.COLORS, clock) | clocks if clock else {}
         started = time.perf_counter()
-        move, cp, depth = player.choose(board, limit, shown_clocks)
+        move, cp, depth, nodes, seconds = player.choose(board, limit, shown_clocks)
         if clock:
             left = clock - (time.perf_counter() - started)
-            if left < -CLOCK_GRACE:
+            if left < -limit.margin:
                 raise EngineError("lost on time")
             clocks[board.turn] = max(left, 0.001) + limit.increment
         record(sheet, from_chess(board, move), math.nan if cp is None else float(cp), depth)
+        sheet["nodes"][int(not board.turn)] += nodes
+        sheet["seconds"][int(not board.turn)] += seconds
         board.push(move)
         yield
 
@@ -63,11 +65,11 @@ def play_game(
     for player, limit in {white, black}:
         player.new_game(limit)
     moves = _move_by_move({chess.WHITE: white, chess.BLACK: black}, sheet, board)
-    if white.player.searcher and black.player.searcher and not (white.limit.timed or black.limit.timed):
+    first, second = white.player.searcher, black.player.searcher
+    if first and second and first.is_plain and second.is_plain and not (white.limit.timed or black.limit.timed):
         from chesseval.play.engine.duel import duel  # This imports torch, which games of UCI engines do without.
 
-        limits = [(side.limit.nodes, side.limit.depth) for side in (white, black)]
-        moves = duel(white.player.searcher, black.player.searcher, sheet, limits)
+        moves = duel(first, second, sheet, (white.limit, black.limit))
     try:
         for _ in moves:
             consult_tables(sheet, adjudication.tables)
@@ -78,4 +80,5 @@ def play_game(
         result, ending, forfeit = float(board.turn == chess.BLACK), str(error), board.turn
     played = sheet["played"]
     positions = Positions.of(sheet["boards"][:played].copy(), sheet["cp"][:played], np.full(played, result))
-    return Game(opening, positions, sheet["depths"][:played].tolist(), result, ending, forfeit)
+    depths, nodes, seconds = sheet["depths"][:played].tolist(), sheet["nodes"].tolist(), sheet["seconds"].tolist()
+    return Game(opening, positions, depths, result, ending, forfeit, nodes, seconds)

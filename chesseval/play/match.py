@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,16 +11,19 @@ from typing import Any, NamedTuple
 import chess
 
 from chesseval.config.checks import within
-from chesseval.play.elo import Sprt, elo_with_error
+from chesseval.play.elo import Sprt, elo_with_interval
 from chesseval.play.game import Game, Side, play_game
 from chesseval.play.game_record import as_pgn
 from chesseval.play.openings import Openings
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool, ending_quietly
 from chesseval.play.referee import Adjudication
+from chesseval.play.reports import elo_in_words
 from chesseval.play.tally import Tally
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.threads import ordered_map
+
+_SECONDS_BETWEEN_RATINGS = 1  # in the progress bar; an uneven interval takes the GIL from the games for milliseconds
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,10 @@ class Pairing:
         return as_pgn(games[0], a, b, count - 1) + as_pgn(games[1], b, a, count)
 
     def report(self, settings: MatchSettings) -> dict[str, Any]:
-        return {"a": self.a.pool.name, "b": self.b.pool.name} | self.tally.report(settings.sprt)
+        report = self.tally.report(settings.sprt)
+        for side, entrant in zip("AB", (self.a, self.b), strict=True):
+            report["sides"][side]["nodes"] = entrant.limit.nodes
+        return {"a": self.a.pool.name, "b": self.b.pool.name} | report
 
 
 def play_pairings(
@@ -99,6 +106,7 @@ def play_pairings(
             a, b = Side(first, pairing.a.limit), Side(second, pairing.b.limit)
             return place, [play_game(a, b, *rules), play_game(b, a, *rules)]
 
+    shown = 0.0
     played = ordered_map(play_pair, jobs(), settings.workers, ahead=4)
     with closing(played), progress_bar("game", total=sum(expected), initial=2 * sum(firsts)) as bar, ending_quietly():
         try:
@@ -111,9 +119,9 @@ def play_pairings(
                 pairing.tally.add(games)
                 after_pair(pairing, games)
                 expected[place] = pairing.expected_games(settings)
-                if len(pairings) == 1:
-                    elo, error = elo_with_error(pairing.tally.rated_pairs)
-                    bar.set_postfix_str(f"Elo {elo:+.0f} +- {error:.0f}", refresh=False)
+                if len(pairings) == 1 and not bar.disable and time.monotonic() > shown + _SECONDS_BETWEEN_RATINGS:
+                    shown = time.monotonic()
+                    bar.set_postfix_str(elo_in_words(*elo_with_interval(pairing.tally.rated_pairs)), refresh=False)
                 bar.total = sum(expected)
                 bar.update(2)
                 if pairing.is_over(settings):

@@ -6,33 +6,37 @@ import chess
 
 from chesseval.errors import EngineError
 from chesseval.inference.quantised import Quantised
-from chesseval.play.engine import DEFAULT_HASH_MB
-from chesseval.play.engine.searcher import Searcher, time_budget
+from chesseval.play.engine.clock import Budget, SearchTimer, tightest, time_budget
+from chesseval.play.engine.options import EngineOptions
+from chesseval.play.engine.searcher import Searcher, Task
 from chesseval.play.player import Choice, Limit
 
 
 class NetPlayer:
     def __init__(self, name: str, net: Quantised, options: Mapping[str, str]) -> None:
-        hash_mb = DEFAULT_HASH_MB
-        for key, value in options.items():
-            if key.lower() == "hash" and value.isdigit():
-                hash_mb = int(value)
-            elif (key.lower(), value) != ("threads", "1"):
-                raise EngineError(f"{name}: the built-in engine takes only Hash and Threads=1, not {key}={value}")
+        chosen = EngineOptions()
+        try:
+            for key, value in options.items():
+                chosen = chosen.with_option(key, value)
+        except EngineError as error:
+            raise EngineError(f"{name}: {error}") from None
         self.name = name
-        self.searcher = Searcher(net, hash_mb)
+        self.searcher = Searcher(net, chosen)
+        self.searcher.warm_up()
 
     def new_game(self, limit: Limit) -> None:
-        if limit.timed:
-            self.searcher.warm_up()
         self.searcher.new_game()
 
     def choose(self, board: chess.Board, limit: Limit, clocks: dict[chess.Color, float]) -> Choice:
-        seconds = (limit.movetime, limit.movetime) if limit.movetime else None
+        budgets = [Budget(limit.movetime, limit.movetime)] if limit.movetime else []
         if clocks:
-            seconds = time_budget(clocks[board.turn], limit.increment, None)
-        report = self.searcher.search(board, limit.nodes, limit.depth, seconds)
-        return Choice(board.parse_uci(report.line[0]), report.cp, report.depth)
+            overhead = self.searcher.options.overhead_ms / 1000
+            budgets.append(time_budget(clocks[board.turn], limit.increment, None, overhead))
+        timer = SearchTimer(tightest(budgets))
+        timer.start()
+        report = self.searcher.search(board, Task(limit.nodes, limit.soft_nodes, limit.depth), timer)
+        best = report.lines[0]
+        return Choice(board.parse_uci(best.moves[0]), best.cp, report.depth, report.nodes, report.seconds)
 
     def close(self) -> None:
         pass

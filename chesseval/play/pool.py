@@ -4,12 +4,14 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chesseval.errors import EngineError
+from chesseval.errors import ConfigError, EngineError
+from chesseval.play.engine import SEARCH_VERSION
 from chesseval.play.engine_process import find_program
-from chesseval.play.player import Player
+from chesseval.play.player import Limit, Player
 from chesseval.play.uci_player import UciPlayer
 from chesseval.runtime.signals import stop_is_requested
 from chesseval.runtime.threads import ordered_map
@@ -23,6 +25,11 @@ _NET_ENDINGS = (".pt", ".bin", ".nnue", ".safetensors")
 def program_of(spec: str) -> str | None:
     """Return the executable that `spec` names, or None if it is a net."""
     return None if spec.endswith(_NET_ENDINGS) or os.path.isdir(os.path.expanduser(spec)) else find_program(spec)  # noqa: PTH111, PTH112
+
+
+def check_limit(spec: str, limit: Limit) -> None:
+    if limit.soft_nodes and program_of(spec):
+        raise ConfigError(f"UCI has no soft limit on nodes, so {spec} needs --nodes, or an option of its own")
 
 
 class PlayerPool(AbstractContextManager["PlayerPool"]):
@@ -71,6 +78,11 @@ class PlayerPool(AbstractContextManager["PlayerPool"]):
         self._idle.append(player)
 
     @property
+    def search_version(self) -> int | None:
+        """Return the version of the built-in search, or None for a UCI engine."""
+        return SEARCH_VERSION if self._net else None
+
+    @cached_property
     def identity(self) -> str:
         """Return a digest of the net or the program, its options, and the files that those name."""
         digest = hashlib.sha256(repr(sorted(self._options.items())).encode())

@@ -57,6 +57,8 @@ SHEET = np.dtype(
     [
         *((name, np.int64) for name in ("played", "ending", "table_pieces", *_THRESHOLDS)),
         ("result", np.float64),  # for White
+        ("nodes", np.int64, 2),  # of the moves that were timed, by colour
+        ("seconds", np.float64, 2),
         ("opening", np.int64, 4),
         ("states", np.int64, (2, STATE_SIZE)),  # the position now, and scratch
         ("moves", np.int64, MAX_MOVES),

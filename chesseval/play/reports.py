@@ -3,10 +3,29 @@
 import math
 from typing import Any
 
+from chesseval.play.elo import is_even
+
+LOPSIDED_ELO = 200
+
 
 def by_elo(report: dict[str, Any]) -> float:
     """Return a sorting key that puts the strongest first, and those without a rating last."""
     return math.inf if report["elo"] is None else -report["elo"]
+
+
+def elo_in_words(elo: float, low: float, high: float) -> str:
+    if is_even(elo, low, high) and abs(elo) < LOPSIDED_ELO:
+        return f"Elo {elo:+.1f} +- {(high - low) / 2:.1f}"
+    if elo in (low, high):  # A clean sweep bounds the Elo on one side only.
+        return f"Elo {low:+.0f} or more" if elo == high else f"Elo {high:+.0f} or less"
+    return f"Elo {elo:+.0f}, between {low:+.0f} and {high:+.0f}"
+
+
+def effort_in_words(side: dict[str, Any]) -> str:
+    speed = (
+        "no speed reported" if side["nodes_per_second"] is None else f"{side['nodes_per_second']:,.0f} nodes a second"
+    )
+    return f"{speed}, " + ("no depth reported" if side["depth"] is None else f"depth {side['depth']:.1f}")
 
 
 def in_words(report: dict[str, Any]) -> str:
@@ -15,7 +34,7 @@ def in_words(report: dict[str, Any]) -> str:
         counts += "; forfeits, which are not rated: {A[forfeits]} by A, {B[forfeits]} by B".format(**report["sides"])
     if report["elo"] is None:
         return f"no rating, since forfeits decide it  ({counts})"
-    return f"Elo {report['elo']:+.1f} +- {report['elo_error']:.1f}  ({counts})"
+    return f"{elo_in_words(report['elo'], report['elo_low'], report['elo_high'])}  ({counts})"
 
 
 def sprt_in_words(report: dict[str, Any]) -> str:

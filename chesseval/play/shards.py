@@ -1,5 +1,6 @@
 """The folder that datagen fills: numbered files, and a manifest that lets the same command go on where it stopped."""
 
+import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,20 +17,23 @@ from chesseval.errors import ConfigError, DataError
 from chesseval.formats.viri import encode_games
 from chesseval.formats.writers import encode
 from chesseval.play.contest import Contestant, GameSettings
+from chesseval.play.engine import SEARCH_VERSION
 from chesseval.play.player import Limit
-from chesseval.play.pool import PlayerPool
+from chesseval.play.pool import PlayerPool, check_limit, program_of
 from chesseval.play.referee import Adjudication
 from chesseval.storage.state import StateFormat
 from chesseval.storage.writing import claimed, write_bytes
+
+log = logging.getLogger(__name__)
 
 OUTPUTS = ("csv", "csv.gz", "csv.zst", "viri")
 MANIFEST = ".datagen.json"
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Add the keys that the first manifests of version 1 lacked."""
-    settings = {"start": "standard", "syzygy": None} | stored["settings"]
-    return {"sizes": {}, "makers": {}} | stored | {"settings": settings}
+    """Add the keys that version 1, or its first manifests, lacked."""
+    settings = {"start": "standard", "syzygy": None, "soft_nodes": None, "hindsight": 0.0} | stored["settings"]
+    return {"sizes": {}, "makers": {}, "search_version": 1} | stored | {"settings": settings}
 
 
 FORMAT = StateFormat("the manifest of a datagen folder", "--out", (_from_version_1,))
@@ -51,8 +55,10 @@ class DatagenSettings:
     relabels: str | None = None  # the fingerprint of the data, if it is not made by playing
     trust_code: bool = False
     start: str = "standard"
+    hindsight: float = 0.0  # the decay of `with_hindsight`; 0 keeps the engine's own scores
 
     def __post_init__(self) -> None:
+        within("--hindsight", self.hindsight, 0, 1)
         one_of("--to", self.output, OUTPUTS)
         if self.output == "viri" and self.filter not in (None, "none"):
             raise ConfigError("viriformat stores whole games; filter them when training")
@@ -69,13 +75,14 @@ class DatagenSettings:
         return as_filter(self.filter or ("none" if self.output == "viri" else "quiet"))
 
     def open_pool(self) -> PlayerPool:
+        check_limit(self.engine, self.limit)
         return PlayerPool(self.engine, self.options, self.limit.timeout, trust_code=self.trust_code)
 
     def for_manifest(self) -> dict[str, Any]:
         """Return the settings as a flat mapping, without those that change no position."""
         flat = asdict(self)
         flat |= flat.pop("limit") | flat.pop("adjudication")
-        del flat["timeout"], flat["trust_code"]
+        del flat["timeout"], flat["margin"], flat["equal_time"], flat["trust_code"]
         return flat
 
 
@@ -85,10 +92,22 @@ def new_seed() -> int:
 
 def seed_of(folder: Path) -> int:
     """Return the seed that a folder was begun with. A new folder draws its own, so that no two hold the same games."""
+    return stored_setting(folder, "seed", new_seed())
+
+
+def stored_setting(folder: Path, name: str, default: Any) -> Any:
+    """Return a setting that a folder was begun with, or `default` for a new folder."""
     if not (folder / MANIFEST).is_file():
-        return new_seed()
+        return default
     with FORMAT.reading(folder / MANIFEST) as manifest:
-        return int(manifest["settings"]["seed"])
+        return type(default)(manifest["settings"][name])
+
+
+def positions_in(folder: Path) -> int:
+    if not (folder / MANIFEST).is_file():
+        return 0
+    with FORMAT.reading(folder / MANIFEST) as manifest:
+        return int(manifest["positions"])
 
 
 class Shards:
@@ -98,6 +117,7 @@ class Shards:
         self._sizes: dict[str, int] = {}  # bytes, by file name
         self.files = self.games = self._written_rows = self._waiting_rows = 0
         self._waiting: list[Positions] = []
+        self._search_version = SEARCH_VERSION  # of the built-in engine, when the last rows were added
         if (folder / MANIFEST).exists():
             self._read_manifest()
         elif any(folder.glob("part-*")):
@@ -109,7 +129,7 @@ class Shards:
         with FORMAT.reading(path) as manifest:
             changed = [f"{key} {value}" for key, value in manifest["settings"].items() if current[key] != value]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
-            self._sizes = dict(manifest["sizes"])
+            self._sizes, self._search_version = dict(manifest["sizes"]), int(manifest["search_version"])
             replaced = [name for name, mark in manifest["makers"].items() if self._makers.get(name) != mark]
         if changed and self.files:
             problem = f"{self._folder} was made with other settings: {', '.join(changed)}"
@@ -128,6 +148,7 @@ class Shards:
     def _write_manifest(self) -> None:
         counts = {"files": self.files, "games": self.games, "positions": self._written_rows, "sizes": self._sizes}
         content = {"settings": self._settings.for_manifest(), "makers": self._makers, **counts}
+        content["search_version"] = self._search_version
         FORMAT.write(self._folder / MANIFEST, content)
 
     @property
@@ -135,6 +156,9 @@ class Shards:
         return self._written_rows + self._waiting_rows
 
     def add(self, game: Positions) -> None:
+        if self._search_version != SEARCH_VERSION and self.files and not program_of(self._settings.engine):
+            log.info("%s was begun with an earlier built-in search, and goes on with the new one", self._folder)
+        self._search_version = SEARCH_VERSION
         self._waiting.append(game)
         self._waiting_rows += len(game)
         if self._waiting_rows >= self._shard_size:

@@ -17,6 +17,7 @@ _OPTION = re.compile(r"option\s+name\s+(.+?)\s+type\s+(.*)")
 _RANGE = re.compile(r"spin\b.*\bmin\s+(-?\d+)\s+max\s+(-?\d+)")
 _SCORE = re.compile(rb" score +(cp|mate) +([+-]?\d{1,9})")
 _DEPTH = re.compile(rb" depth +(\d{1,4})")
+_NODES = re.compile(rb" nodes +(\d{1,15})")
 _CHESS960 = "UCI_Chess960"
 
 
@@ -46,6 +47,11 @@ def _go(limit: Limit, clocks: dict[chess.Color, float]) -> str:
     numbers = {name: max(round(1000 * value), 1) for name, value in seconds.items() if value}
     numbers |= {name: value for name, value in (("depth", limit.depth), ("nodes", limit.nodes)) if value}
     return " ".join(["go", *(f"{name} {value}" for name, value in numbers.items())])
+
+
+def _number_in(line: bytes, pattern: re.Pattern[bytes]) -> int:
+    found = pattern.search(line)
+    return int(found[1]) if found else 0
 
 
 def _score_in(line: bytes) -> float | None:
@@ -86,13 +92,22 @@ class UciPlayer:
             options = filter(None, map(_OPTION.match, lines))
             self._offered = {found[1].lower(): (found[1], found[2]) for found in options}
             settings = [_set_option(name, value, self._offered) for name, value in self._options.items()]
+            given = {name.lower() for name in self._options}
+            if "uci_elo" in given and "uci_limitstrength" in self._offered.keys() - given:
+                settings.insert(0, _set_option("UCI_LimitStrength", "true", self._offered))  # or the Elo is ignored
             self._process.ask([*settings, "isready"], "readyok", self._timeout)
             self._chess960 = f"setoption name {_CHESS960} value true" in settings
         return self._process
 
-    def require_option(self, name: str) -> None:
+    def range_of(self, name: str) -> tuple[int, int]:
+        if span := _RANGE.match(self.require_option(name)):
+            return int(span[1]), int(span[2])
+        raise EngineError(f"the UCI engine {self._command} gives no range for {name}")
+
+    def require_option(self, name: str) -> str:
+        """Return the option's type, with what the engine says after it."""
         try:
-            _offered_as(name, self._offered)
+            return _offered_as(name, self._offered)[1]
         except EngineError as error:
             raise EngineError(f"the UCI engine {self._command} {error}") from None
 
@@ -124,8 +139,8 @@ class UciPlayer:
             raise
         with suppress(ValueError, IndexError):
             if move := board.parse_uci(answer.split()[1]):
-                depth = _DEPTH.search(process.scored)
-                return Choice(move, _score_in(process.scored), int(depth[1]) if depth else 0)
+                depth, nodes = (_number_in(process.scored, pattern) for pattern in (_DEPTH, _NODES))
+                return Choice(move, _score_in(process.scored), depth, nodes, process.scored_after if nodes else 0.0)
         self.close()
         raise EngineError(f"moved illegally: {answer[:40]!r} in {board.fen()}")
 

@@ -53,7 +53,7 @@ class _Compiling(event.Listener):
         self.depth += 1
         if function.__module__.startswith("chesseval."):
             if self.bar is None:
-                log.info("compiling for this processor; that takes up to half a minute, and is then cached")
+                log.info("compiling for this processor; that takes up to a minute, and is then cached")
             if self.bar is None or self.bar.disable:
                 self.bar = progress_bar(" functions", desc="compiling")
             self.bar.set_postfix_str(function.__name__, refresh=False)

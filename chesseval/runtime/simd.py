@@ -1,8 +1,8 @@
 """Vectors of fixed length for Numba, as LLVM vector types.
 
 LLVM maps them to whatever vector unit the machine has, and keeps them in registers across a loop, which it does not
-do for a loop over an array. Loads and stores take a C-contiguous array and an offset in elements from its start,
-whatever its shape. Nothing is bounds-checked.
+do for a loop over an array. Loads and stores take a pointer or a C-contiguous array, whatever its shape, and an
+offset in elements from its start. Nothing is bounds-checked.
 """
 
 import operator
@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from chesseval.runtime.jit import FEATURES
+from chesseval.runtime.pointers import first_element
 
 REGISTER_FLOATS = 512 if "+avx512f" in FEATURES else 128  # in all vector registers together; AVX2 and NEON are alike
 _I32 = ir.IntType(32)
@@ -45,7 +46,7 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, wanted: Vector
 
 
 def _address(context: Any, builder: Any, kind: Any, args: Any, pointee: Any) -> Any:
-    start = context.make_array(kind)(context, builder, args[0]).data
+    start = first_element(context, builder, kind, args[0])
     return builder.bitcast(builder.gep(start, [args[1]]), pointee.as_pointer())
 
 
@@ -91,6 +92,7 @@ _elementwise(operator.sub, lambda ll, a, b, is_float: ll.fsub(a, b, flags=_FUSE)
 _elementwise(operator.mul, lambda ll, a, b, is_float: ll.fmul(a, b, flags=_FUSE) if is_float else ll.mul(a, b))
 _elementwise(operator.truediv, lambda ll, a, b, is_float: ll.fdiv(a, b))
 _elementwise(operator.and_, lambda ll, a, b, is_float: ll.and_(a, b))
+_elementwise(operator.rshift, lambda ll, a, b, is_float: ll.lshr(a, b))  # as if the lanes were unsigned
 _elementwise(at_least, lambda ll, a, b, is_float: ll.select(_compare(ll, ">", b, a, is_float), b, a))
 _elementwise(at_most, lambda ll, a, b, is_float: ll.select(_compare(ll, "<", b, a, is_float), b, a))
 
@@ -167,6 +169,14 @@ sqrt = _math("sqrt")
 rint = _math("rint")
 as_float32 = _unary(types.float32, lambda ll, x, kind: ll.sitofp(x, kind))
 as_int64 = _unary(types.int64, lambda ll, x, kind: ll.sext(x, kind))
+widened = _unary(types.int16, lambda ll, x, kind: ll.sext(x, kind))  # from int8
+floor, trunc = (
+    _unary(types.float64, lambda ll, x, kind, name=name: _call(ll, f"llvm.{name}.v{kind.count}f64", kind, x))
+    for name in ("floor", "trunc")
+)
+nearest_float32 = _unary(  # The lanes stay float64.
+    types.float64, lambda ll, x, kind: ll.fpext(ll.fptrunc(x, ir.VectorType(ir.FloatType(), kind.count)), kind)
+)
 
 
 @intrinsic
@@ -179,6 +189,17 @@ def total(_context: Any, vector: Any) -> Any:
         while lanes := lanes // 2:
             value = add(*(_shuffle(builder, value, value, range(at, at + lanes)) for at in (0, lanes)))
         return builder.extract_element(value, _I32(0))
+
+    return vector.element(vector), emit
+
+
+@intrinsic
+def largest(_context: Any, vector: Any) -> Any:
+    """Return the largest lane of a vector of signed integers."""
+
+    def emit(_c: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        name = f"llvm.vector.reduce.smax.v{vector.lanes}i{vector.element.bitwidth}"
+        return _call(builder, name, args[0].type.element, args[0])
 
     return vector.element(vector), emit
 

@@ -18,7 +18,7 @@ from chesseval.data.corpus import Corpus
 from chesseval.data.stream import Stream, StreamPosition
 from chesseval.formats.writers import BINPACK, encode
 from chesseval.netfile.evaluator import load
-from chesseval.play.engine.searcher import Searcher
+from chesseval.play.engine.searcher import Searcher, Task
 from chesseval.runtime.machine import bundled
 from chesseval.runtime.progress_bar import quiet
 from chesseval.training.check import BATCH_SIZE, first_batches, step_speed, trained_backend
@@ -76,5 +76,5 @@ def engine_speed(folder: Path) -> float:
     searcher = Searcher(load(folder / "engine").integer_net)
     searcher.warm_up()
     rows = next(Corpus(as_sources(str(bundled("default_data", "data") / "val"))).read())
-    reports = [searcher.search(chess.Board(fen), nodes=100_000) for fen in to_fens(rows[np.arange(0, 4000, 100)])]
+    reports = [searcher.search(chess.Board(fen), Task(nodes=100_000)) for fen in to_fens(rows[np.arange(0, 4000, 100)])]
     return sum(report.nodes for report in reports) / sum(report.seconds for report in reports)

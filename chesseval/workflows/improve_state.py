@@ -6,11 +6,14 @@ from typing import Any
 
 from chesseval.config.checks import build
 from chesseval.errors import ConfigError
+from chesseval.play.engine import SEARCH_VERSION
+from chesseval.play.reports import elo_in_words
 from chesseval.play.shards import new_seed
 from chesseval.storage.state import StateFormat
 
-# Version 1 had no totals of their own, and its seed was 0 unless each command gave another.
-FORMAT = StateFormat("the record of `improve`", "--out", (lambda stored: stored | {"seed": 0},))
+# Version 1 had no totals of their own and the first search. Its seed was 0 unless each command gave another.
+FORMAT = StateFormat("the record of `improve`", "--out", (lambda stored: stored | {"seed": 0, "search_version": 1},))
+_TOTALS = {"total_elo": "elo", "total_error": "elo_error", "total_low": "elo_low", "total_high": "elo_high"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Generation:
     elo_error: float
     total_elo: float | None = None  # of a kept net against the origin, in a match of fixed length
     total_error: float | None = None
+    total_low: float | None = None
+    total_high: float | None = None
 
 
 class ImproveState:
@@ -28,7 +33,7 @@ class ImproveState:
         """`origin` says what it all starts from. Without a `seed`, a new folder draws one."""
         self.folder, self._path, self._origin = folder, folder / "improve.json", origin
         self.generations: list[Generation] = []
-        self.seed = new_seed()
+        self.seed, self._search_version = new_seed(), SEARCH_VERSION
         if self._path.exists():
             self._read()
         elif any(not entry.name.startswith(".") for entry in folder.iterdir()):
@@ -39,6 +44,7 @@ class ImproveState:
     def _read(self) -> None:
         with FORMAT.reading(self._path) as stored:
             origin, self.seed = dict(stored["origin"]), int(stored["seed"])
+            self._search_version = int(stored["search_version"])
             self.generations = [build(Generation, each) for each in stored["generations"]]
         changed = [f"--{name} {origin.get(name)}" for name, value in self._origin.items() if origin.get(name) != value]
         if changed and any(self.folder.glob("generation-*/*/[!.]*")):
@@ -46,7 +52,14 @@ class ImproveState:
 
     def _write(self) -> None:
         generations = [asdict(each) for each in self.generations]
-        FORMAT.write(self._path, {"origin": self._origin, "seed": self.seed, "generations": generations})
+        facts = {"origin": self._origin, "seed": self.seed, "search_version": self._search_version}
+        FORMAT.write(self._path, facts | {"generations": generations})
+
+    def adopt_search(self) -> bool:
+        """Record that the next games are those of today's built-in search. Returns whether that is a change."""
+        is_new, self._search_version = self._search_version != SEARCH_VERSION, SEARCH_VERSION
+        self._write()
+        return is_new
 
     def add(self, generation: Generation) -> None:
         self.generations.append(generation)
@@ -56,9 +69,10 @@ class ImproveState:
     def lacks_total(self) -> bool:
         return self.best > 0 and self.generations[self.best - 1].total_elo is None
 
-    def set_total(self, elo: float, error: float) -> None:
-        """Record how the best net did against the origin."""
-        self.generations[self.best - 1] = replace(self.generations[self.best - 1], total_elo=elo, total_error=error)
+    def set_total(self, report: dict[str, Any]) -> None:
+        """Record how the best net did in a match against the origin."""
+        total = {key: report[source] for key, source in _TOTALS.items()}
+        self.generations[self.best - 1] = replace(self.generations[self.best - 1], **total)
         self._write()
 
     def home(self, number: int) -> Path:
@@ -71,7 +85,7 @@ class ImproveState:
 
     def table(self) -> list[dict[str, Any]]:
         """List each generation, with the best net's Elo over the origin after it."""
-        rows, total = [], {"total_elo": 0.0, "total_error": 0.0}
+        rows, total = [], dict.fromkeys(_TOTALS, 0.0)
         for number, each in enumerate(map(asdict, self.generations), 1):
             total = {key: each[key] for key in total} if each["kept"] else total
             rows.append({"generation": number, **each, **total})
@@ -82,4 +96,5 @@ def generation_in_words(row: dict[str, Any]) -> str:
     text = f"generation {row['generation']}: {'kept' if row['kept'] else 'not kept'} after {row['games']:,} games"
     if row["total_elo"] is None:
         return text
-    return text + "; the best net so far is {total_elo:+.0f} +- {total_error:.0f} Elo over the first".format(**row)
+    total = elo_in_words(row["total_elo"], row["total_low"], row["total_high"])
+    return f"{text}; the best net so far against the first: {total}"

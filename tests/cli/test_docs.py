@@ -17,6 +17,7 @@ from tests.support import ROOT, as_csv, finished, free_port, python, stockfish, 
 pytestmark = pytest.mark.slow
 
 SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
+SMALL |= {"--equal-time": "0.0001", "--movetime": "0.002"}
 SMALL_IMPROVEMENT = "--generations=1", "--positions=400", "--nodes=60"
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]
 

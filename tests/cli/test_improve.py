@@ -1,12 +1,15 @@
 import json
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from chesseval import load
 from chesseval.play import datagen, tally
+from chesseval.play.shards import positions_in
 from chesseval.training.stage import StagePlan
+from chesseval.workflows import improve, improve_rules
 from tests.support import stockfish
 
 pytestmark = pytest.mark.slow
@@ -44,7 +47,7 @@ def test_a_net_that_fails_is_not_kept_and_its_games_are_used_again(cli, trained)
     command = "improve", "--engine", trained, "--out", "out", *TINY, "model.hidden=32", "--positions", 300, "--games", 2
     assert cli(*command, "--generations", 2, "train.steps=1").out.count("not kept") == 2
     facts = json.loads(Path("out/generation-002/run/net.bin.json").read_text())["provenance"]
-    assert facts["data"] == ["games", "games"] and facts["loss"]["result_weight"] == 0.5
+    assert facts["data"] == ["games", "games"] and facts["loss"]["result_weight"] == 0
     games = [Path(f"out/generation-00{number}/games/part-00000.viri").read_bytes() for number in (1, 2)]
     assert games[0] != games[1]
     assert "was begun with --engine" in cli("improve", "--out", "out", *TINY, status=2).err
@@ -84,4 +87,19 @@ def test_the_total_comes_from_a_match_of_its_own_also_for_a_record_of_format_ver
     Path("out/improve.json").write_text(json.dumps(first_version))
     Path("out/generation-001/total.json").unlink(missing_ok=True)
     (row,) = cli(*command).json["generations"]
+    assert "goes on with the new one" in cli(*command, "--generations", 2).err
     assert (row["elo"], row["total_elo"]) == (99, 0) and row["total_error"] > 50  # The net has not changed.
+
+
+def test_generations_grow_train_on_recent_games_and_end_with_the_time(cli, trained, monkeypatch):
+    monkeypatch.setattr("chesseval.play.elo.Sprt.verdict", lambda _, pairs: "H1" if sum(pairs) else None)
+    monkeypatch.setattr(improve_rules, "FEWEST_POSITIONS", 200)
+
+    def sizes():
+        return [positions_in(folder) for folder in sorted(Path("out").glob("*/games"))]
+
+    monkeypatch.setattr(improve, "time", SimpleNamespace(monotonic=lambda: sum(sizes()) / 32))
+    command = "improve", "--engine", trained, "--out", "out", *TINY, "model.hidden=32", "train.steps=0", "--games", 2
+    cli(*command, "--minutes", 1)
+    assert sizes() == [200] * 5 + [250, 312, 358]
+    assert len(json.loads(Path("out/generation-008/run/net.bin.json").read_text())["provenance"]["data"]) == 5

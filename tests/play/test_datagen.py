@@ -84,7 +84,8 @@ def test_a_folder_of_format_version_1_is_still_filled(cli):
     shutil.copytree(ROOT / "tests" / "fixtures" / "datagen-v1", "games")
     shutil.copy(ROOT / "tests" / "fixtures" / "run-v1" / "checkpoints" / "best.pt", "net.pt")
     before = to_fens(read("games"))
-    cli("datagen", "--engine", "net.pt", "--nodes", 100, "--to", "viri", "--positions", 150, "--out", "games")
+    command = "datagen", "--engine", "net.pt", "--nodes", 100, "--to", "viri", "--out", "games", "--positions"
+    assert "goes on with the new one" in cli(*command, 120).err and "new one" not in cli(*command, 150).err
     assert (len(before), len(read("games"))) == (100, 150) and to_fens(read("games"))[:100] == before
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import sys
 import time
@@ -150,15 +149,20 @@ def test_a_deeply_nested_state_is_refused(cli, trained, tmp_path, name):
     assert "damaged" in cli(*command[name], status=2).err
 
 
-def test_a_match_state_of_format_version_1_goes_on(cli):
+def test_a_match_state_of_format_version_1_opens_whole_and_never_mixes_two_searches(cli):
     fixtures = ROOT / "tests" / "fixtures"
-    shutil.copy(fixtures / "match-v1.json", "state.json")
-    stored = json.loads(Path("state.json").read_text())
+    stored = json.loads((fixtures / "match-v1.json").read_text())
     stored["tallies"][0]["forfeits"] = [{"game": 3, "player": "B", "cause": "lost on time"}]
     write(Path("state.json"), json.dumps(stored))
     net = fixtures / "run-v1" / "net.bin"
-    report = cli(
-        "match", net, net, "--nodes-a", 90, "--nodes-b", 30, "--state", "state.json", "--games", 22, "--json"
-    ).json
-    assert (report["games"], sum(report["rated_pairs"])) == (22, 10)
-    assert all(now >= then for now, then in zip(report["pairs"], stored["tallies"][0]["pairs"], strict=True))
+    command = "match", net, net, "--nodes-a", 90, "--nodes-b", 30, "--state", "state.json", "--json", "--games"
+    for _ in range(2):
+        old = cli(*command, 20)
+        assert (old.json["pairs"], sum(old.json["rated_pairs"])) == (stored["tallies"][0]["pairs"], 9)
+        assert "earlier chesseval's search" in old.err
+    new = cli(*command, 22)
+    fresh = cli(*command[:7], "--json", "--games", 22).json
+    assert "the count starts again" in new.err and (new.json["pairs"], new.json["forfeits"]) == (fresh["pairs"], [])
+    assert "starts again" not in cli(*command, 24).err
+    (earlier,) = json.loads(Path("state.json").read_text())["earlier_searches"]
+    assert earlier["tallies"][0].items() >= stored["tallies"][0].items()

@@ -5,7 +5,7 @@ import chess.pgn
 import pytest
 
 from chesseval.play.elo import Sprt, elo_with_error
-from tests.support import ROOT, program, random_net, read, scripted_engine, stockfish, write
+from tests.support import ROOT, program, random_net, read, scripted_engine, stockfish, without_speeds, write
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,8 @@ def test_a_trained_net_beats_a_random_one_with_any_number_of_workers(cli, traine
     random_net("simple").save(tmp_path / "random.pt")
     arguments = "match", trained, "random.pt", "--games", 200, "--nodes", 300, "--sprt", 0, 150, "--json"
     one, three = (cli(*arguments, "--workers", workers).json for workers in (1, 3))
-    assert one == three and one["sprt"]["accepted"] == "H1" and one["games"] < 200 and one["elo"] > 100
+    assert without_speeds(one) == without_speeds(three)
+    assert one["sprt"]["accepted"] == "H1" and one["games"] < 200 and one["elo"] > 100
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the engines are scripts")

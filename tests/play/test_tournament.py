@@ -11,7 +11,7 @@ import pytest
 
 from chesseval.play.elo import Sprt, elo_with_error, ratings
 from chesseval.play.openings import Openings
-from tests.support import random_net, stockfish
+from tests.support import random_net, stockfish, without_speeds
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +73,8 @@ def test_an_sprt_goes_on_from_its_state_until_it_is_decided(cli, trained):
     whole = cli(*arguments)
     assert whole.json["games"] > 200 and whole.json["sprt"]["accepted"] and re.search(r"about [\d,]+ games", whole.err)
     assert cli(*arguments, "--state", "state.json", "--games", 10).json["sprt"]["accepted"] is None
-    assert cli(*arguments, "--state", "state.json", "--pgn", "rest.pgn").json == whole.json
+    resumed = cli(*arguments, "--state", "state.json", "--pgn", "rest.pgn").json
+    assert without_speeds(resumed) == without_speeds(whole.json)
     assert Path("rest.pgn").read_text().count("[Event") == whole.json["games"] - 10
     assert "other openings" in cli(*arguments, "--state", "state.json", "--seed", 1, status=2).err
     Path("other.json").write_text(json.dumps({"mine": 1}))

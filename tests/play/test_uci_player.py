@@ -23,7 +23,7 @@ def test_moves_and_scores_are_those_that_python_chess_gets(start):
         theirs.configure({"Hash": 2})
         ours.new_game(limit)
         while board.ply() < 40 and not board.is_game_over():
-            move, cp, _ = ours.choose(board, limit, {})
+            move, cp, *_ = ours.choose(board, limit, {})
             played = theirs.play(board, chess.engine.Limit(depth=4), info=chess.engine.INFO_SCORE)
             score = played.info["score"].relative
             assert move == played.move
@@ -53,7 +53,7 @@ def test_clocks_are_sent_and_only_the_best_lines_score_is_taken(tmp_path):
     engine = scripted_engine(tmp_path, f"open('heard', 'w').write(line); print(*{lines}, sep='\\r\\n', flush=True)")
     with closing(UciPlayer(str(engine), {}, 60)) as player:
         choice = player.choose(chess.Board(), Limit(clock=8, increment=0.08), {chess.WHITE: 7.5, chess.BLACK: 0.0001})
-        assert choice == (chess.Move.from_uci("e2e4"), 7, 0)
+        assert choice[:3] == (chess.Move.from_uci("e2e4"), 7, 0)
         assert (tmp_path / "heard").read_text() == "go wtime 7500 btime 1 winc 80 binc 80\n"
         with pytest.raises(EngineError, match="no option UCI_Chess960"):
             player.choose(chess.Board.from_chess960_pos(1), Limit(depth=1), {})
@@ -65,4 +65,4 @@ def test_a_bound_is_not_the_score(tmp_path):
     with closing(
         UciPlayer(str(scripted_engine(tmp_path, f"print(*{lines}, sep='\\n', flush=True)")), {}, 60)
     ) as player:
-        assert player.choose(chess.Board(), Limit(nodes=9), {})[1:] == (7, 4)
+        assert player.choose(chess.Board(), Limit(nodes=9), {})[1:3] == (7, 4)

@@ -89,9 +89,11 @@ def test_the_dashboard_validates_quickly_between_the_full_validations(monkeypatc
 
 def test_each_numbered_checkpoint_plays_the_opponent(monkeypatch):
     random_net("simple").save(Path("a.pt"))
-    monkeypatch.setattr(elo, "play_match", lambda a, *_: {"elo": float(a.pool.name.split()[1]), "elo_error": 1})
+    monkeypatch.setattr(
+        elo, "play_match", lambda a, *_: {"elo": float(a.pool.name.split()[1]), "elo_low": -1, "elo_high": 999}
+    )
     curves = fake_run("train.steps=5", "train.checkpoint_every=2", "elo.opponent=a.pt")[2]
-    assert curves["elo/elo"] == {2: 2, 4: 4, 5: 5} and curves["elo/low"][5] == 4
+    assert curves["elo/elo"] == {2: 2, 4: 4, 5: 5} and (curves["elo/low"][5], curves["elo/high"][5]) == (-1, 999)
 
 
 @pytest.mark.parametrize("waits", [False, True])

@@ -1,4 +1,3 @@
-"""The built-in engine: a measuring instrument for nets, not a strong program."""
+"""The built-in engine: a judge of nets, a teacher for self-play, and a UCI program."""
 
-# The transposition table's size stands here so that `play.uci` can announce it before torch is imported.
-DEFAULT_HASH_MB, MAX_HASH_MB = 4, 16_384
+SEARCH_VERSION = 2  # Stored games name it, since games of two searches must not be counted together.

@@ -1,47 +1,70 @@
-"""From accumulators to the quantised score. `model.operations` defines the numbers, and `net` lays them out."""
+"""From accumulators to the quantised score. `model.operations` defines the numbers, and `program` lays them out."""
 
 from typing import Any
 
 import numpy as np
 
 from chesseval.backends.fusion import LINEAR, PAIRWISE, SQUARE
-from chesseval.board.bits import lowest, popcount, without_lowest
+from chesseval.board.bits import popcount
 from chesseval.board.state import TURN, occupancy
 from chesseval.model.dense import SUMMATIONS
-from chesseval.model.operations import ROUNDINGS
-from chesseval.play.engine.accumulators import list_at, piece_row
-from chesseval.play.engine.net import (
+from chesseval.play.engine.program import (
     CLIP,
     COPY,
     DOUBLES,
     FINISH,
     FLUSH,
+    INSTRUCTION,
     LANES,
+    MATMUL,
     NARROW,
     PRODUCT,
     RESCALE,
     SINGLE_OUTPUT,
     SUM,
-    TO_FLOAT,
-    EngineNet,
+    TOGETHER,
 )
 from chesseval.runtime.jit import Array, inline, routine
-from chesseval.runtime.simd import as_int64, at_least, at_most, element, item, load, pair_products, store, total
+from chesseval.runtime.pointers import float64s, int16s, int32s, record_viewer
+from chesseval.runtime.simd import (
+    as_int64,
+    at_least,
+    at_most,
+    floor,
+    item,
+    load,
+    nearest_float32,
+    pair_products,
+    store,
+    total,
+    trunc,
+)
 
-_TRUNC, _NEAREST = ROUNDINGS.index("trunc"), ROUNDINGS.index("nearest")
 _DOUBLE, _SINGLE = SUMMATIONS.index("double"), SUMMATIONS.index("single")
+_FOUR_VECTORS = 4 * DOUBLES
+_instruction = record_viewer(INSTRUCTION)
 
 
 @inline
-def _output_sum(settings: Any, sums: Array, weights: Array, start: int) -> int:
+def _sums_of(net: Any, ply: int, view: int) -> Any:
+    return int16s(net.sums, (2 * ply + view) * net.width)
+
+
+@inline
+def _no_products(vectors: Any) -> Any:
+    return pair_products(load(vectors, 0, LANES), load(vectors, 0, LANES) * 0)
+
+
+@inline
+def _output_sum(net: Any, sums: Any, weights: Any) -> int:
     """Return the dot product of one view's activations and the output weights."""
-    padded, top, activation = settings.padded, settings.top, settings.activation
+    padded, top, activation = net.padded, net.top, net.activation
     result = 0
     for block in range(0, padded, FLUSH):
-        lanes = pair_products(load(sums, 0, LANES), load(sums, 0, LANES) * 0)
+        lanes = _no_products(sums)
         for i in range(block, min(block + FLUSH, padded), LANES):
             a = at_most(at_least(load(sums, i, LANES), 0), top)
-            factor = load(weights, start + i, LANES)
+            factor = load(weights, i, LANES)
             if activation == SQUARE:
                 factor = factor * a
             elif activation == PAIRWISE:
@@ -51,54 +74,66 @@ def _output_sum(settings: Any, sums: Array, weights: Array, start: int) -> int:
     return result
 
 
+@inline
+def _activate(net: Any, sums: Any, out: Any) -> None:
+    """Write one view's activations in 16 bits. Products are formed in 32 bits only if they need that."""
+    padded, top = net.padded, np.int32(net.top)
+    half, shift = np.int32(net.half), np.int32(net.shift & 31)
+    partner = padded * (net.activation == PAIRWISE)
+    multiplies = net.activation != LINEAR
+    if net.top * (net.top if multiplies else 1) + net.half <= 0xFFFF and shift < 16:
+        for i in range(0, padded, LANES):
+            x = at_most(at_least(load(sums, i, LANES), 0), top)
+            if multiplies:
+                x = x * at_most(at_least(load(sums, partner + i, LANES), 0), top)
+            store(out, i, x + half >> shift)
+        return
+    for i in range(padded):
+        other = min(max(sums[i + partner], np.int32(0)), top) if multiplies else np.int32(1)
+        out[i] = np.int32(min(max(sums[i], np.int32(0)), top) * other + half) >> shift
+
+
 @routine
-def _narrow_sums(net: EngineNet, sums: Array, stm: int, bucket: int) -> None:
-    settings, weights = net.settings, net.first
-    padded, top = settings.padded, np.int32(settings.top)
-    half, shift = np.int32(settings.half), settings.shift & 31
-    inputs = settings.views * padded
-    partner = padded * (settings.activation == PAIRWISE)
-    x = weights[len(weights) - inputs :]  # the room for the activations
-    multiplies = settings.activation != LINEAR
-    for view in range(settings.views):
-        source, target = sums[stm ^ view], x[view * padded :]
-        for i in range(padded):
-            other = min(max(element(source, i + partner), np.int32(0)), top) if multiplies else np.int32(1)
-            target[np.uint64(i)] = np.int32(min(max(element(source, i), np.int32(0)), top) * other + half) >> shift
-    for j in range(settings.outputs):
-        start, result = (bucket * settings.outputs + j) * inputs, 0
+def _narrow_sums(net: Any, ply: int, stm: int, bucket: int) -> None:
+    inputs, x = net.views * net.padded, int16s(net.activations, 0)
+    for view in range(net.views):
+        _activate(net, _sums_of(net, ply, stm ^ view), int16s(net.activations, view * net.padded))
+    for j in range(0, net.outputs, TOGETHER):
+        weights = int16s(net.first, (bucket * net.outputs + j) * inputs)
+        sums = 0, 0, 0, 0
         for block in range(0, inputs, FLUSH):
-            lanes = pair_products(load(x, block, LANES), load(weights, start + block, LANES))
-            for i in range(block + LANES, min(block + FLUSH, inputs), LANES):
-                lanes += pair_products(load(x, i, LANES), load(weights, start + i, LANES))
-            result += total(as_int64(lanes))
-        net.numbers[settings.sums_at + j] = result
+            a = b = c = d = _no_products(x)
+            for i in range(block, min(block + FLUSH, inputs), LANES):
+                vector = load(x, i, LANES)
+                a += pair_products(vector, load(weights, i, LANES))
+                b += pair_products(vector, load(weights, inputs + i, LANES))
+                c += pair_products(vector, load(weights, 2 * inputs + i, LANES))
+                d += pair_products(vector, load(weights, 3 * inputs + i, LANES))
+            totals = total(as_int64(a)), total(as_int64(b)), total(as_int64(c)), total(as_int64(d))
+            sums = sums[0] + totals[0], sums[1] + totals[1], sums[2] + totals[2], sums[3] + totals[3]
+        out = float64s(net.numbers, net.sums_at + j)
+        out[0], out[1], out[2], out[3] = sums
 
 
 @routine
-def _plain_sums(net: EngineNet, sums: Array, stm: int) -> None:
+def _plain_sums(net: Any, ply: int, stm: int) -> None:
     """Copy the accumulators to `net.numbers`, without the padding that may lie between their halves."""
-    settings = net.settings
-    hidden = settings.outputs
-    gap = settings.padded - hidden // 2 if settings.activation == PAIRWISE else 0
-    for view in range(settings.views):
-        for i in range(hidden):
-            net.numbers[settings.sums_at + view * hidden + i] = sums[stm ^ view, i + gap * (i >= hidden // 2)]
+    hidden = net.outputs
+    gap = net.padded - hidden // 2 if net.activation == PAIRWISE else 0
+    for view in range(net.views):
+        sums, out = _sums_of(net, ply, stm ^ view), float64s(net.numbers, net.sums_at + view * hidden)
+        for i in range(hidden // 2):
+            out[i] = sums[i]
+        for i in range(hidden // 2, hidden):
+            out[i] = sums[i + gap]
 
 
-@routine
-def _psqt(net: EngineNet, state: Array, ply: int, stm: int, bucket: int) -> float:
-    settings, result = net.settings, 0.0
-    table = settings.psqt_table + bucket
-    for view in range(settings.views):
-        sign = 1 if view == stm else -1
-        squares, at = occupancy(state), list_at(net, ply, view)
-        while squares:
-            row, squares = piece_row(net, state, view, lowest(squares)), without_lowest(squares)
-            result += sign * element(net.numbers, table + row * settings.buckets) if row >= 0 else 0.0
-        for i in range(at + 1, at + 1 + item(net.lists, at)):
-            result += sign * element(net.numbers, table + item(net.lists, i) * settings.buckets)
-    return np.trunc(result / settings.views)
+@inline
+def _psqt(net: Any, ply: int, stm: int, bucket: int) -> float:
+    sums = int32s(net.psqt_sums, 2 * ply * net.psqt_width + bucket)
+    if net.views == 1:
+        return np.float64(sums[0])
+    return np.trunc((sums[stm * net.psqt_width] - sums[(stm ^ 1) * net.psqt_width]) / 2)
 
 
 @inline
@@ -106,87 +141,123 @@ def _as_float32(value: float) -> float:
     return np.float64(np.float32(value))
 
 
-@inline
-def _rescaled(step: Any, value: float) -> float:
-    half = np.floor(step.over * 0.5) if step.rounding == _NEAREST else 0.0
-    quotient = (value * step.times + half) / step.over
-    return np.trunc(quotient) if step.rounding == _TRUNC else np.floor(quotient)
-
-
 @routine
-def _matmul(step: Any, numbers: Array, bucket: int) -> None:
-    """Compute a dense layer's sums. Each is added up in the order of the inputs, as in the net's target engine."""
-    stride = (step.width + DOUBLES - 1) & -DOUBLES
+def _matmul_in_lanes(step: Any, x: Any, matrix: Any, out: Any, stride: int) -> None:
+    """Add up each sum as the net's target engine does: in so many lanes, and rounding where that rounds."""
     inputs, lanes = step.inputs, step.lanes
-    matrix = step.b + bucket * (inputs + 1) * stride
-    if step.summation == _DOUBLE and lanes == 1:
-        for j in range(0, stride, DOUBLES):
-            sums = load(numbers, matrix + inputs * stride + j, DOUBLES)
-            for i in range(inputs):
-                sums += load(numbers, matrix + i * stride + j, DOUBLES) * element(numbers, step.a + i)
-            store(numbers, step.out + j, sums)
-        return
-    partial = numbers[step.out + stride : step.out + stride + lanes]
     for j in range(step.width):
-        bias = numbers[matrix + inputs * stride + j]
-        for lane in range(lanes):
-            partial[lane] = bias if lanes == 1 else 0.0
+        bias = matrix[inputs * stride + j]
+        for lane in range(stride, stride + lanes):  # The partial sums lie after the outputs.
+            out[lane] = bias if lanes == 1 else 0.0
         for i in range(inputs):
-            product = numbers[matrix + i * stride + j] * numbers[step.a + i]
-            value = partial[i & lanes - 1] + (_as_float32(product) if step.summation == _SINGLE else product)
-            partial[i & lanes - 1] = value if step.summation == _DOUBLE else _as_float32(value)
+            product, lane = matrix[i * stride + j] * x[i], stride + (i & lanes - 1)
+            value = out[lane] + (_as_float32(product) if step.summation == _SINGLE else product)
+            out[lane] = value if step.summation == _DOUBLE else _as_float32(value)
         left = lanes
         while left := left // 2:
-            for lane in range(left):
-                partial[lane] = _as_float32(partial[lane] + partial[lane + left])
-        numbers[step.out + j] = partial[0] + (0.0 if lanes == 1 else bias)
+            for lane in range(stride, stride + left):
+                out[lane] = _as_float32(out[lane] + out[lane + left])
+        out[j] = _as_float32(out[stride] + (0.0 if lanes == 1 else bias))
+
+
+def _column_summer(lanes: int) -> Any:
+    @inline
+    def sum_columns(step: Any, x: Any, matrix: Any, out: Any, stride: int, first: int) -> None:
+        sums = load(matrix, step.inputs * stride + first, lanes)
+        for i in range(step.inputs):
+            sums += load(matrix, i * stride + first, lanes) * x[i]
+        store(out, first, sums if step.is_integer else nearest_float32(sums))
+
+    return sum_columns
+
+
+_sum_four_vectors, _sum_vector = _column_summer(_FOUR_VECTORS), _column_summer(DOUBLES)
 
 
 @inline
-def _run(step: Any, numbers: Array, bucket: int) -> None:
-    kind, width = step.kind, step.width
-    out, a, b = numbers[np.uint64(step.out) :], numbers[np.uint64(step.a) :], numbers[np.uint64(step.b) :]
-    if kind == FINISH:
-        for i in range(width):
-            value = _rescaled(step, element(a, i))
-            out[i] = (value if step.is_integer else _as_float32(value) * step.unit) + element(b, bucket * width + i)
-    elif kind == RESCALE:
-        for i in range(width):
-            out[i] = _rescaled(step, element(a, i))
-    elif kind == CLIP:
-        for i in range(width):
-            out[i] = min(max(element(a, i) + step.offset, step.low), step.high)
-    elif kind in (PRODUCT, SUM):
-        for i in range(width):
-            out[i] = element(a, i) * element(b, i) if kind == PRODUCT else element(a, i) + element(b, i)
-    elif kind in (TO_FLOAT, COPY):
-        for i in range(width):
-            out[i] = element(a, i) if kind == COPY else _as_float32(element(a, i)) * step.times
-    else:
-        _matmul(step, numbers, bucket)
-    if not step.is_integer and kind != COPY:
-        for i in range(width):
-            out[i] = _as_float32(element(out, i))
+def _matmul(step: Any, numbers: int, bucket: int) -> None:
+    """Compute a dense layer's sums, each in the order of the inputs."""
+    stride = (step.width + DOUBLES - 1) & -DOUBLES
+    x, out = float64s(numbers, step.a), float64s(numbers, step.out)
+    matrix = float64s(numbers, step.b + bucket * (step.inputs + 1) * stride)
+    if step.summation != _DOUBLE or step.lanes > 1:
+        _matmul_in_lanes(step, x, matrix, out, stride)
+        return
+    for j in range(0, stride & -_FOUR_VECTORS, _FOUR_VECTORS):
+        _sum_four_vectors(step, x, matrix, out, stride, j)
+    for j in range(stride & -_FOUR_VECTORS, stride, DOUBLES):
+        _sum_vector(step, x, matrix, out, stride, j)
+
+
+@inline
+def _rescaled(step: Any, vector: Any) -> Any:
+    vector = vector * step.times + step.offset
+    vector = vector if step.over == 1 else vector / step.over
+    return trunc(vector) if step.truncates else floor(vector)
+
+
+@inline
+def _rescaled_number(step: Any, value: float) -> float:
+    quotient = (value * step.times + step.offset) / step.over
+    return np.trunc(quotient) if step.truncates else np.floor(quotient)
+
+
+@inline
+def _elementwise(step: Any, numbers: int, bucket: int) -> None:
+    kind, stride = step.kind, (step.width + DOUBLES - 1) & -DOUBLES
+    out, a, b = float64s(numbers, step.out), float64s(numbers, step.a), float64s(numbers, step.b)
+    for i in range(0, stride, DOUBLES):
+        x = load(a, i, DOUBLES)
+        if kind == CLIP:
+            x = at_most(at_least(x + step.offset, step.low), step.high)
+        elif kind == PRODUCT:
+            x = x * load(b, i, DOUBLES)
+        elif kind == SUM:
+            x = x + load(b, i, DOUBLES)
+        elif kind == RESCALE:
+            x = _rescaled(step, x)
+        elif kind == FINISH:
+            x = _rescaled(step, x)
+            x = (x if step.is_integer else nearest_float32(x) * step.unit) + load(b, bucket * stride + i, DOUBLES)
+        else:
+            x = nearest_float32(x) * step.times
+        store(out, i, x if step.is_integer else nearest_float32(x))
 
 
 @routine
-def score(net: EngineNet, state: Array, sums: Array, ply: int) -> int:
-    """Return the score for the side to move, in the net's own units."""
-    settings, numbers, views = net.settings, net.numbers, net.settings.views
-    stm = state[TURN] & views - 1  # the view of the side to move; White's if the net has only one
-    bucket = settings.bucket_by_pieces[popcount(occupancy(state))]
-    if settings.first == SINGLE_OUTPUT:
+def _run_program(net: Any, bucket: int) -> int:
+    for number in range(net.steps):
+        step = _instruction(net.instructions, number)
+        if step.kind == MATMUL:
+            _matmul(step, net.numbers, bucket)
+        elif step.kind == COPY:
+            for i in range(step.width):
+                float64s(net.numbers, step.out)[i] = float64s(net.numbers, step.a)[i]
+        else:
+            _elementwise(step, net.numbers, bucket)
+    return int(float64s(net.numbers, net.score_at)[0])
+
+
+@routine
+def score(net: Any, state: Array, ply: int) -> int:
+    """Return the score for the side to move, in the net's own units, from the accumulators at `ply`."""
+    stm = state[TURN] & net.views - 1  # the view of the side to move; White's if the net has only one
+    sign = 1 if stm == state[TURN] else -1
+    bucket = item(net.bucket_by_pieces, popcount(occupancy(state)))
+    if net.form == SINGLE_OUTPUT:
         value = 0
-        for view in range(views):
-            value += _output_sum(settings, sums[ply, stm ^ view], net.first, (bucket * views + view) * settings.padded)
-        numbers[settings.sums_at] = value
-    elif settings.first == NARROW:
-        _narrow_sums(net, sums[ply], stm, bucket)
+        for view in range(net.views):
+            weights = int16s(net.first, (bucket * net.views + view) * net.padded)
+            value += _output_sum(net, _sums_of(net, ply, stm ^ view), weights)
+        if net.only_rescales:
+            finish, last = _instruction(net.instructions, 0), _instruction(net.instructions, 1)
+            output = _rescaled_number(finish, np.float64(value)) + float64s(net.numbers, finish.b)[bucket * DOUBLES]
+            return sign * int(_rescaled_number(last, output))
+        float64s(net.numbers, net.sums_at)[0] = value
+    elif net.form == NARROW:
+        _narrow_sums(net, ply, stm, bucket)
     else:
-        _plain_sums(net, sums[ply], stm)
-    if settings.psqt_at >= 0:
-        numbers[settings.psqt_at] = _psqt(net, state, ply, stm, bucket)
-    for step in net.program:
-        _run(step, numbers, bucket)
-    value = int(numbers[settings.score_at])
-    return value if stm == state[TURN] else -value
+        _plain_sums(net, ply, stm)
+    if net.psqt_at >= 0:
+        float64s(net.numbers, net.psqt_at)[0] = _psqt(net, ply, stm, bucket)
+    return sign * _run_program(net, bucket)

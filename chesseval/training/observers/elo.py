@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from chesseval.play.match import Entrant, play_match
 from chesseval.play.pool import PlayerPool
+from chesseval.play.reports import elo_in_words
 from chesseval.runtime.signals import stop_is_requested
 from chesseval.training.observers.base import Moment, Observer, Snapshot
 from chesseval.training.observers.checkpoints import is_numbered
@@ -33,9 +34,9 @@ class Elo(Observer):
         settings = replace(self._settings, workers=snapshot.stage.world.threads)
         with PlayerPool(f"step {step}", {}, limit.timeout, snapshot.net.integer_net) as pool:
             report = play_match(Entrant(pool, limit), self._opponent, settings, stop_is_requested)
-        elo, error = report["elo"], report["elo_error"]
+        elo, low, high = report["elo"], report["elo_low"], report["elo_high"]
         if elo is None:
             log.warning("step %s: no rating against %s, since forfeits decide it", step, name)
         elif not stop_is_requested():
-            self.output.monitor.scalars(step, {"elo": elo, "low": elo - error, "high": elo + error}, "elo/")
-            log.info("step %s: Elo %+.0f +- %.0f against %s", step, elo, error, name)
+            self.output.monitor.scalars(step, {"elo": elo, "low": low, "high": high}, "elo/")
+            log.info("step %s: %s against %s", step, elo_in_words(elo, low, high), name)
