@@ -1,12 +1,13 @@
 """Equal time without a clock: each player gets the nodes that it searches in the given time.
 
-All players search the same positions, in turns and several times over. Only the fastest of a position's times counts,
-so that other work on the machine does not.
+A machine's speed drifts by a quarter within seconds. So all players search one position before any searches the next,
+and a player's speed is its median ratio to the others, which neither drift nor interruptions change.
 """
 
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 import chess
@@ -15,7 +16,7 @@ import numpy as np
 from chesseval.board.fen_writer import to_fens
 from chesseval.errors import EngineError
 from chesseval.play.match import Entrant
-from chesseval.play.player import Limit
+from chesseval.play.player import Limit, Player
 
 log = logging.getLogger(__name__)
 
@@ -24,37 +25,43 @@ PROBE_SECONDS = 0.01  # Each search takes about so long: far longer than a pipe,
 _FIRST_NODES, _FIRST_POSITIONS = 1000, 8
 
 
-def _times(entrant: Entrant, boards: Sequence[chess.Board], nodes: int) -> list[float]:
-    limit, times = Limit(nodes=nodes, timeout=entrant.limit.timeout), []
-    with entrant.pool.borrow() as player:
-        player.new_game(limit)
-        for board in boards:
-            started = time.perf_counter()
-            try:
-                player.choose(board, limit, {})
-            except EngineError as error:
-                raise EngineError(f"{entrant.pool.name} {error}, in `go nodes {nodes}` for --equal-time") from None
-            times.append(time.perf_counter() - started)
-    return times
+def _seconds(player: Player, board: chess.Board, limit: Limit) -> float:
+    started = time.perf_counter()
+    try:
+        player.choose(board, limit, {})
+    except EngineError as error:
+        raise EngineError(f"{player.name} {error}, in `go nodes {limit.nodes}` for --equal-time") from None
+    return time.perf_counter() - started
 
 
-def _probe_nodes(entrant: Entrant, boards: Sequence[chess.Board]) -> int:
+def _probe_limit(player: Player, boards: Sequence[chess.Board], timeout: float) -> Limit:
     """Find a number of nodes that takes about `PROBE_SECONDS`. The first try is mostly overhead, so there are two."""
     nodes = _FIRST_NODES
     for _ in range(2):
-        seconds = float(np.median(_times(entrant, boards[:_FIRST_POSITIONS], nodes)))
+        limit = Limit(nodes=nodes, timeout=timeout)
+        player.new_game(limit)
+        seconds = float(np.median([_seconds(player, board, limit) for board in boards[:_FIRST_POSITIONS]]))
         nodes = max(round(nodes * PROBE_SECONDS / seconds), 1)
-    return nodes
+    return Limit(nodes=nodes, timeout=timeout)
 
 
 def measure_speeds(entrants: Sequence[Entrant]) -> list[float]:
-    """Return each player's nodes a second."""
+    """Return each player's nodes a second, on the machine at its fastest."""
     from chesseval.inference.vectors import game_rows  # This imports polars, which other matches do without.
 
     boards = [chess.Board(fen) for fen in to_fens(game_rows(POSITIONS))]
-    probes = [(entrant, boards, _probe_nodes(entrant, boards)) for entrant in entrants]
-    fastest = np.min([[_times(*probe) for probe in probes] for _ in range(ROUNDS)], axis=0)
-    return [nodes / float(times.mean()) for (_, _, nodes), times in zip(probes, fastest, strict=True)]
+    times = np.empty((ROUNDS, POSITIONS, len(entrants)))
+    with ExitStack() as stack:
+        players = [stack.enter_context(entrant.pool.borrow()) for entrant in entrants]
+        limits = [_probe_limit(player, boards, x.limit.timeout) for player, x in zip(players, entrants, strict=True)]
+        for turn, position, place in np.ndindex(times.shape):
+            if not position:
+                players[place].new_game(limits[place])
+            times[turn, position, place] = _seconds(players[place], boards[position], limits[place])
+    costs = np.log(times / np.array([limit.nodes for limit in limits]))  # of a node
+    ratios = np.median(costs - costs.mean(axis=2, keepdims=True), axis=(0, 1))
+    level = np.median((costs - ratios).min(axis=(0, 2)))
+    return np.exp(-level - ratios).tolist()
 
 
 def _rounded(nodes: float) -> int:

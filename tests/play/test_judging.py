@@ -76,12 +76,14 @@ def test_an_elo_turns_on_an_engines_limit(tmp_path, options, limits):
 
 @pytest.mark.slow
 def test_equal_time_gives_nodes_by_speed_and_a_stored_match_keeps_them(cli, trained, monkeypatch):
-    speeds, slowdowns = {str(trained): 100_000}, itertools.cycle([9, 1, 3])  # The machine is busy most of the time.
+    speeds, searches = {str(trained): 100_000}, itertools.count()
 
-    def times(entrant, boards, nodes):
-        return [nodes / speeds.get(entrant.pool.name, 40_000) * next(slowdowns) for _ in boards]
+    def seconds(player, _board, limit):
+        number = next(searches)
+        slowdown = (1, 3, 2)[number // 50 % 3] * (9 if number % 7 == 0 else 1)  # The machine drifts, and interrupts.
+        return limit.nodes / speeds.get(player.name, 40_000) * slowdown
 
-    monkeypatch.setattr(equal_time, "_times", times)
+    monkeypatch.setattr(equal_time, "_seconds", seconds)
     command = "match", trained, stockfish(), "--games", 2
     out = cli(*command, "--equal-time", 0.005, "--state", "state.json", "--pgn", "a.pgn").out
     assert "--nodes-a 500 --nodes-b 200" in out and out.count("nodes a second, depth") == 2

@@ -84,7 +84,7 @@ def test_an_elo_limits_the_strength_unless_that_is_refused(trained):
     assert int(last_info(talk(trained, elo, go), "nodes")) < 1000
     refused = talk(trained, "setoption name UCI_LimitStrength value false", elo, go)
     assert int(last_info(refused, "nodes")) >= 30_000 and "plays at full strength" in refused
-    assert "takes 1350 to" in talk(trained, "setoption name UCI_Elo value 5")
+    assert "takes 1000 to" in talk(trained, "setoption name UCI_Elo value 5")
 
 
 @pytest.mark.parametrize("ending", ["ponderhit", "stop"])

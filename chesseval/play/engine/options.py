@@ -40,6 +40,7 @@ class EngineOptions:
     lines: int = 1
     overhead_ms: int = round(1000 * MOVE_OVERHEAD)
     elo: int = MOST_ELO
+    is_elo_set: bool = False
     limit_strength: bool | None = None  # None until it is set
     ponder: bool = False  # This only tells the engine that `go ponder` may come.
     show_wdl: bool = False
@@ -49,7 +50,7 @@ class EngineOptions:
     @property
     def limits_strength(self) -> bool:
         """Whoever sets an Elo, and says nothing of `UCI_LimitStrength`, wants that Elo."""
-        return self.elo != MOST_ELO if self.limit_strength is None else self.limit_strength
+        return self.is_elo_set if self.limit_strength is None else self.limit_strength
 
     @property
     def ignores_elo(self) -> bool:
@@ -68,7 +69,7 @@ class EngineOptions:
         field, least, most = _SPINS[name]
         if not (value.isdecimal() and least <= int(value) <= most):
             raise EngineError(f"the built-in engine takes {least} to {most} for {name}, not {value!r}")
-        return replace(self, **{field: int(value)})  # type: ignore[arg-type]
+        return replace(self, is_elo_set=self.is_elo_set or field == "elo", **{field: int(value)})  # type: ignore[arg-type]
 
 
 def declarations() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Playing at a chosen strength, and the chances that a score stands for. docs/matches.md says how both were fitted."""
+"""Playing at a chosen strength, and the chances that a score stands for. docs/bot.md says how both were fitted."""
 
 import math
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 # Elo on the scale of Stockfish's UCI_Elo, the nodes of a move, and the noise on a static score in the common unit.
-_LEVELS = np.array([(1350, 30, 600), (1800, 200, 0), (2800, 20_000, 0)])
+_LEVELS = np.array([(1000, 20, 500), (1450, 150, 0), (1800, 1000, 0), (2000, 5000, 0), (2400, 40_000, 0)])
 LEAST_ELO, MOST_ELO = int(_LEVELS[0, 0]), int(_LEVELS[-1, 0])
-_EVEN_CHANCE, _SPREAD = 200, 120  # the score that wins half of the games, and the width of the logistic curve
+_EVEN_CHANCE, _SPREAD = 230, 190  # the score that wins half of the games, and the width of the logistic curve
 
 
 class Handicap(NamedTuple):
