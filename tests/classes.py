@@ -1,6 +1,5 @@
 """Classes as a user would write them."""
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -87,22 +86,6 @@ class Signum(torch.optim.Optimizer):
             for values in (values for values in group["params"] if values.grad is not None):
                 mean = self.state[values].setdefault("mean", torch.zeros_like(values))
                 values -= group["lr"] * mean.lerp_(values.grad, 1 - group["momentum"]).sign()
-
-
-class PawnsByFile:
-    """This block has no faster methods, and lists a row once for each pawn on a file."""
-
-    size, most = 16, 32
-
-    @staticmethod
-    def active(pieces, out):
-        count = 0
-        for side in range(2):
-            for square in range(64):
-                if pieces[6 * side] >> np.uint64(square) & np.uint64(1):
-                    out[count] = 8 * side + square % 8
-                    count += 1
-        return count
 
 
 class FailsWithoutQueens:

@@ -150,7 +150,7 @@ def test_a_checkpoint_of_format_version_1_scores_and_exports_as_it_did(cli, name
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_run_of_a_later_format_version_still_scores_and_resumes(cli, version):
-    shutil.copytree(VERSION_1.with_name(f"run-v{version}"), "run")
+    shutil.unpack_archive(VERSION_1.with_name(f"run-v{version}.zip"), "run")
     vectors = json.loads(Path("run/net.bin.json").read_text())["test_vectors"]
     for name in ("run", "run/net.bin"):
         scores = load(name).evaluate([vector["fen"] for vector in vectors], quantised=True)

@@ -21,7 +21,7 @@ from chesseval.play.engine.tree import enter, enter_null_move, own_score
 from chesseval.runtime.jit import kernel
 from tests.support import MODELS, OwnHalf, game_rows, random_net
 
-OWN_BLOCK = {"_target_": "tests.classes.PawnsByFile"}
+OWN_BLOCK = {"_target_": "tests.descriptions.Files"}
 NETS = {name: lambda name=name: random_net(name) for name in MODELS} | {
     "custom": lambda: random_net("simple", OwnHalf()),
     "wide": lambda: random_net("buckets", hidden=160, inputs=["threats", "pawn_pairs"]),
