@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chesseval.errors import ChessevalError, ConfigError
-from chesseval.play.launcher import MARK
 
 POSITIONS, GAMES_FILE, CHECKPOINT, NET, SIDECAR = "positions", "games", "a checkpoint", "a net", "a net's sidecar"
 LAUNCHER = "a launcher"
@@ -35,6 +34,7 @@ def _place(path: Path) -> object:
 
 def _kind_of(path: Path) -> str | None:
     from chesseval.formats.registry import holds_positions, recognise
+    from chesseval.play.launcher import MARK
     from chesseval.storage.paths import is_run
     from chesseval.storage.streams import members
 

@@ -24,12 +24,13 @@ def run(args: Namespace) -> None:
     from chesseval.play.rating import rate
 
     within("--games", args.games, 1)
-    if not (stockfish := find_program(args.stockfish)):
+    opponent = find_program(args.stockfish)
+    if not opponent:
         raise EngineError(f"{args.stockfish}: no such program; install Stockfish, or give its path as --stockfish")
     player = Contestant(args.player, limit_of(args), engine_options(args.option))
     # Stockfish has the player's time, but never a limit on nodes or depth, which would weaken its levels.
     its_limit = limit_of(args, {"movetime": args.movetime, "tc": args.tc} if player.limit.timed else args.default_limit)
-    report = rate(player, stockfish, its_limit, args.games, game_settings_of(args), args.seed)
+    report = rate(player, opponent, its_limit, args.games, game_settings_of(args), args.seed)
     if args.json:
         print(json.dumps(report))
         return

@@ -12,13 +12,13 @@ import numpy as np
 
 from chesseval.config.checks import one_of, within
 from chesseval.errors import ConfigError
+from chesseval.play.reports import is_even
 from chesseval.runtime.jit import Array
 
 Z_95 = 1.959963984540054
 _ELO_PER_LOGIT = 400 / math.log(10)
 _USUAL_DEVIATION, _SETTLED_PAIRS = 0.28, 20  # A pair's score is taken to deviate so much until so many are played.
 _UNSEEN = 1e-3  # the count that an outcome has before it is seen, since none is impossible
-_UNEVENNESS = 0.1
 _SCORES = np.linspace(0, 1, 5)
 
 
@@ -58,11 +58,6 @@ def _likelihood_limit(pairs: Sequence[int], far: float) -> float:
         is_rejected = 2 * counts @ np.log(shares / _tilted(shares, _SCORES - middle)) > Z_95**2
         near, far = (near, middle) if is_rejected else (middle, far)
     return near
-
-
-def is_even(elo: float, low: float, high: float) -> bool:
-    """Return whether an interval reaches about as far on both sides."""
-    return abs(high + low - 2 * elo) <= _UNEVENNESS * (high - low)
 
 
 def elo_with_interval(pairs: Sequence[int]) -> tuple[float, float, float]:

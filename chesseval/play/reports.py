@@ -3,14 +3,18 @@
 import math
 from typing import Any
 
-from chesseval.play.elo import is_even
-
+_UNEVENNESS = 0.1
 LOPSIDED_ELO = 200
 
 
 def by_elo(report: dict[str, Any]) -> float:
     """Return a sorting key that puts the strongest first, and those without a rating last."""
     return math.inf if report["elo"] is None else -report["elo"]
+
+
+def is_even(elo: float, low: float, high: float) -> bool:
+    """Return whether an interval reaches about as far on both sides."""
+    return abs(high + low - 2 * elo) <= _UNEVENNESS * (high - low)
 
 
 def elo_in_words(elo: float, low: float, high: float) -> str:
