@@ -140,6 +140,14 @@ def test_mates_and_draws(searcher, task, fen, cp):
     assert searcher.search(chess.Board(fen), task).lines[0].cp == cp
 
 
+def test_a_search_for_a_mate_does_not_trust_what_a_pruned_one_has_stored(searcher):
+    board, task = chess.Board("kbK5/pp6/1P6/8/8/8/8/R7 w - - 0 1"), Task(depth=3, full_width=True)
+    fresh = searcher.search(board, task)
+    searcher.new_game()
+    searcher.search(board, Task(depth=3))
+    assert searcher.search(board, task).lines == fresh.lines and fresh.lines[0].cp == 31_997
+
+
 def test_the_loser_takes_a_third_repetition(searcher):
     board = chess.Board("6k1/8/8/8/8/8/Q7/RK6 b - - 0 1")
     for move in ["g8h8", "a2a3", "h8h7", "a3a4", "h7h8", "a4a3", "h8h7", "a3a4", "h7h8", "a4a3"]:

@@ -59,6 +59,7 @@ class EngineNet:
     def __init__(self, net: Quantised) -> None:
         config, inputs = net.architecture.config, net.architecture.inputs
         self.inputs, self.cp_per_unit = inputs, net.cp_per_unit
+        self.scale = 0.0  # from the net's own units to the common one, once a thread has measured it
         activation = first_activation(net.architecture.head)
         program = lower_head(net, activation)
         padded = round_up(activation.outputs, LANES)

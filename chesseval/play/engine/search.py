@@ -7,6 +7,7 @@ from typing import Any
 
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
 from chesseval.board.state import HALFMOVE
+from chesseval.play.engine.correction import corrected, learn_correction
 from chesseval.play.engine.ordering import (
     LOSING_CAPTURES,
     is_quiet,
@@ -54,9 +55,10 @@ def _estimate(tree: Any, ply: int, entry: Entry) -> int:
     """Set the node's static score, and return it or the table's score, whichever is known to be nearer the truth."""
     node = node_at(tree, ply)
     if node.checkers:
-        node.static = NO_SCORE
+        node.static = node.uncorrected = NO_SCORE
         return NO_SCORE
-    node.static = entry.static if entry.found else static_score(tree, ply)
+    node.uncorrected = entry.static if entry.found else static_score(tree, ply)
+    node.static = corrected(tree, ply, node.uncorrected)
     return entry.score if proves(entry, node.static) and not is_mate(entry.score) else node.static
 
 
@@ -97,7 +99,8 @@ def _quiesce(tree: Any, ply: int, alpha: int, beta: int) -> int:
                 break
     if tried or not entry.found:
         bounds = i64(LOWER if best >= beta else UPPER)
-        save(tree.table, node.key, ply, Entry(flag(True), best_move, bounds, entry.was_pv, i64(0), node.static, best))
+        learnt = Entry(flag(True), best_move, bounds, entry.was_pv, i64(0), node.uncorrected, best)
+        save(tree.table, node.key, ply, learnt)
     return best
 
 
@@ -164,11 +167,8 @@ def search(tree: Any, ply: int, depth: int, alpha: int, beta: int, expects_cutof
             if quiet and is_too_late(number, depth, improving):
                 with_quiets = flag(False)
                 continue
-            if (
-                quiet
-                and is_futile(node, alpha, reduced)
-                and not (depth >= CHECKS_DEPTH and gives_check(node.state, move))
-            ):
+            may_mate = depth >= CHECKS_DEPTH and quiet and gives_check(node.state, move)
+            if quiet and not may_mate and is_futile(node, alpha, reduced):
                 with_quiets = depth >= CHECKS_DEPTH
                 continue
             if loses_too_much(node, move, quiet, reduced if quiet else depth):
@@ -212,6 +212,9 @@ def search(tree: Any, ply: int, depth: int, alpha: int, beta: int, expects_cutof
     if not number:
         return ply - MATE_CP if node.checkers else 0
     if ply:  # The root's score may leave out banned moves.
-        bounds = LOWER if best >= beta else EXACT if best_move else UPPER
-        save(tree.table, node.key, ply, Entry(flag(True), best_move, i64(bounds), was_pv, depth, node.static, best))
+        bounds = i64(LOWER if best >= beta else EXACT if best_move else UPPER)
+        save(tree.table, node.key, ply, Entry(flag(True), best_move, bounds, was_pv, depth, node.uncorrected, best))
+        shows_error = bounds == EXACT or (best > node.static) == (bounds == LOWER)
+        if shows_error and not node.checkers and (not best_move or is_quiet(node.state, best_move)):
+            learn_correction(tree, ply, best, depth)
     return best

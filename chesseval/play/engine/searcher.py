@@ -69,7 +69,7 @@ class _SearchThread:
         self._memory = net.attach(trees["net"])
         self.tree: Any = trees[0]
         self.tree["cp_per_unit"] = net.cp_per_unit
-        self.tree["scale"] = measure_scale(self.tree)
+        self.tree["scale"] = net.scale = net.scale or measure_scale(self.tree)
 
 
 class Searcher:
@@ -160,6 +160,8 @@ class Searcher:
         if self.options.tables:
             wanted = self.options.tables.best_moves(board, wanted)
         banned = [from_chess(board, move) for move in legal if move not in wanted] if wanted != legal else []
+        if task.full_width and self.tree["prunes"]:  # What a pruned search has stored may overlook a mate.
+            self._table[:] = 0
         for tree in self._trees:
             begin(tree)
             tree["stop"], tree["prunes"] = 0, not task.full_width
@@ -191,12 +193,14 @@ class Searcher:
 
         with ThreadPoolExecutor(len(self._threads)) as pool:
             try:
-                pool.map(help_with, self._trees[1:] if is_wanted else [])
+                helpers = [pool.submit(help_with, tree) for tree in self._trees[1:] if is_wanted]
                 yield
             finally:
                 self._halt()
                 for tree in self._trees:
                     tree["is_banned"][:] = False
+        for helper in helpers:
+            helper.result()
 
     def _deepen(self, task: Task, count: int, chess960: bool) -> Iterator[tuple[int, list[Line], bool]]:
         """After each iteration, yield the depth reached, the best `count` lines and whether it was completed."""
@@ -209,11 +213,8 @@ class Searcher:
             outcomes: set[int] = set()
             while len(found) < count and ABORTED not in outcomes:
                 value, moves = next((line for line in known if not tree["is_banned"][line[1][0]]), (0, [0]))
-                tree["best_score"], tree["best_move"], tree["best_line"][: len(moves) + 1] = (
-                    value,
-                    moves[0],
-                    [*moves, 0],
-                )
+                tree["best_score"], tree["best_move"] = value, moves[0]
+                tree["best_line"][: len(moves) + 1] = [*moves, 0]
                 outcomes.add(iterate(tree, depth, nodes))
                 moves = tree["best_line"].tolist()
                 found.append((int(tree["best_score"]), moves[: moves.index(0)]))

@@ -39,12 +39,15 @@ NO_SCORE = -INFINITE  # the static score of a node in check
 NO_ARRIVAL = 768
 RANKS_AT_ONCE = 16
 MAX_TRIED = 32
+LIKENESSES, CORRECTION_SLOTS = 6, 1 << 14  # the shape of the correction history
 
 _ORDERING = ("hash_move", "stage", "listed", "losing_count", "losing_taken", "tried_count")
 NODE = np.dtype(
     [
         ("state", np.int64, STATE_SIZE),
         *((name, np.int64) for name in ("key", "checkers", "static", "has_sums", "is_verifying", *_ORDERING)),
+        ("uncorrected", np.int64),  # the static score before its correction, as the table holds it
+        ("correction_slots", np.int64, LIKENESSES),
         ("move", np.int64),  # the move that led here; 0 for a null move
         ("arrival", np.int64),  # 64 x the piece that made that move + its target, or NO_ARRIVAL
         ("tried", np.uint16, MAX_TRIED),  # the quiet moves that did not raise alpha
@@ -55,7 +58,7 @@ NODE = np.dtype(
     ],
     align=True,
 )
-HISTORIES = ("history", "continuations")
+HISTORIES = ("history", "continuations", "corrections")
 TREE = np.dtype(
     [
         *((name, np.int64) for name in ("nodes", "node_limit", "stop", "depth", "best_move", "best_score")),
@@ -74,6 +77,7 @@ TREE = np.dtype(
         ("is_banned", np.uint8, 1 << 16),  # root moves that are not to be searched
         ("history", np.int16, (2, 4096)),  # by colour, origin and target
         ("continuations", np.int16, (NO_ARRIVAL + 1, 768)),  # by an earlier arrival and this one
+        ("corrections", np.int16, (LIKENESSES, CORRECTION_SLOTS)),
     ],
     align=True,
 )
