@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from chesseval import __version__
 from chesseval.backends.tuned import device_kernels
 from chesseval.cli.hydra_config import compose_values
-from chesseval.config import checks
+from chesseval.config.resolve import with_embedded_width
 from chesseval.config.run import Config, LossConfig
 from chesseval.data.batch import Batch
 from chesseval.errors import ConfigError, DataError, NetError
@@ -27,11 +27,14 @@ from chesseval.training.world import World
 
 
 def train(*overrides: str) -> dict[str, Any]:
-    """Run `python train.py` with these overrides, in this process. Returns the content of `summary.json`."""
+    """Run `python train.py` with these overrides, in this process. Returns the content of `summary.json`.
+
+    With `train.dry_run=true` it returns only `chosen` and `steps`.
+    """
     (values, keys), threads = compose_values(overrides), torch.get_num_threads()
     try:
         world = World.join(Config.from_dict(values))
-        summary = run.train(world.from_leader(lambda: inherited(values, keys)))
+        summary = run.train(world.from_leader(lambda: inherited(with_embedded_width(values, keys), keys)))
         return world.from_leader(lambda: json.loads(json.dumps(summary)))
     finally:
         torch.set_num_threads(threads)
@@ -45,14 +48,14 @@ def build(*overrides: str) -> Net:
     values, keys = compose_values(overrides)
     if values["resume"]:
         raise ConfigError("build starts from stored weights with init_from=, not with resume=")
-    net = net_of(*first_weights(inherited(values, keys)))
+    net = net_of(*first_weights(inherited(values, keys))[:2])
     net.use_kernels(device_kernels)
     return net
 
 
 def loss(predicted_cp: Tensor, batch: Batch, **options: Any) -> Tensor:
     """Return the mean loss over the rows that have a label. `options` are `loss` keys, such as `result_weight`."""
-    config = checks.build(LossConfig, options, "loss.")
+    config = LossConfig.outside_a_run(**options)
     if predicted_cp.shape != batch.cp.shape:
         raise DataError(f"the scores must be {list(batch.cp.shape)}, like the labels, not {list(predicted_cp.shape)}")
     totals = Totals(*loss_totals(predicted_cp, batch.cp, batch.result, config, config.result_weight))

@@ -1,7 +1,9 @@
 """Positions made by python-chess, which the product is compared with, and small nets."""
 
+import itertools
 import os
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -210,3 +212,18 @@ def without_speeds(report):
     """A match's report is repeatable, apart from its measured speeds."""
     assert all(side["nodes_per_second"] > 0 for side in report["sides"].values())
     return report | {"sides": {name: side | {"nodes_per_second": None} for name, side in report["sides"].items()}}
+
+
+@contextmanager
+def interrupted_in(owner, name):
+    """Ctrl-C comes at the third call of this function."""
+    calls, original = itertools.count(1), getattr(owner, name)
+
+    def stopping(*arguments):
+        if next(calls) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return original(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, stopping)
+        yield

@@ -30,6 +30,7 @@ def test_train_is_the_command_and_returns_its_summary(cli, csv):
 
 def test_a_loop_of_ones_own_can_take_the_steps_of_a_run(csv):
     constant = "schedule=constant", "schedule.warmup=0", "schedule.settle=0", "optim._target_=torch.optim.Adam"
+    constant += "optim.lr=0.008", "data.holdout=0.02"
     chesseval.train(f"data.train={csv}", *TINY, *constant, "train.steps=30", "train.backend=reference", "run_dir=run")
     net = chesseval.build("model.hidden=16")
     optimiser = torch.optim.Adam(net.parameters(), lr=0.008)

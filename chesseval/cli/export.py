@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from chesseval.cli.options import NET_HELP, add_trust, print_report
+from chesseval.cli.options import NET_HELP, add_engine_option, add_trust, engine_options, print_report
 from chesseval.cli.outputs import NET, SIDECAR, Output, check_outputs
 from chesseval.errors import ConfigError
 from chesseval.storage.writing import Staging, write_bytes
@@ -17,6 +17,9 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", type=Path, help=text)
     parser.add_argument("--qa", type=int, help="the first layer's scale (default: the model's)")
     parser.add_argument("--qb", type=int, help="the next layer's scale (default: the model's)")
+    text = "multiply the scores, in the weights, to the size of this evaluation's"
+    parser.add_argument("--scale-like", metavar="ENGINE_OR_NET", help=text)
+    add_engine_option(parser)
     parser.add_argument("--c", type=Path, metavar="FILE.h", help="also generate a C header that evaluates the net")
     parser.add_argument("--rust", type=Path, metavar="FILE.rs", help="also generate a Rust module")
     parser.add_argument("--embed", action="store_true", help="put the weights into the generated source")
@@ -38,7 +41,11 @@ def run(args: Namespace) -> None:
 
     wanted = {language: path for language in TEMPLATES if (path := getattr(args, language))}
     outputs = [Output("OUT", args.out, (NET,)), Output("OUT", sidecar_path(args.out), (SIDECAR,))]
-    check_outputs([*outputs, *(Output(f"--{language}", path) for language, path in wanted.items())], [args.net])
+    check_outputs(
+        [*outputs, *(Output(f"--{language}", path) for language, path in wanted.items())], [args.net, args.scale_like]
+    )
+    if args.option and not args.scale_like:
+        raise ConfigError("--option is for the engine of --scale-like")
     if args.embed and not wanted:
         raise ConfigError("--embed is for generated source; add --c or --rust")
     if wanted and args.out.suffix.lower() in FLOAT_ENDINGS:
@@ -47,11 +54,18 @@ def run(args: Namespace) -> None:
     source = load(args.net, args.trust_code).checkpoint
     if wanted:
         require_templates(source.architecture)
-    runs = {}
+    changes = {}
+    if args.scale_like:
+        from chesseval.workflows.scale_like import ScaleTarget, scaled_like
+
+        family, options = source.architecture.config.family, engine_options(args.option)
+        source = scaled_like(source, ScaleTarget.of(args.scale_like, family, options, args.trust_code))
+        scaled = source.provenance["scaled"]
+        changes = {"scale_factor": scaled["factor"], "scale_error_cp": scaled["mean_error_cp"]}
     if args.reorder:
         net = Quantised.of(source.architecture, source.weights)
         source.weights, before, after = reordered(net, source.weights, game_boards(REORDER_ROWS))
-        runs = {"zero_runs_before": before, "zero_runs": after}
+        changes |= {"zero_runs_before": before, "zero_runs": after}
     with Staging() as staging:
         facts = stage_export(staging, source, args.out, args.allow_overflow, **scales)
         for language, path in wanted.items():
@@ -60,4 +74,4 @@ def run(args: Namespace) -> None:
     report = {"net": str(args.out)} | ({"sidecar": str(sidecar_path(args.out))} if "layout" in facts else {})
     report |= {key: facts[key] for key in ("format", "summary", "bytes", "sha256")}
     report |= {f"{name}_difference_cp": cp for name, cp in facts.get("float_difference_cp", {}).items()}
-    print_report(report | runs, args.json)
+    print_report(report | changes, args.json)

@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from chesseval.config import presets
 from chesseval.config.checks import keys_in, unknown_key
 from chesseval.config.data import FILTERS
-from chesseval.config.resolve import DATA_PATHS, REPLACEABLE, with_arguments
+from chesseval.config.resolve import DATA_PATHS, REPLACEABLE, lengths_replaced, with_arguments
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
@@ -147,7 +147,8 @@ def given_values(composed: DictConfig, overrides: Sequence[str]) -> tuple[dict[s
     keys = [key_of(override) for override in overrides]
     chosen = {key: override.partition("=")[2] for key, override in zip(keys, overrides, strict=True)}
     values = with_arguments(hidden(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)), keys, chosen)
-    if values["resume"] or values["init_from"]:
+    values["train"] |= lengths_replaced(values, keys)
+    if any(key in (*GROUPS, "experiment") for key in keys):
         keys = [key for key in keys if key not in (*GROUPS, "experiment")] + _keys_of_presets(overrides)
     return values, keys
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from chesseval.cli.match import add_sprt, sprt_of
-from chesseval.cli.options import add_games, engine_options, game_settings_of, limit_of
+from chesseval.cli.options import add_games, add_net_option, engine_options, game_settings_of, limit_of
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 
@@ -20,8 +20,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="run again to go on")
     text = "a UCI engine's first net, to play with and to train on from (default: its own, and random weights)"
     parser.add_argument("--net", metavar="FILE", help=text)
-    text = "the UCI option that takes a net's path (default: EvalFile)"
-    parser.add_argument("--net-option", default="EvalFile", metavar="NAME", help=text)
+    add_net_option(parser)
     text = f"that DIR is to hold (default: {GENERATIONS}, or as many as --minutes allows)"
     parser.add_argument("--generations", type=int, metavar="N", help=text)
     parser.add_argument("--minutes", type=float, metavar="M", help="end after about so long")
@@ -38,8 +37,10 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from chesseval.cli.hydra_config import compose_values, key_of
+    from chesseval.play.pool import program_of
     from chesseval.training.inherit import inherited
-    from chesseval.workflows.improve import ImproveSettings, improve
+    from chesseval.workflows.arena import Arena
+    from chesseval.workflows.improve import ImproveSettings, Overrides, improve
     from chesseval.workflows.improve_state import generation_in_words
 
     def configure(defaults: list[str]) -> Config:
@@ -48,14 +49,12 @@ def run(args: Namespace) -> None:
 
     if taken := [key for key in map(key_of, args.overrides) if key in OWN_KEYS]:
         raise ConfigError(f"improve sets {taken[0]} itself")
+    program = args.engine and program_of(args.engine)
     settings = ImproveSettings(
         folder=args.out.expanduser().absolute(),
         engine=args.engine,
         net=args.net,
-        net_option=args.net_option,
-        options=engine_options(args.option),
-        limit=limit_of(args),
-        games=game_settings_of(args),
+        arena=Arena(program, args.net_option, engine_options(args.option), limit_of(args), game_settings_of(args)),
         # A weak net scores every position as a draw, and it is from results that it learns.
         self_play_draw_cp=0 if args.no_adjudication else args.draw_cp or 0,
         generations=GENERATIONS if args.generations is None and args.minutes is None else args.generations,
@@ -66,6 +65,6 @@ def run(args: Namespace) -> None:
         total_games=args.total_games,
         seed=args.seed,
     )
-    report = improve(settings, configure)
+    report = improve(settings, Overrides(configure, compose_values(args.overrides)[1]))
     lines = [*map(generation_in_words, report["generations"]), f"the best net: {report['best'] or 'still the first'}"]
     print(json.dumps(report) if args.json else "\n".join(lines))

@@ -28,7 +28,8 @@ def _print(report: dict[str, Any]) -> None:
     for overlap in report["overlap"]:
         print(f"{overlap['positions']:,} positions are in both {' and '.join(overlap['sources'])}")
     if report["fitted_scale"]:
-        print(f"The scores predict the results best at loss.scale={report['fitted_scale']:g}.")
+        print(f"The scores predict the results best at a scale of {report['fitted_scale']:g}.")
+        print("A run with a loss.result_weight fits that for itself, and takes it as its loss.scale.")
     if report["order"] == "games":
         print("Rows are in game order. Training shuffles them; for another trainer, use `chesseval convert --shuffle`.")
     print("\n".join(f"warning: {warning}" for warning in report["warnings"]) or "No warnings.")

@@ -33,6 +33,7 @@ COMMANDS = {
     "tournament": ("tournament", "rate any number of nets and engines by games"),
     "rank": ("rank", "rank a run's checkpoints by playing"),
     "rate": ("rate", "rate a net or an engine on the scale of Stockfish's UCI_Elo"),
+    "tune": ("tune", "find the settings that make the strongest net of some data, by games"),
     "improve": ("improve", "make an engine stronger, by generations of self-play, training and testing"),
     "bench": ("bench", "measure throughput on this machine"),
 }

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chesseval.cli.options import LIMITS, add_games, engine_options, game_settings_of, limit_of
+from chesseval.cli.options import LIMITS, add_equal_time, add_games, engine_options, game_settings_of, limit_of
 from chesseval.cli.outputs import GAMES_FILE, Output, check_outputs
 from chesseval.errors import ConfigError
 from chesseval.play.reports import effort_in_words, in_words, sprt_in_words
@@ -25,8 +25,7 @@ def add_match(parser: ArgumentParser) -> None:
     text = f"for each pairing, rounded up to whole pairs (default: {GAMES}, or until an SPRT is decided)"
     parser.add_argument("--games", type=int, help=text)
     parser.add_argument("--json", action="store_true")
-    text = "measure each player's speed first, and give it the nodes that it searches in this time"
-    parser.add_argument("--equal-time", type=float, metavar="SECONDS", help=text)
+    add_equal_time(parser)
     add_games(parser, nodes=5000)
 
 

@@ -86,9 +86,19 @@ def open_corpus(
     return corpus
 
 
+def add_net_option(parser: ArgumentParser) -> None:
+    text = "the UCI option that takes a net's path (default: EvalFile)"
+    parser.add_argument("--net-option", default="EvalFile", metavar="NAME", help=text)
+
+
+def add_equal_time(parser: ArgumentParser) -> None:
+    text = "measure each player's speed first, and give it the nodes that it searches in this time"
+    parser.add_argument("--equal-time", type=float, metavar="SECONDS", help=text)
+
+
 def add_games(parser: ArgumentParser, default_seed: int | None = 0, **default_limit: float) -> None:
     ((name, value),) = default_limit.items()
-    group = parser.add_argument_group("games", f"with no limit given, it is --{name} {value}")
+    group = parser.add_argument_group("games", f"with no limit given, it is --{name.replace('_', '-')} {value}")
     group.add_argument("--nodes", type=int, help="nodes a move")
     text = "for a net: start no iteration after so many nodes"
     group.add_argument("--soft-nodes", type=int, metavar="N", help=text)
@@ -105,7 +115,7 @@ def add_games(parser: ArgumentParser, default_seed: int | None = 0, **default_li
     group.add_argument("--syzygy", metavar="DIR", help="end a game once these tables know its result")
     text = "random opening moves (default: 8; with a book, none until it runs out)"
     group.add_argument("--random-plies", type=int, metavar="N", help=text)
-    text = "adjudicate a win beyond this (default: 2000; 0: never)"
+    text = f"adjudicate a win beyond this (default: {parser.get_default('win_cp') or 2000}; 0: never)"
     group.add_argument("--win-cp", type=int, metavar="CP", help=text)
     text = "adjudicate a draw within this (default: 10; 0: never)"
     group.add_argument("--draw-cp", type=int, metavar="CP", help=text)

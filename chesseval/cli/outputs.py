@@ -9,7 +9,7 @@ from chesseval.errors import ChessevalError, ConfigError
 
 POSITIONS, GAMES_FILE, CHECKPOINT, NET, SIDECAR = "positions", "games", "a checkpoint", "a net", "a net's sidecar"
 LAUNCHER = "a launcher"
-_OF_A_RUN = ("config.yaml", "summary.json", "data-index.json")
+_OF_A_RUN = ("config.yaml", "summary.json", "chosen.json", "data-index.json")
 
 
 class Output(NamedTuple):

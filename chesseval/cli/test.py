@@ -27,7 +27,7 @@ def run(args: Namespace) -> None:
     net = load(args.net, args.trust_code)
     trained = net.checkpoint.provenance.get("loss")
     given = {} if args.scale is None else {"scale": args.scale}
-    loss = build(LossConfig, (trained if isinstance(trained, dict) else {}) | given)
+    loss = LossConfig.outside_a_run(**(trained if isinstance(trained, dict) else {}) | given)
     usual_units = build(Reading, {"pawn_units": net.checkpoint.provenance.get("assumed_units", {})}).pawn_units
     expected = Expectations(net.checkpoint.architecture.config.own_units, usual_units)
     corpus = options.open_corpus(args, args.data, options.parse_filter(args.filter).labelled(), expected=expected)

@@ -21,6 +21,8 @@ from omegaconf import DictConfig
 from chesseval.cli import hydra_config
 from chesseval.cli.hydra_config import key_of, tidy
 from chesseval.cli.own_config import own_config
+from chesseval.config.checks import AUTO
+from chesseval.config.resolve import with_embedded_width
 from chesseval.config.run import Config
 from chesseval.errors import ChessevalError, ConfigError
 from chesseval.training.dashboard.plot_workers import started_early
@@ -90,8 +92,9 @@ class _Application:
         values, keys = hydra_config.given_values(composed, [*self._named_in_file, *overrides])
         if not self._sweeping and HydraConfig.get().run.dir != ".":  # as a config file has set it
             values["run_dir"] = values["run_dir"] or HydraConfig.get().runtime.output_dir
+        values = with_embedded_width(values, keys)
         config = Config.from_dict(values)
-        with started_early(config.train.dashboard and os.environ.get("RANK", "0") == "0"):
+        with started_early(config.train.dashboard and not config.train.dry_run and os.environ.get("RANK", "0") == "0"):
             self._run(config, values, keys, overrides)
 
     def _run(self, config: Config, values: dict[str, Any], keys: list[str], overrides: list[str]) -> None:
@@ -103,6 +106,9 @@ class _Application:
 
         world = World.join(config)
         config = world.from_leader(lambda: inherited(values, keys))
+        if config.train.dry_run:
+            train(config)
+            return
         continues = config.resume and not RunFolder.forks(config.resume, config.run_dir)
         if self._sweeping and not (continues or self._own_folders):
             config = replace(config, run_dir=self._job_folder(config, overrides, world))
@@ -126,7 +132,7 @@ def _check(config: Config) -> None:
     with _lasting_objects():
         from chesseval.model.description import build_head
 
-    if not (config.model.custom_class or config.resume or config.init_from):
+    if not (config.model.custom_class or config.resume or config.init_from or config.model.hidden == AUTO):
         build_head(config.model)
 
 

@@ -41,13 +41,12 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def run(args: Namespace) -> int:
-    from chesseval.config.presets import families
     from chesseval.inference.quantised import Quantised
     from chesseval.inference.vectors import MAX_FENS, quiet_fens
     from chesseval.netfile.reading import is_engine_file, open_net
     from chesseval.netfile.writing import default_name, export
     from chesseval.play.engine_process import find_program
-    from chesseval.play.verify import VerifyRecipe, verify
+    from chesseval.play.verify import VerifyRecipe, recipe_of, verify
 
     within("--positions", args.positions, 1, MAX_FENS)
     within("--tolerance", args.tolerance, 0)
@@ -56,10 +55,7 @@ def run(args: Namespace) -> int:
         raise ConfigError(f"{args.engine} is no program that can be run")
     source = open_net(args.net, args.trust_code)
     net = Quantised.of(source.architecture, source.weights)
-    # Commands for an engine come from our presets and from the user, never from a stored net.
-    preset = dict(families().get(source.architecture.config.family, {}).get("engine", {}).get("verify", {}))
-    if preset:
-        preset.setdefault("option", "")  # A preset that names no option is of an engine that has its net built in.
+    preset = recipe_of(source.architecture.config.family)
     given = {"option": args.net_option, "command": args.eval_command, "pattern": args.pattern}
     given |= {"prints": args.prints, "tolerance": args.tolerance}
     if (reason := preset.pop("impossible", None)) and not args.pattern:

@@ -6,6 +6,7 @@ import os
 import re
 import reprlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, MutableSequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -17,6 +18,8 @@ import yaml
 from chesseval.errors import ConfigError
 
 T = TypeVar("T")
+AUTO = "auto"
+OrAuto = Any  # a number, or `AUTO` until the plan of a run has chosen one
 INF = float("inf")
 LARGEST = 2**63 - 1
 MAX_VALUES = 200_000
@@ -64,12 +67,36 @@ def fill_in(group: object, **values: Any) -> None:
     vars(group).update(values)
 
 
+def number_or_auto(group: object, key: str, kind: type[int] | type[float]) -> Any:
+    """Make a field of `OrAuto` a number, as Hydra does for a typed one. Returns that number, or None for `AUTO`."""
+    name = key.rpartition(".")[2]
+    if (value := getattr(group, name)) == AUTO:
+        return None
+    if isinstance(value, str):  # as from an environment variable
+        with suppress(ValueError):
+            value = kind(value)
+    passing, number = {int: (Integral, "a whole number"), float: (Real, "a number")}[kind]
+    if isinstance(value, bool) or not isinstance(value, passing):
+        raise ConfigError(f"{key} must be {number} or {AUTO}, not {reprlib.repr(value)}")
+    with suppress(OverflowError):  # The check of its range refuses it.
+        value = kind(value)  # type: ignore[call-overload]
+    fill_in(group, **{name: value})
+    return value
+
+
 def keys_in(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """Give the dotted name of each group and each key."""
     for key, value in values.items():
         yield prefix + key
         if isinstance(value, Mapping):
             yield from keys_in(value, f"{prefix}{key}.")
+
+
+def value_at(values: Any, key: str) -> Any:
+    """Look up a dotted key. A number in it is a place in a list."""
+    for name in key.split("."):
+        values = values[int(name) if isinstance(values, list) else name]
+    return values
 
 
 def unknown_key(key: str, known: Collection[str]) -> ConfigError:

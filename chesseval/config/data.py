@@ -6,7 +6,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from chesseval.config.checks import build, check_type, fill_in, integer, one_of, positive, within
+from chesseval.config.checks import (
+    AUTO,
+    OrAuto,
+    build,
+    check_type,
+    fill_in,
+    integer,
+    number_or_auto,
+    one_of,
+    positive,
+    within,
+)
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
 
@@ -119,7 +130,7 @@ class DataConfig(Reading):
     test: Any = None  # sources that are scored at the end
     predict: Any = None  # sources whose scores are written to predictions.csv
     workers: int | None = None  # loader threads, which do not change the rows' order; None: as many as `threads`
-    holdout: float = 0.02  # the share held out when there is no `data.val`
+    holdout: OrAuto = AUTO  # the share held out when there is no `data.val`
     holdout_by: str = "game"  # game, or position for rows that do not come from games
     val_rows: int = 250_000  # the most rows kept of each validation set
     shuffle_rows: int = 2_000_000  # rows that are shuffled together
@@ -129,18 +140,22 @@ class DataConfig(Reading):
     teacher: str | None = None  # a net whose scores replace the stored ones
     teacher_weight: float = 1.0  # the teacher's share of a blend
     teacher_plies: int = 0  # the most random moves played in a row before it is taught
+    taught_rows: int | None = None  # once about so many moved rows are taught, they are used again; None: never
+    score_factor: float = 1.0  # multiplies all scores, after the filter and the teacher, and so the net's
     syzygy: str | None = None  # folders of tables that relabel endings
 
     def __post_init__(self) -> None:
         super().__post_init__()
         within("data.workers", self.workers, 0, 1024)
-        within("data.holdout", self.holdout, 0, 0.5)
+        within("data.holdout", number_or_auto(self, "data.holdout", float), 0, 0.5)
         one_of("data.holdout_by", self.holdout_by, ("game", "position"))
         within("data.mirror", self.mirror, 0, 1)
         within("data.kept_rows", self.kept_rows, 0)
         within("data.device_share", self.device_share, 0, 0.9)
         within("data.teacher_weight", self.teacher_weight, 0, 1)
         integer("data.teacher_plies", self.teacher_plies, 0, 100)
+        within("data.score_factor", self.score_factor, 0.01, 100)
+        within("data.taught_rows", self.taught_rows, 1)
         within("data.val_rows", self.val_rows, 1)
         within("data.shuffle_rows", self.shuffle_rows, 1, 2**31 - 1)
         for spec in (self.train, self.val, self.test, self.predict):

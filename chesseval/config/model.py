@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from chesseval.config.checks import fill_in, integer, one_of, positive, within
+from chesseval.config.checks import AUTO, OrAuto, fill_in, integer, number_or_auto, one_of, positive, within
 from chesseval.config.presets import families, preset
 from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
@@ -81,7 +81,7 @@ class ModelConfig(Replaceable):
     """The defaults are the preset `simple`."""
 
     family: str = NO_FAMILY  # the engine's preset that fixes all keys but the width; bullet: none
-    hidden: int = 128  # the first layer's width
+    hidden: OrAuto = 128  # the first layer's width; on the embedded data, the default is auto
     activation: str = "screlu"  # the first layer's activation
     perspectives: bool = True  # two views, with that of the side to move first; or White's alone
     mirror: bool = False  # flip the board when the view's king is on files e to h
@@ -107,7 +107,7 @@ class ModelConfig(Replaceable):
     engine: Any = field(default=None, compare=False)  # facts about the engine that do not shape the net; never stored
 
     def __post_init__(self) -> None:
-        integer("model.hidden", self.hidden, 1, MAX_HIDDEN)
+        within("model.hidden", number_or_auto(self, "model.hidden", int), 1, MAX_HIDDEN)
         integer("model.output_buckets", self.output_buckets, 1, 32)
         integer("model.qa", self.qa, 16, 8192)
         integer("model.qb", self.qb, 8, 1024)
@@ -141,7 +141,7 @@ class ModelConfig(Replaceable):
     def _conform(self, preset: dict[str, Any]) -> None:
         """An engine fixes the net, but for its width and how it is trained. Keys that are None take its values."""
         engine = preset["file"]["engine"]
-        if self.hidden > preset["hidden"]:
+        if self.hidden != AUTO and self.hidden > preset["hidden"]:
             raise ConfigError(f"model.hidden must be between 1 and {preset['hidden']:,} for {engine}")
         defaults = vars(ModelConfig())
         free = (*_FREE_IN_A_FAMILY, "head", "piece_square")

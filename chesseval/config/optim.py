@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from chesseval.config.checks import build, one_of, positive, within
+from chesseval.config.checks import AUTO, OrAuto, build, number_or_auto, one_of, positive, within
 from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
 
@@ -28,11 +28,11 @@ class TensorConfig:
 
 @dataclass(frozen=True)
 class OptimConfig(Replaceable):
-    lr: float = 0.008  # the highest learning rate
+    lr: OrAuto = AUTO  # the highest learning rate
     beta1: float = 0.9  # the decay of the gradients' mean
     beta2: float = 0.999  # the decay of the squared gradients' mean
     eps: float = 1e-8  # added to the root of the squared gradients' mean
-    weight_decay: float = 0.2  # each step shrinks a weight by this times its learning rate
+    weight_decay: OrAuto = AUTO  # each step shrinks a weight by this times its learning rate
     average: float = 0.0  # the decay per step of an average of the weights, which is validated and exported; 0: none
     kind: str = "adamw"  # adamw, ranger or soap
     # The output layer's weights are small integers, which are the finer the larger they grow.
@@ -46,12 +46,13 @@ class OptimConfig(Replaceable):
         if not self._target_:
             one_of("optim.kind", self.kind, ("adamw", "ranger", "soap"))
         _ = self.tensor_settings
-        for key in ("lr", "output_lr", "output_decay"):
+        within("optim.lr", number_or_auto(self, "optim.lr", float), 0)
+        for key in ("output_lr", "output_decay"):
             within(f"optim.{key}", getattr(self, key), 0)
         within("optim.beta1", self.beta1, 0, 0.9999)
         within("optim.beta2", self.beta2, 0, 0.999999)
         positive("optim.eps", self.eps)
-        within("optim.weight_decay", self.weight_decay, 0, 10)
+        within("optim.weight_decay", number_or_auto(self, "optim.weight_decay", float), 0, 10)
         within("optim.average", self.average, 0, 0.999999)
 
     @property

@@ -7,14 +7,14 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from chesseval.config.checks import keys_in, unknown_key
+from chesseval.config.checks import AUTO, keys_in, unknown_key, value_at
+from chesseval.config.model import ModelConfig
 from chesseval.config.presets import preset
 from chesseval.config.run import Config
+from chesseval.config.stages import LENGTHS, other_lengths
 from chesseval.runtime.secrets import is_uri
 
 log = logging.getLogger(__name__)
@@ -22,10 +22,6 @@ log = logging.getLogger(__name__)
 REPLACEABLE = ("model.head", "model", "loss", "optim")  # the groups that can name a user's class
 DATA_PATHS = ("train", "val", "test", "predict", "teacher")
 _NEVER_INHERITED = ("resume", "run_dir", "trust_code")
-
-
-def _group_in(values: Mapping[str, Any], name: str) -> Any:
-    return reduce(getitem, name.split("."), values)
 
 
 def _merged(below: Any, above: Any) -> Any:
@@ -43,7 +39,7 @@ def with_arguments(given: dict[str, Any], keys: list[str], chosen: Mapping[str, 
     defaults = asdict(Config())
     unset = _merged(defaults, {group: preset(group, chosen.get(group, "")) for group in ("model", "loss", "optim")})
     for name in REPLACEABLE:
-        group, known, before = (_group_in(each, name) for each in (given, defaults, unset))
+        group, known, before = (value_at(each, name) for each in (given, defaults, unset))
         new = {key: group.pop(key) for key in list(group) if key not in known}
         if group["_target_"]:
             named = {key.removeprefix(f"{name}.").split(".")[0] for key in keys if key.startswith(f"{name}.")}
@@ -77,11 +73,15 @@ def _take_over(stored: dict[str, Any], given: dict[str, Any], keys: Iterable[str
                 stored["arguments"][name] = given[name]
 
 
+def lengths_replaced(given: dict[str, Any], keys: list[str]) -> dict[str, None]:
+    """A length that the user names takes the place of one in another unit, from a preset or a stored run."""
+    return other_lengths([key for key in LENGTHS if f"train.{key}" in keys and given["train"][key] is not None])
+
+
 def over_stored_run(stored: Config, given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     """Return a stored run's values, changed only where the user has named a key."""
     values = asdict(stored)
-    if "train.epochs" in keys and "train.steps" not in keys:
-        values["train"]["steps"] = None
+    values["train"] |= lengths_replaced(given, keys)
     _take_over(values, given, [key for key in keys if key not in _NEVER_INHERITED])
     return values | {key: given[key] for key in _NEVER_INHERITED}
 
@@ -96,9 +96,16 @@ def over_stored_model(model: dict[str, Any], given: dict[str, Any], keys: list[s
     return given | {"model": model}
 
 
+def with_embedded_width(given: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """The width follows the embedded data. On the user's own it stays the usual one, which their engine expects."""
+    is_open = "model.hidden" not in keys and given["model"]["hidden"] == ModelConfig.hidden
+    is_embedded = given["data"]["train"] is None and not (given["resume"] or given["init_from"])
+    return given | {"model": given["model"] | {"hidden": AUTO}} if is_open and is_embedded else given
+
+
 def checked(values: dict[str, Any]) -> Config:
     for name in REPLACEABLE:
-        group = _group_in(values, name)
+        group = value_at(values, name)
         if group["arguments"] and not group["_target_"]:
             raise unknown_key(f"{name}.{next(iter(group['arguments']))}", list(keys_in(asdict(Config()))))
     return Config.from_dict(values)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from chesseval.config.checks import build, fill_in, integer, one_of, positive, within
+from chesseval.config.checks import AUTO, OrAuto, build, fill_in, integer, number_or_auto, one_of, positive, within
 from chesseval.config.data import FILTERS, DataConfig, Filter, as_filter
 from chesseval.config.model import ModelConfig
 from chesseval.config.optim import OptimConfig, ScheduleConfig
@@ -13,12 +13,14 @@ from chesseval.config.targets import Replaceable
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
 
+USUAL_SCALE = 400.0
+
 
 @dataclass(frozen=True)
 class LossConfig(Replaceable):
     kind: str = "squared"  # squared, power, cross_entropy or win_rate
     power: float = 2.5  # the exponent of the error, for the kinds power and win_rate
-    scale: float = 400.0  # centipawns for a logit of 1
+    scale: OrAuto = AUTO  # centipawns for a logit of 1
     result_weight: float = 0.0  # the result's share of the target; the rest is the score's
     result_weight_end: float | None = None  # the result weight moves to this in a straight line
     units_per_pawn: float | None = None  # the unit of win_rate's offset and scales; None: the net's, or 208
@@ -37,9 +39,15 @@ class LossConfig(Replaceable):
         for key in ("offset", "activation_penalty", "outcome_weight"):
             within(f"loss.{key}", getattr(self, key), 0)
         within("loss.power", self.power, 1, 8)
-        positive("loss.scale", self.scale)
+        positive("loss.scale", number_or_auto(self, "loss.scale", float))
         within("loss.result_weight", self.result_weight, 0, 1)
         within("loss.result_weight_end", self.result_weight_end, 0, 1)
+
+    @classmethod
+    def outside_a_run(cls, **values: Any) -> "LossConfig":
+        """With no data to fit it to, the scale is the usual one."""
+        loss = build(cls, values, "loss.")
+        return replace(loss, scale=USUAL_SCALE) if loss.scale == AUTO else loss
 
     @property
     def units_per_cp(self) -> float:
@@ -54,8 +62,10 @@ class LossConfig(Replaceable):
 @dataclass(frozen=True)
 class TrainConfig:
     steps: int | None = None  # the run's length, in place of epochs
-    epochs: int = 20  # how many times to go through the data; the rows are counted first, in one extra pass
-    batch_size: int = 4096  # rows a step, over all ranks
+    positions: int | float | None = None  # the run's length in positions, in place of epochs or steps
+    epochs: OrAuto = AUTO  # how many times to go through the data; the rows are counted first, in one extra pass
+    batch_size: OrAuto = AUTO  # rows a step, over all ranks
+    dry_run: bool = False  # only print the config, with the reason for each chosen value
     backend: str = "auto"  # auto, or reference for plain PyTorch
     log_every: int = 20  # the steps from one point of the training curves to the next
     val_every: int = 1000  # the steps between two validations; the last step is validated too
@@ -69,15 +79,27 @@ class TrainConfig:
     timeout: float = 600.0  # seconds that ranks wait for each other
 
     def __post_init__(self) -> None:
-        for key in ("steps", "batch_size"):
+        if isinstance(self.positions, float) and self.positions.is_integer():  # such as 4e9
+            fill_in(self, positions=int(self.positions))
+        for key in ("steps", "positions"):
             if getattr(self, key) is not None:
                 integer(f"train.{key}", getattr(self, key), 0, 10**15)
-        within("train.batch_size", self.batch_size, 1, 2**22)
+        if self.steps is not None and self.positions is not None:
+            raise ConfigError("train.steps and train.positions both give the length; set one of them to null")
+        if self.epochs is None and self.counts_epochs:
+            fill_in(self, epochs=AUTO)
+        if self.epochs is not None:
+            within("train.epochs", number_or_auto(self, "train.epochs", int), 1)
+        within("train.batch_size", number_or_auto(self, "train.batch_size", int), 1, 2**22)
         within("train.keep_checkpoints", self.keep_checkpoints, 0)
         one_of("train.backend", self.backend, ("auto", "reference"))
         positive("train.timeout", self.timeout)
-        for key in ("epochs", "log_every", "val_every", "checkpoint_every", "keep_every", "early_stopping"):
+        for key in ("log_every", "val_every", "checkpoint_every", "keep_every", "early_stopping"):
             within(f"train.{key}", getattr(self, key), 1)
+
+    @property
+    def counts_epochs(self) -> bool:
+        return self.steps is None and self.positions is None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """An item of `stages`, laid over the run's keys."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from chesseval.config.checks import one_of
@@ -11,7 +11,8 @@ from chesseval.errors import ConfigError
 MAX_STAGES = 100
 GROUPS = ("data", "filter", "loss", "optim", "schedule", "train")
 _SINGLE_KEYS = ("val_filter", "share")
-_OF_THE_RUN = {"data": ("workers",), "train": ("timeout", "dashboard", "progress_bar")}
+_OF_THE_RUN = {"data": ("workers",), "train": ("timeout", "dashboard", "progress_bar", "dry_run")}
+LENGTHS = ("steps", "positions", "epochs")  # of `train`
 
 
 def nested(item: Any) -> dict[str, Any]:
@@ -37,6 +38,11 @@ def _preset(group: str, name: Any) -> dict[str, Any]:
     return known[name]
 
 
+def other_lengths(named: Collection[str]) -> dict[str, None]:
+    """A length that is named in one unit takes the place of an earlier one in any other."""
+    return {key: None for key in LENGTHS if key not in named} if any(key in named for key in LENGTHS) else {}
+
+
 def _group_over(group: str, below: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     given = dict(given)
     preset = _preset(group, given.pop("preset")) if "preset" in given else {}
@@ -46,7 +52,7 @@ def _group_over(group: str, below: dict[str, Any], given: dict[str, Any]) -> dic
         preset = preset | {"_target_": None, "arguments": {}}
     values = below | preset | {key: value for key, value in given.items() if key in below}
     if not values.get("_target_"):
-        return values | given | ({"steps": None} if "epochs" in given and "steps" not in given else {})
+        return values | other_lengths(given) | given
     kept = below["arguments"] if values["_target_"] == below["_target_"] else {}
     return values | {"arguments": kept | {key: value for key, value in given.items() if key != "_target_"}}
 

@@ -12,6 +12,7 @@ from chesseval.board.positions import MATE_THRESHOLD, Marker, Positions
 from chesseval.config.data import FILTERS
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import kept_rows
+from chesseval.data.scale_fit import ScaleFit, is_plausible
 from chesseval.formats.reader import describe
 from chesseval.runtime.jit import Array
 
@@ -19,17 +20,6 @@ MAX_KEYS = 8_000_000  # beyond this many rows, duplicates and overlap are estima
 MAX_COMPARED_SOURCES = 32
 _SCORES = np.arange(-32768, 32768)
 _SCORE_EDGES = [-2000, -1000, -500, -250, -100, -25, 26, 101, 251, 501, 1001, 2001]
-
-
-def _fit_scale(counts: Array, result_sums: Array) -> float | None:
-    """Return the `loss.scale` at which scores predict results best, from the totals for each integer score."""
-    used = (counts > 0) & (np.abs(_SCORES) < MATE_THRESHOLD)
-    if counts[used].sum() < 100:
-        return None
-    scales = np.geomspace(1, 10_000, 600)
-    predictions = (0.5 + np.tanh(_SCORES[used] / (2 * scale)) / 2 for scale in scales)
-    best = int(np.argmin([(counts[used] * p * p - 2 * result_sums[used] * p).sum() for p in predictions]))
-    return float(f"{scales[best]:.3g}") if 0 < best < len(scales) - 1 else None
 
 
 def _spikes(counts: Array) -> dict[int, int]:
@@ -46,7 +36,7 @@ class _Statistics:
         self.counts: Counter[str] = Counter()
         self.unquiet: Counter[str] = Counter()
         self.scores = np.zeros(len(_SCORES), np.int64)
-        self.with_both = np.zeros((2, len(_SCORES)))  # rows with both labels, and their results' sum, by score
+        self.scale_fit = ScaleFit()  # of the rows that `filter=quiet` keeps, as in a run
         self.pieces = np.zeros(33, np.int64)
         self.keys: list[Array] = []
         self.by_source: dict[int, list[Array]] = {}
@@ -70,11 +60,9 @@ class _Statistics:
             "in_sequence": (rows.game[1:] == rows.game[:-1]) & (rows.game[1:] & 1 == 1),
         }
         self.counts.update({name: int(np.count_nonzero(mask)) for name, mask in masks.items()})
-        kept_rows(rows, FILTERS["quiet"], self.unquiet)
+        self.scale_fit.add(rows[kept_rows(rows, FILTERS["quiet"], self.unquiet)])
         bins = np.rint(rows.cp[has_cp]).astype(np.int64) - _SCORES[0]
         self.scores += np.bincount(bins, minlength=len(_SCORES))
-        self.with_both[0] += np.bincount(bins, has_result[has_cp], len(_SCORES))
-        self.with_both[1] += np.bincount(bins, np.nan_to_num(rows.result[has_cp]), len(_SCORES))
         self.pieces += np.bincount(rows.pieces, minlength=33)
         self.keys.append(self._sampled(position_keys(rows)))
         if compare:
@@ -117,7 +105,7 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
     for key, name in markers.items():
         if report[key]:
             yield f"{report[key]:,} {name}; filter=quiet drops them"
-    if report["fitted_scale"] and not 40 <= report["fitted_scale"] <= 2000:
+    if report["fitted_scale"] and not is_plausible(report["fitted_scale"]):
         yield f"results fit the scores at a scale of {report['fitted_scale']:g}, which is odd; check --pawn-units"
     for overlap in report["overlap"]:
         if overlap["share"] > 0.01:
@@ -143,7 +131,7 @@ def audit(corpus: Corpus) -> dict[str, Any]:
         "order": "games" if in_sequence > 0.2 else "shuffled",
         "in_sequence": in_sequence,
         "spikes": _spikes(stats.scores),
-        "fitted_scale": _fit_scale(*stats.with_both),
+        "fitted_scale": stats.scale_fit.best(),
         "overlap": list(stats.overlaps(corpus)),
         "histograms": stats.histograms(),
     }

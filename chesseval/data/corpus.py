@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -222,8 +223,8 @@ class Corpus:
         for number, rows in zip(numbers, blocks, strict=True):
             if self.watcher:
                 self.watcher(number, rows)
-            key = None if selection.rules.at_random else number
-            self.relabelling.apply(rows, self.sources[source].teacher_weight, key, [selection.seed, epoch, number])
+            weight, repeats = self.sources[source].teacher_weight, not selection.rules.at_random
+            self.relabelling.apply(rows, weight, selection.seed, epoch, number, repeats)
         for reason, counts in {"bad_rows": bad, **dropped}.items():
             if reason not in self._drops:
                 self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
@@ -253,6 +254,16 @@ class Corpus:
         depth = numbers - np.searchsorted(self.block_file, self.block_file[numbers])
         near = numbers[~self.block_sequential[numbers] | (depth < count)]
         return near[np.unique(np.linspace(0, len(near) - 1, count).round().astype(int))]
+
+    def about(self, rows: int) -> Array:
+        """Choose blocks from all over the data that store about so many rows, or a few if each has more."""
+        count = math.ceil(len(self.blocks) * rows / max(self.stored_rows, 1))
+        return self.spread(np.arange(len(self.blocks)), max(count, 2))
+
+    @property
+    def stored_rows(self) -> int:
+        """Return the rows before any is dropped. For some formats that is an estimate."""
+        return sum(block.rows for block in self.blocks)
 
     def sizes(self, exact: bool) -> Array:
         """Return each block's number of selected rows: counted, or estimated from a sample of each weighted source."""

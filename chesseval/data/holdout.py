@@ -19,7 +19,7 @@ _CAVEATS = {
 
 def hash_share(corpus: Corpus, share: float) -> float:
     """Return the share of the hashes that holds out about `share` of the rows, or in small data at least half."""
-    if not share or not corpus.finds_games or share * sum(block.rows for block in corpus.blocks) >= FEW_HELD_ROWS:
+    if not share or not corpus.finds_games or share * corpus.stored_rows >= FEW_HELD_ROWS:
         return share
     hashes = np.sort(unit_interval(input_keys(Positions.concat(list(corpus.unfiltered().read())), by_game=True)))
     if not len(hashes) or hashes[0] == hashes[-1]:

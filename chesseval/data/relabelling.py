@@ -1,4 +1,4 @@
-"""Changing rows' labels as they are read: by a teacher's scores, and by Syzygy tables."""
+"""Changing rows' labels as they are read: by a teacher's scores, by Syzygy tables and by a factor."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from chesseval.board.playouts import play_random_moves
-from chesseval.board.positions import Positions
+from chesseval.board.positions import MATE_THRESHOLD, Positions
 from chesseval.board.tablebase import Tablebase
 from chesseval.runtime.jit import Array
 
@@ -27,7 +27,9 @@ class Relabelling:
     teacher: Callable[[Array], Array] | None = None  # from boards to centipawns for White; any thread may call it
     weight: float = 1.0  # the teacher's weight, for a source that has none of its own
     tables: Tablebase | None = None
+    factor: float = 1.0  # multiplies every score but a mate's, last of all
     plies: int = 0  # up to this many random moves are played before the teacher scores a row
+    variants: int | None = None  # after so many epochs the moves repeat, and the teacher's scores are known already
     _kept: dict[object, Array] = field(default_factory=dict)
     _kept_rows: int = 0
 
@@ -35,7 +37,7 @@ class Relabelling:
         assert self.teacher
         if (scores := self._kept.get(key)) is None:
             scores = self.teacher(rows.boards)
-            if key is not None and not self.plies and self._kept_rows < KEPT_ROWS:
+            if key is not None and self._kept_rows < KEPT_ROWS:
                 self._kept[key] = scores
                 self._kept_rows += len(rows)
         return scores
@@ -43,11 +45,13 @@ class Relabelling:
     def teaches(self, weight: float | None) -> bool:
         return bool(self.teacher and (self.weight if weight is None else weight))
 
-    def apply(self, rows: Positions, weight: float | None, key: object, seed: list[int]) -> None:
-        """Relabel the rows in place. A `key` that is not None identifies them, so that their scores can be kept."""
+    def apply(self, rows: Positions, weight: float | None, seed: int, epoch: int, block: int, repeats: bool) -> None:
+        """Relabel a block's rows in place. If they are the same in each epoch, their scores can be kept."""
         if self.teaches(weight) and len(rows):
+            variant = epoch % (self.variants or epoch + 1) if self.plies else 0
+            key = (block, variant) if repeats and (self.variants or not self.plies) else None
             if self.plies:
-                play_random_moves(rows, self.plies, np.random.default_rng([*seed, 2]))
+                play_random_moves(rows, self.plies, np.random.default_rng([seed, variant, block, 2]))
             stored = np.where(rows.marker == 0, rows.cp, np.nan)
             rows.cp[:] = _blended(stored, self._scores(rows, key), self.weight if weight is None else weight)
             rows.marker[:] = 0
@@ -57,3 +61,6 @@ class Relabelling:
             lead = 2 * results[known] - 1
             rows.cp[known] = lead * np.fmax(lead * rows.cp[known], TABLE_WIN_CP)
             rows.result[known], rows.marker[known] = results[known], 0
+        if self.factor != 1:
+            scaled = (rows.cp * self.factor).clip(1 - MATE_THRESHOLD, MATE_THRESHOLD - 1)
+            rows.cp[:] = np.where(rows.is_mate, rows.cp, scaled)

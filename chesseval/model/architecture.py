@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chesseval.board.positions import MAX_PIECES
-from chesseval.config.checks import one_of
+from chesseval.config.checks import AUTO, one_of
 from chesseval.config.model import MAX_WEIGHTS, ModelConfig
 from chesseval.errors import ConfigError, NetError
 from chesseval.features.inputs import Inputs
@@ -40,6 +40,8 @@ class Architecture:
 
     @staticmethod
     def with_inputs(config: ModelConfig, inputs: Inputs) -> "Architecture":
+        if config.hidden == AUTO:
+            raise ConfigError("model.hidden=auto follows a run's data, so here the width must be a number")
         if config._target_:
             return CustomModelArchitecture(config, inputs)
         return (CustomHeadArchitecture if config.head._target_ else Architecture)(config, inputs)

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _HEAD_KEYS = ("family", "activation", "perspectives", "dense", "eval_scale", "units_per_pawn")
 
 
-def _head_difference(old: Architecture, new: Architecture) -> str | None:
+def head_difference(old: Architecture, new: Architecture) -> str | None:
     if not (old.built_in_head and new.built_in_head):
         return None if old.config == new.config else "other model keys for a head of your own"
     for key in _HEAD_KEYS:
@@ -72,7 +72,7 @@ def grow(old: Architecture, old_weights: Weights, new: Architecture, seed: int, 
     Buckets start as copies, and added blocks at 0. Added units start random, with no weight on the output. The head
     starts random if it differs from the old one, or if `head` is false.
     """
-    difference = _head_difference(old, new)
+    difference = head_difference(old, new)
     if head and not difference and not new.built_in_head:
         return old_weights
     _check_first_layer(old, new)

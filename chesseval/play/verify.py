@@ -14,6 +14,7 @@ import jinja2.sandbox
 import numpy as np
 
 from chesseval.board.fen import from_fens
+from chesseval.config.presets import families
 from chesseval.errors import ConfigError, EngineError
 from chesseval.inference.quantised import Quantised
 from chesseval.netfile.mistakes import mistakes
@@ -70,15 +71,28 @@ class VerifyRecipe:
         return np.array(found)
 
 
+def recipe_of(family: str) -> dict[str, Any]:
+    """Return a preset's keys for a `VerifyRecipe`, or its reason under `impossible`.
+
+    Commands for an engine come from our presets and from the user, never from a stored net.
+    """
+    keys = dict(families().get(family, {}).get("engine", {}).get("verify", {}))
+    return keys and {"option": ""} | keys  # A preset that names no option is of an engine that has its net built in.
+
+
 def _set_up(
-    engine: EngineProcess, net_option: str | None, file: Callable[[], Path], options: Mapping[str, str], seconds: float
+    engine: EngineProcess,
+    net_option: str | None,
+    file: Callable[[], Path] | None,
+    options: Mapping[str, str],
+    seconds: float,
 ) -> None:
     """Set the engine's options. A `net_option` of None means the usual one, if it is offered and not yet given."""
     offered = "\n".join(engine.ask(["uci"], "uciok", seconds)).lower()
     usual = USUAL_OPTION.lower()
     if net_option is None and f"option name {usual} type" in offered and usual not in map(str.lower, options):
         net_option = USUAL_OPTION
-    if net_option:
+    if net_option and file:
         options = {**options, net_option: str(file())}
     for name, value in options.items():
         if f"option name {name.lower()} type" not in offered or not (name + value).isprintable():
@@ -101,6 +115,23 @@ def _printed_score(engine: EngineProcess, recipe: VerifyRecipe, fen: str, second
     return found[-1]
 
 
+def printed_scores(
+    command: str,
+    recipe: VerifyRecipe,
+    file: Callable[[], Path] | None,
+    fens: list[str],
+    options: Mapping[str, str],
+    seconds: float,
+) -> list[str]:
+    """Ask the engine for its evaluation of each position. Without a `file` to load, it keeps its own."""
+    try:
+        with closing(EngineProcess(command, with_info=True)) as engine:
+            _set_up(engine, recipe.option, file, options, seconds)
+            return [_printed_score(engine, recipe, fen, seconds) for fen in fens]
+    except EngineError as error:
+        raise EngineError(f"{command} {error}") from None
+
+
 def verify(
     net: Quantised,
     file: Callable[[], Path],
@@ -111,12 +142,7 @@ def verify(
     seconds: float,
 ) -> dict[str, Any]:
     """Compare the engine's scores with the net's, to the last digit printed. `file` gives the net's file to load."""
-    try:
-        with closing(EngineProcess(command, with_info=True)) as engine:
-            _set_up(engine, recipe.option, file, options, seconds)
-            texts = [_printed_score(engine, recipe, fen, seconds) for fen in fens]
-    except EngineError as error:
-        raise EngineError(f"{command} {error}") from None
+    texts = printed_scores(command, recipe, file, fens, options, seconds)
     printed = np.array(texts, float)
     positions = from_fens(fens)
     step = 10.0 ** -max(len(text.partition(".")[2]) for text in texts)

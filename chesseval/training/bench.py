@@ -61,7 +61,9 @@ def training_speed(config: Config, data: Path, folder: Path, seconds: float) -> 
     setup, backend = trained_backend(config, batches)  # which also compiles the kernels
     steps = max(round(seconds * step_speed(backend, batches, setup.world.device, seconds / 20) / BATCH_SIZE), 2)
     del backend
-    brief = replace(config.train, steps=steps, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False)
+    brief = replace(
+        config.train, steps=steps, positions=None, batch_size=BATCH_SIZE, progress_bar=False, dashboard=False
+    )
     with quiet():
         summary = train(replace(config, data=replace(config.data, train=str(data)), train=brief, run_dir=str(folder)))
     assert summary

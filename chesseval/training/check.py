@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Backend, BackendState, Setup, Step
 from chesseval.backends.choice import TOLERANCE, choose_backend, gradient_errors
-from chesseval.config.run import Config
+from chesseval.config.run import Config, LossConfig
 from chesseval.data.batch import Batch
 from chesseval.data.dataset import PositionVectorIterableDataset
 from chesseval.model.architecture import Architecture
@@ -22,13 +23,14 @@ from chesseval.training.world import World
 
 BATCH_SIZE = 16_384
 FIRST_STEPS = 5  # enough for a GPU to be replaying its graph
+HOLDOUT, LR, WEIGHT_DECAY = 0.02, 0.0008, 0.2  # in place of `auto`; no speed depends on them
 _BATCHES = 4
 
 
 def batches_of(data: Path, device: torch.device, share: float = 0.0) -> PositionVectorIterableDataset:
     """Read batches as a run with the default settings would, if the data were too large to keep on the host."""
     config = Config()
-    options: dict[str, Any] = {"filter": config.filter, "holdout": config.data.holdout, "mirror": config.data.mirror}
+    options: dict[str, Any] = {"filter": config.filter, "holdout": HOLDOUT, "mirror": config.data.mirror}
     options["kept_rows"] = 0
     return PositionVectorIterableDataset(data, BATCH_SIZE, endless=True, device=device, device_share=share, **options)
 
@@ -54,12 +56,13 @@ def _speed(work: Callable[[], object], wait: Callable[[], object], seconds: floa
 def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backend]:
     """Return the backend that a run would get, after its first steps."""
     architecture, world = Architecture.of(config.model), World.join(config)
-    setup = Setup(architecture, config.loss, config.optim, BATCH_SIZE, world)
+    loss, optim = LossConfig.outside_a_run(**vars(config.loss)), replace(config.optim, lr=LR, weight_decay=WEIGHT_DECAY)
+    setup = Setup(architecture, loss, optim, BATCH_SIZE, world)
     backend = choose_backend(
         config.train.backend, setup, BackendState(initial_weights(architecture, 0)), lambda: batches[0]
     )
     for number in range(FIRST_STEPS):
-        backend.step(batches[number % len(batches)], Step(config.optim.lr / 10, number=number))
+        backend.step(batches[number % len(batches)], Step(LR, number=number))
     return setup, backend
 
 

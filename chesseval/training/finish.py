@@ -58,6 +58,7 @@ def _summary(snapshot: Snapshot, output: RunOutput, ending: Ending, time_shares:
         "run_dir": str(output.folder.path),
         "time_shares": time_shares,
         "architecture": str(stage.architecture),
+        "chosen": output.chosen,
         "val": dict.fromkeys(LOSSES),
         **output.last_validation,
         "best_val_loss": state.record.best if math.isfinite(state.record.best) else None,
@@ -92,6 +93,10 @@ def finish(snapshot: Snapshot, output: RunOutput, ending: Ending, time_shares: d
     summary = _summary(snapshot, output, ending, time_shares)
     same_labels = not (config.data.teacher and config.data.val)
     summary["diagnosis"] = diagnose(output.monitor.history.curves(), summary, same_labels) if is_complete else []
+    if (
+        config.data.teacher_plies and summary["device"] == "cpu"
+    ):  # The teacher shares the cores, and nothing helps that.
+        summary["diagnosis"] = [finding for finding in summary["diagnosis"] if finding["topic"] != "loader"]
     if data.train.dropped:
         log.info("rows dropped from the training data: %s", describe_drops(data.train.dropped))
     summary |= _export(snapshot, output, summary["positions_per_second"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from chesseval.storage.writing import claimed, clear_partials
+from chesseval.storage.writing import claimed, clear_partials, write_json
 from chesseval.training.background import Background
 from chesseval.training.dashboard.monitor import Monitor
 from chesseval.training.plan import RunPlan
@@ -32,6 +32,8 @@ class RunOutput:
             cleanup.enter_context(claimed(self.folder.path))
             self.folder.check_unused()  # again, now that no other run can start in it
         self.folder.write_config(config)
+        self.chosen = {key: choice.value for key, choice in plan.chosen.items()}
+        write_json(self.folder.chosen, plan.chosen)
         plan.index.save(self.folder.index)
 
         # The run's last checkpoint is written while its net is exported.
@@ -40,3 +42,6 @@ class RunOutput:
         self.monitor = cleanup.enter_context(closing(monitor))
         self.last_validation: dict[str, Any] = {}  # for the summary
         log.info("%s: %s", self.folder.path, origin.architecture)
+        if self.chosen and not origin.source:
+            choices = " ".join(f"{key}={value}" for key, value in self.chosen.items())
+            log.info("chose %s; train.dry_run=true gives the reasons", choices)

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
+from chesseval.config.checks import AUTO
 from chesseval.config.resolve import with_absolute_paths
 from chesseval.config.run import Config, Stage
 from chesseval.data.index import Index
@@ -11,8 +13,11 @@ from chesseval.data.loader import Loader, Memory, Order
 from chesseval.errors import ConfigError
 from chesseval.model.settings import check_patterns
 from chesseval.runtime.jit import Array
+from chesseval.training.auto import settled, with_width
+from chesseval.training.auto_rules import Choice, Workload
 from chesseval.training.opponent import open_opponent
 from chesseval.training.resume import Origin, extended, find_origin
+from chesseval.training.run_folder import RunFolder
 from chesseval.training.stage import StagePlan
 from chesseval.training.stage_data import Library, StageData
 from chesseval.training.state import TrainState
@@ -22,6 +27,7 @@ from chesseval.training.world import World
 @dataclass(frozen=True)
 class RunPlan:
     config: Config  # as the run stores it
+    chosen: dict[str, Choice]  # the keys that were `auto`, here or when the run began
     world: World
     origin: Origin
     index: Index  # what was learnt about the data files
@@ -30,21 +36,19 @@ class RunPlan:
 
 def _length(stage: Stage, sizes: Array) -> int:
     train = stage.config.train
-    steps = train.epochs * int(sizes.sum()) / train.batch_size if train.steps is None else train.steps
+    positions = train.epochs * int(sizes.sum()) if train.counts_epochs else train.positions
+    steps = (train.steps or 0) if positions is None else positions / train.batch_size
     return math.ceil(round(steps * stage.share, 6))
 
 
-def _plan_stage(stage: Stage, origin: Origin, world: World, library: Library, is_current: bool) -> StagePlan:
+def _plan_stage(stage: Stage, origin: Origin, world: World, data: StageData, is_current: bool) -> StagePlan:
     config, architecture = stage.config, origin.architecture
     if config.train.batch_size < world.size:
         raise ConfigError(f"train.batch_size is over all ranks, so it must be at least {world.size}")
     if architecture.built_in_head and not config.loss._target_:  # Otherwise only the backend knows all tensors.
         check_patterns(architecture.trained_layers, config.optim)
-    data = StageData(config, library, origin.state.stream)
-    if len(set(world.gather(data.train.fingerprint()))) > 1:
-        raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
     # A length in epochs needs the rows counted, and so does a position in a stream that was planned from counts.
-    counted = config.train.steps is None or (is_current and origin.state.stream.get("counted", False))
+    counted = config.train.counts_epochs or (is_current and origin.state.stream.get("counted", False))
     sizes = world.from_leader(lambda: data.train.sizes(exact=counted))
     data.check_size(sizes, architecture)
 
@@ -53,7 +57,7 @@ def _plan_stage(stage: Stage, origin: Origin, world: World, library: Library, is
     order = Order(batch_size, config.seed, config.data.shuffle_rows, mirror, True, world.rank, world.size)
     loader = Loader(data.train, order, Memory(world.device, config.data.device_share, config.data.kept_rows), sizes)
     stream = world.from_leader(lambda: loader.fingerprint) | {"counted": counted}
-    validation = world.from_leader(data.validation_fingerprint)
+    validation = world.from_leader(lambda: data.validation_fingerprint(config.loss))
     return StagePlan(config, architecture, world, data, loader, _length(stage, sizes), stream, validation)
 
 
@@ -63,7 +67,7 @@ def _owed_steps(stages: list[Stage], state: TrainState, current: StagePlan) -> i
     for stage, (start, end) in zip(stages, pairwise(state.stage_starts), strict=False):
         config = stage.config
         has_same_rows = (config.data, config.filter) == (current.config.data, current.config.filter)
-        is_known = config.train.steps is not None or (has_same_rows and current.stream["counted"])
+        is_known = not config.train.counts_epochs or (has_same_rows and current.stream["counted"])
         if stage.share != 1 and is_known and not (config.train.early_stopping and state.forgone_steps is None):
             owed += _length(stage, current.loader.sizes) - (end - start)
     return max(owed - (state.forgone_steps or 0), 0)
@@ -81,22 +85,42 @@ def _check_observers(config: Config, stages: list[StagePlan]) -> None:
             pass
 
 
+def _open_data(stages: list[Stage], library: Library, world: World, stream: dict[str, Any]) -> list[StageData]:
+    opened = [StageData(stage.config, library, stream) for stage in stages]
+    if len(set(world.gather(tuple(data.train.fingerprint() for data in opened)))) > 1:
+        raise ConfigError("the ranks see different data files; give each the same data.train, and it is shared out")
+    return opened
+
+
 def plan_run(config: Config) -> RunPlan:
     """Only rank 0 reads the run folder, so the other ranks need not see it."""
     config, world = with_absolute_paths(config), World.join(config)
+    source = world.from_leader(lambda: RunFolder.holding(config.resume)[0] if config.resume else None)
+    chosen = world.from_leader(lambda: source.read_chosen(config) if source else {})
+    index = world.from_leader(lambda: Index(source.index if source else None))
+    library, data = Library(config, world, index), []
+    if config.model.hidden == AUTO:  # The first weights then have to wait for the data.
+        data = _open_data(config.staged(), library, world, {})
+        config, chosen = world.from_leader(lambda: with_width(config, data))
     origin = world.from_leader(lambda: find_origin(config))
     config = replace(config, model=replace(config.model, limits=origin.architecture.config.limits))
-    index = world.from_leader(lambda: Index(origin.source.index if origin.source else None))
 
-    stages, current = config.staged(), origin.state.stage
-    if current >= len(stages):
+    if (current := origin.state.stage) >= len(config.staged()):
         raise ConfigError(f"the run is in its stage {current + 1}, so `stages` must list as many")
-    library = Library(config, world, index)
-    plans = [_plan_stage(stage, origin, world, library, stage is stages[current]) for stage in stages[current:]]
+    data = data[current:] or _open_data(config.staged()[current:], library, world, origin.state.stream)
+    work = Workload(
+        0, origin.architecture.weight_count, world.device.type == "cpu", world.size, origin.earlier_positions
+    )
+    config, choices = world.from_leader(lambda: settled(config, data, work, library.holdout))
+    stages = config.staged()
+    plans = [
+        _plan_stage(stage, origin, world, rows, rows is data[0])
+        for stage, rows in zip(stages[current:], data, strict=True)
+    ]
     steps = [plan.steps for plan in plans]
     steps[0] += _owed_steps(stages, origin.state, plans[0])
     plans = [replace(plan, steps=steps[n], later_steps=tuple(steps[n + 1 :])) for n, plan in enumerate(plans)]
 
     origin = world.from_leader(lambda: extended(origin, plans[0].config, steps[0])) or origin
     world.from_leader(lambda: _check_observers(config, plans))
-    return RunPlan(config, world, origin, index, plans)
+    return RunPlan(config, chosen | choices, world, origin, index, plans)

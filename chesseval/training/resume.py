@@ -3,40 +3,58 @@
 import logging
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from chesseval.backends.base import BackendState
+from chesseval.config.checks import AUTO, LARGEST
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.features.inputs import has_custom_features
 from chesseval.model.architecture import Architecture
-from chesseval.model.grow import grow
+from chesseval.model.grow import grow, head_difference
 from chesseval.model.initial import initial_weights
 from chesseval.model.ranges import with_range_of
 from chesseval.model.tensors import Weights
 from chesseval.netfile.checkpoint import Checkpoint, damage_in
 from chesseval.netfile.reading import IMPORTED, open_net
 from chesseval.optim.schedule import ValidationRecord, lr_factor
+from chesseval.training.auto_rules import PUBLISHED_POSITIONS
 from chesseval.training.run_folder import RunFolder
 from chesseval.training.state import TrainState
 
 log = logging.getLogger(__name__)
 
 
+class FirstWeights(NamedTuple):
+    architecture: Architecture
+    weights: Weights
+    earlier_positions: float = 0  # that they were trained on
+
+
 def _name_other_settings(config: Config, provenance: dict[str, Any]) -> None:
     for group in ("loss", "filter"):
         before, now = provenance.get(group), asdict(getattr(config.staged()[0].config, group))
-        changed = [key for key in now if before.get(key, now[key]) != now[key]] if isinstance(before, dict) else []
+        changed = (
+            [key for key in now if now[key] not in (AUTO, before.get(key, now[key]))]
+            if isinstance(before, dict)
+            else []
+        )
         if before and changed:
             theirs, ours = (" ".join(f"{group}.{key}={side[key]!r}" for key in changed) for side in (before, now))
             log.warning("init_from was trained with %s, but this run has %s", theirs, ours)
 
 
-def first_weights(config: Config) -> tuple[Architecture, Weights]:
+def _earlier_positions(provenance: dict[str, Any]) -> float:
+    """A net from another trainer is taken to have had a full run, so that `auto` trains it on gently."""
+    positions = provenance.get("positions")
+    return positions if isinstance(positions, int) and 0 <= positions <= LARGEST else PUBLISHED_POSITIONS
+
+
+def first_weights(config: Config) -> FirstWeights:
     """Return random weights, or those of `init_from`."""
     if not config.init_from:
         architecture = Architecture.of(config.model)
-        return architecture, initial_weights(architecture, config.seed)
+        return FirstWeights(architecture, initial_weights(architecture, config.seed))
     source = open_net(Path(config.init_from), config.trust_code)
     _name_other_settings(config, source.provenance)
     # The stored table spares importing a class that the net names, and the user perhaps does not.
@@ -47,7 +65,9 @@ def first_weights(config: Config) -> tuple[Architecture, Weights]:
     if kept := {name: limit for name, limit in theirs.config.limits.items() if name in architecture.layers}:
         architecture = architecture.with_limits(kept | config.model.limits)
         log.info("init_from goes beyond the usual limits in %s, and keeps that range", ", ".join(kept))
-    return architecture, grow(source.architecture, source.weights, architecture, config.seed, config.init_head)
+    weights = grow(source.architecture, source.weights, architecture, config.seed, config.init_head)
+    keeps_head = config.init_head and not head_difference(source.architecture, architecture)
+    return FirstWeights(architecture, weights, _earlier_positions(source.provenance) if keeps_head else 0)
 
 
 def _stored_state(config: Config, path: Path) -> tuple[Architecture, TrainState]:
@@ -70,6 +90,7 @@ class Origin:
     state: TrainState
     source: RunFolder | None = None  # the run that `resume` names
     forks: bool = False  # whether the run goes on in another folder
+    earlier_positions: float = 0  # that the net of `init_from` was trained on
     rewound: bool = False  # whether the run takes again the steps after `state`, which `source` has taken before
 
     @property
@@ -84,15 +105,15 @@ def find_origin(config: Config) -> Origin:
     if config.run_dir and (forks or not source):
         RunFolder(Path(config.run_dir).expanduser()).check_unused()
     if checkpoint and checkpoint.exists():
-        architecture, state = _stored_state(config, checkpoint)
+        (architecture, state), earlier_positions = _stored_state(config, checkpoint), 0.0
     else:
         if source:
             source.check_restartable()
-        architecture, weights = first_weights(config)
+        architecture, weights, earlier_positions = first_weights(config)
         state = TrainState(tensors=BackendState(weights))
     if forks:
         state.record = ValidationRecord(drops=state.record.drops)  # best.pt stays behind
-    return Origin(architecture, state, source, forks)
+    return Origin(architecture, state, source, forks, earlier_positions)
 
 
 def extended(origin: Origin, config: Config, steps: int) -> Origin | None:

@@ -10,6 +10,7 @@ from chesseval.config.run import Config
 from chesseval.errors import TrainingError
 from chesseval.runtime.signals import stop_requests
 from chesseval.storage.writing import claimed
+from chesseval.training.auto import with_reasons
 from chesseval.training.finish import finish
 from chesseval.training.loop import run_stages
 from chesseval.training.observers.runner import Observers
@@ -34,8 +35,19 @@ def _claim_resumed_folder(config: Config, cleanup: ExitStack) -> None:
         cleanup.enter_context(claimed(RunFolder.holding(config.resume)[0].path))
 
 
+def _dry_run(config: Config) -> dict[str, Any] | None:
+    plan = plan_run(config)
+    if not plan.world.leads:
+        return None
+    print(with_reasons(plan.config, plan.chosen), flush=True)
+    chosen = {key: choice.value for key, choice in plan.chosen.items()}
+    return {"chosen": chosen, "steps": plan.stages[0].total_steps(plan.origin.state)}
+
+
 def train(config: Config) -> dict[str, Any] | None:
     """Run to the end, or until Ctrl-C or SIGTERM. Returns the summary on rank 0."""
+    if config.train.dry_run:
+        return _dry_run(config)
     with _explaining_full_gpu(), ExitStack() as cleanup:
         cleanup.enter_context(torch.random.fork_rng(devices=[]))  # Steps seed it, and the caller may be using it.
         World.join(config).from_leader(lambda: _claim_resumed_folder(config, cleanup))

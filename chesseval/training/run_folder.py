@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, and what it holds."""
 
+import json
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -7,12 +8,13 @@ from pathlib import Path
 
 import yaml
 
-from chesseval.config.checks import check_yaml
+from chesseval.config.checks import check_yaml, value_at
 from chesseval.config.migrations import FORMAT_VERSION, upgraded_config
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 from chesseval.netfile.reading import LAST_CHECKPOINT
 from chesseval.storage.writing import write_bytes
+from chesseval.training.auto_rules import Choice
 
 RUNS = Path("runs")
 
@@ -35,6 +37,7 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.summary = path / "summary.json"
+        self.chosen = path / "chosen.json"
         self.index = path / "data-index.json"
         self.history = path / "history.json"
         self.last = path / LAST_CHECKPOINT
@@ -77,6 +80,13 @@ class RunFolder:
         values = {"format_version": FORMAT_VERSION} | asdict(config)
         values |= {"run_dir": str(self.path), "resume": None, "trust_code": False}
         write_bytes(self.config, yaml.safe_dump(values, sort_keys=False).encode())
+
+    def read_chosen(self, config: Config) -> dict[str, Choice]:
+        """Return the run's earlier choices for `auto`, as far as they hold in `config`. They are only reported."""
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            stored = {key: Choice(*choice) for key, choice in json.loads(self.chosen.read_bytes()).items()}
+            return {key: choice for key, choice in stored.items() if value_at(asdict(config), key) == choice.value}
+        return {}
 
     def read_config(self) -> Config:
         """Read plain YAML, so that nothing in a stranger's file is interpolated or run. Its `trust_code` is ignored."""

@@ -12,8 +12,9 @@ import polars as pl
 
 from chesseval.board.positions import Positions
 from chesseval.board.tablebase import Tablebase
+from chesseval.config.checks import AUTO
 from chesseval.config.data import Filter, Source, as_filter, as_sources
-from chesseval.config.run import Config
+from chesseval.config.run import Config, LossConfig
 from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
 from chesseval.data.holdout import hash_share
@@ -22,16 +23,20 @@ from chesseval.data.opening import Expectations, Listed, TrainingFiles
 from chesseval.data.overlap import WATCHED_ROWS, Overlap
 from chesseval.data.plan import source_rows
 from chesseval.data.relabelling import Relabelling
+from chesseval.data.scale_fit import ScaleFit
 from chesseval.data.selection import Selection
 from chesseval.data.shuffling import permutation
 from chesseval.errors import ConfigError, DataError
 from chesseval.formats.writers import as_table
+from chesseval.inference.scaling import typical_size
 from chesseval.inference.scorer import Scorer, joined
+from chesseval.inference.vectors import GAME_POSITIONS, game_rows
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import bundled
 from chesseval.storage.writing import atomic
+from chesseval.training.auto_rules import Choice, holdout_share
 from chesseval.training.centring import BALANCED_CP, LEAST_ROWS
 from chesseval.training.world import World
 
@@ -41,6 +46,7 @@ MAX_ROWS_READ = 4_000_000  # in search of held-out rows, unless that gives too f
 ENOUGH_HELD_OUT = 20_000
 ROWS_PER_WEIGHT = 3
 CHECK_ROWS = 2048
+ESTIMATED_FROM_ROWS, FITTED_ROWS = 200_000, 1_000_000
 BALANCED_ROWS, BALANCED_BLOCKS = 40_000, 4
 
 
@@ -52,6 +58,12 @@ class Library:
         self._corpora: dict[str, Corpus] = {}
         self.teacher = cache(lambda path: Teacher(path, config.trust_code, world.threads, world.device))
         self.tables = cache(Tablebase)
+        self.holdout: Choice | None = None
+
+    def holdout_for(self, corpus: Corpus) -> float:
+        """The first stage decides for all, so that none validates on rows that another has trained on."""
+        self.holdout = self.holdout or holdout_share(corpus.stored_rows)
+        return self.holdout.value
 
     def corpus(self, sources: list[Source], expected: Expectations, listed: Listed | None = None) -> Corpus:
         if (key := repr((sources, listed, expected.usual_units))) not in self._corpora:
@@ -81,16 +93,18 @@ class StageData:
         val = val or [replace(sources[number], path=path, name=None, weight=None) for number, path in files.split_off]
         self._all_rows = library.corpus(sources, Expectations(config.model.own_units), files.trained).unfiltered()
         self._all_rows.finds_games = data.holdout_by == "game"
-        self._holdout = 0.0 if val else data.holdout
+        share = library.holdout_for(self._all_rows) if data.holdout == AUTO else data.holdout
+        self._holdout = 0.0 if val else share
         if not self._keeps_share(stored_stream or {}):
             self._holdout = hash_share(self._all_rows, self._holdout)
         teacher = library.teacher(data.teacher) if data.teacher else None
         self.teacher = teacher and teacher.fingerprint
-        labels = teacher, data.teacher_weight, library.tables(data.syzygy) if data.syzygy else None
+        labels = teacher, data.teacher_weight, library.tables(data.syzygy) if data.syzygy else None, data.score_factor
         chosen = Selection(config.filter.labelled(), low=self._holdout, seed=config.seed)
         if data.teacher_plies and not teacher:
             raise ConfigError("data.teacher_plies leads to positions without labels, so it needs a data.teacher")
-        self.train = self._all_rows.select(chosen, Relabelling(*labels, data.teacher_plies))
+        variants = data.taught_rows and -(-data.taught_rows // max(self._all_rows.stored_rows, 1))
+        self.train = self._all_rows.select(chosen, Relabelling(*labels, data.teacher_plies, variants))
         self.train.log_idle_rules()
 
         rules = config.filter.steady() if config.val_filter is None else as_filter(config.val_filter)
@@ -122,7 +136,8 @@ class StageData:
     def _open(self, sources: list[Source], rules: Filter) -> Corpus:
         """Open other data. Where its files leave a convention open, that of the training data holds."""
         expected = Expectations(self._config.model.own_units, self._all_rows.assumed_units, self._all_rows.files)
-        return self._library.corpus(sources, expected).select(Selection(rules))
+        scaled = Relabelling(factor=self._config.data.score_factor)
+        return self._library.corpus(sources, expected).select(Selection(rules), scaled)
 
     @property
     def holds_out(self) -> bool:
@@ -131,14 +146,15 @@ class StageData:
     def val_sources(self, name: str) -> list[Source]:
         return self._val[name].sources
 
-    def validation_fingerprint(self) -> dict[str, Any]:
+    def validation_fingerprint(self, loss: LossConfig) -> dict[str, Any]:
         """Return all that must stay the same for two validation losses to be comparable."""
         sets = [[rows.fingerprint(), asdict(rows.selection.rules), rows.selection.high] for rows in self._val.values()]
         data, own = self._config.data, [(x.filter, x.result_weight, x.teacher_weight) for x in self._all_rows.sources]
         labels = [self.teacher and data.teacher_weight and [self.teacher, data.teacher_weight], data.syzygy]
         labels += [list(keys) for keys in own if keys != (None,) * 3]
-        found = {"sets": sets, "rows": data.val_rows, "loss": asdict(self._config.loss)}
+        found = {"sets": sets, "rows": data.val_rows, "loss": asdict(loss)}
         found["content"] = [[rows.content_hash(), rows.finds_games] for rows in self._val.values()]
+        found |= {} if data.score_factor == 1 else {"score_factor": data.score_factor}
         return found | {"labels": labels if self._holdout and any(labels) else None}
 
     def check_size(self, sizes: Array, architecture: Architecture) -> None:
@@ -151,6 +167,31 @@ class StageData:
         if rows < ROWS_PER_WEIGHT * architecture.weight_count:
             problem = f"about {rows:,} positions are too few for {architecture.weight_count:,} weights"
             log.warning("%s; expect overfitting: use more data or a smaller model.hidden", problem)
+
+    @cached_property
+    def distinct_rows(self) -> int:
+        """Estimate the rows that a long run meets, which include those that are skipped at random."""
+        blocks, chosen = self.train.about(ESTIMATED_FROM_ROWS), self.train.selection
+        rules = replace(chosen.rules, drop_unlabelled=not self.teacher)
+        kept = sum(map(len, self._all_rows.select(Selection(rules, steady=True)).read(blocks, games=False)))
+        share = kept / max(sum(self.train.blocks[block].rows for block in blocks), 1)
+        return max(round(share * (1 - chosen.low) * self.train.stored_rows), 1)
+
+    @cached_property
+    def fitted_scale(self) -> float | None:
+        """The scale at which the training rows' scores, or their teacher's, predict their results."""
+        fit = ScaleFit()
+        for rows in self.train.read(self.train.about(FITTED_ROWS), games=False):
+            fit.add(rows)
+        return fit.best()
+
+    @cached_property
+    def teachers_size(self) -> float:
+        """How many times as large as Stockfish's centipawns the teacher's scores are; 1 unless it gives all labels."""
+        if not (teacher := self.train.relabelling.teacher) or self._config.data.teacher_weight < 1:
+            return 1.0
+        rows = game_rows(GAME_POSITIONS)
+        return typical_size(teacher(rows.boards)) / typical_size(rows.cp)
 
     def sample(self) -> Positions:
         """Read the first few training rows."""

@@ -4,32 +4,43 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from chesseval.config.checks import positive, within
 from chesseval.config.resolve import absolute
 from chesseval.config.run import Config
-from chesseval.errors import ConfigError, EngineError
-from chesseval.play.contest import Contestant, GameSettings, play_contest
+from chesseval.errors import ConfigError, NetError
+from chesseval.netfile.reading import open_net
+from chesseval.netfile.writing import export
+from chesseval.play.contest import Contestant
 from chesseval.play.datagen import generate
 from chesseval.play.elo import Sprt
 from chesseval.play.match import MatchSettings
 from chesseval.play.player import Limit
-from chesseval.play.pool import program_of
-from chesseval.play.reports import in_words
 from chesseval.play.shards import DatagenSettings, positions_in, stored_setting
-from chesseval.play.uci_player import UciPlayer
 from chesseval.storage.writing import claimed
-from chesseval.training.inherit import inherited
 from chesseval.training.resume import first_weights
-from chesseval.training.run import train
 from chesseval.training.run_folder import RunFolder
-from chesseval.workflows.improve_rules import HINDSIGHT, first_in_window, generation_size, total_games, training_keys
+from chesseval.workflows.arena import Arena, play_gauntlet
+from chesseval.workflows.improve_rules import (
+    HINDSIGHT,
+    NETS_FROM_RESULTS,
+    TUNING_SECONDS_A_MOVE,
+    first_in_window,
+    generation_size,
+    is_due_for_tuning,
+    total_games,
+    training_keys,
+    tuning_minutes,
+)
 from chesseval.workflows.improve_state import Generation, ImproveState, generation_in_words
+from chesseval.workflows.runs import Stopped, finished_run, net_of_run
+from chesseval.workflows.scale_like import ScaleTarget, scaled_like
+from chesseval.workflows.tune import TuneSettings, better_keys
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +49,10 @@ MOST_GENERATIONS = SEEDS // 2 - 1
 SHARD_SIZE = 20_000
 TOTAL_PLIES = 2  # after a book's openings, so that the match for the total repeats no game of an SPRT
 
-Configure = Callable[[list[str]], Config]  # from overrides, over which the user's own prevail, to a run
+
+class Overrides(NamedTuple):
+    configure: Callable[[list[str]], Config]  # from overrides, over which the user's own prevail, to a run
+    named: Collection[str]  # the user's keys
 
 
 @dataclass(frozen=True)
@@ -46,10 +60,7 @@ class ImproveSettings:
     folder: Path
     engine: str | None  # a UCI engine, or a net for the built-in one; None: a random net
     net: str | None  # a UCI engine's first net
-    net_option: str
-    options: dict[str, str]
-    limit: Limit
-    games: GameSettings
+    arena: Arena
     self_play_draw_cp: int
     generations: int | None  # None: as many as `minutes` allows
     minutes: float | None
@@ -69,7 +80,7 @@ class ImproveSettings:
 
     @property
     def program(self) -> str | None:
-        return self.engine and program_of(self.engine)
+        return self.arena.program
 
     @property
     def first_net(self) -> str | None:
@@ -80,14 +91,10 @@ def _start(seed: int, net: str | None) -> list[str]:
     return [f"seed={seed}", *([f"init_from={net}"] if net else [])]
 
 
-class _Stopped(Exception):
-    """The user has pressed Ctrl-C."""
-
-
 class _Improvement:
-    def __init__(self, settings: ImproveSettings, configure: Configure, state: ImproveState) -> None:
+    def __init__(self, settings: ImproveSettings, overrides: Overrides, state: ImproveState) -> None:
         self._settings = settings
-        self._configure = configure
+        self._configure, self._named = overrides
         self._state = state
 
     def _seed(self, number: int) -> int:
@@ -97,17 +104,35 @@ class _Improvement:
         """Return the engine's file of a generation. None stands for a UCI engine's own net."""
         if not number and self._settings.engine:
             return self._settings.first_net
-        folder = RunFolder(self._state.home(number) / "run")
-        summary = json.loads(folder.summary.read_bytes())
-        if not summary["net"]:
-            cause = summary.get("export_error", "it has a class")
-            raise ConfigError(f"{folder.path} has no file for an engine: {cause}")
-        return str(folder.path / summary["net"])
+        path = net_of_run(self._state.home(number) / "run")
+        return str(scaled if (scaled := self._state.home(number) / path.name).exists() else path)
 
     def _player(self, number: int) -> Contestant:
-        settings, net = self._settings, self.net(number)
-        net_option = {settings.net_option: net} if settings.program and net else {}
-        return Contestant(settings.program or str(net), settings.limit, settings.options | net_option)
+        return self._settings.arena.player(self.net(number))
+
+    @cached_property
+    def _scale_target(self) -> ScaleTarget | None:
+        """The first net's scale is kept, or the engine's own. A random net has none."""
+        settings, arena = self._settings, self._settings.arena
+        if not (spec := settings.first_net or settings.program):
+            return None
+        family = self._configure(_start(0, settings.first_net)).model.family
+        return ScaleTarget.of(spec, family, arena.options, arena.games.trust_code, arena.limit.timeout)
+
+    def _keep_scale(self, number: int) -> None:
+        """A search's scores are larger than its net's, or in another unit, so the scale would drift."""
+        home, trust_code = self._state.home(number), self._settings.arena.games.trust_code
+        path = net_of_run(home / "run")
+        if (home / path.name).exists() or (home / "match.json").exists():
+            return
+        target, best = self._scale_target, self._state.best
+        if not target and sum(each.kept for each in self._state.generations) >= NETS_FROM_RESULTS:
+            target = ScaleTarget.of(str(self.net(best)), "", {}, trust_code)
+        try:
+            if target:
+                export(scaled_like(open_net(path, trust_code), target), home / path.name)
+        except NetError as error:
+            log.warning("generation %s keeps the scale of its labels, since %s", number, error)
 
     def _games(self, number: int) -> Path:
         return self._state.home(number) / "games"
@@ -120,57 +145,69 @@ class _Improvement:
         if RunFolder(self._state.home(number) / "run").config.exists():  # Its training has begun, on these games.
             return
         settings, folder = self._settings, self._games(number)
-        adjudication = replace(settings.games.adjudication, draw_cp=settings.self_play_draw_cp)
-        games = replace(settings.games, adjudication=adjudication)
+        adjudication = replace(settings.arena.games.adjudication, draw_cp=settings.self_play_draw_cp)
+        games = replace(settings.arena.games, adjudication=adjudication)
         recipe = DatagenSettings.of(self._player(self._state.best), games, self._seed(number), "viri")
         recipe = replace(recipe, hindsight=stored_setting(folder, "hindsight", HINDSIGHT))
         if generate(recipe, folder, positions, max(SHARD_SIZE, positions // 20), games.workers) < positions:
-            raise _Stopped
+            raise Stopped
 
     def _train(self, number: int, config: Config) -> None:
-        folder = RunFolder(self._state.home(number) / "run")
-        if folder.summary.exists() and json.loads(folder.summary.read_bytes())["ending"] != "interrupted":
-            return
-        if folder.config.exists():
-            config = inherited(asdict(Config(resume=str(folder.path), trust_code=config.trust_code)), [])
-        summary = train(replace(config, run_dir=str(folder.path)))
-        if summary and summary["ending"] == "interrupted":
-            raise _Stopped
+        finished_run(config, self._state.home(number) / "run")
 
     def _make_random_net(self) -> None:
         config = self._configure(_start(self._state.seed, None))
-        self._train(0, replace(config, stages=[], train=replace(config.train, steps=0, dashboard=False)))
+        self._train(
+            0, replace(config, stages=[], train=replace(config.train, steps=0, positions=None, dashboard=False))
+        )
 
-    def _learn(self, number: int) -> None:
+    def _tune(self, number: int, config: Config, minutes: float) -> None:
+        """Let games choose the result weight and the width, if this generation is due for that."""
+        home, arena = self._state.home(number), self._settings.arena
+        last = self._state.last_tuned
+        is_due = (home / "tune").exists() or is_due_for_tuning(self._sizes(number), last, minutes)
+        if not is_due or last == number or RunFolder(home / "run").config.exists():
+            return
+        log.info("generation %s: trying other result weights and widths", number)
+        arena = replace(arena, limit=Limit(equal_time=TUNING_SECONDS_A_MOVE, timeout=arena.limit.timeout))
+        settings = TuneSettings(home / "tune", minutes, arena, ("result weight", "width"))
+        self._state.set_tuned(number, better_keys(settings, config, self._named))
+
+    def _learn(self, number: int, minutes_to_tune: float) -> None:
         """Train on all the games that the best net has played and on recent others, starting from its weights."""
         state, best = self._state, self._state.best
         start = str(state.home(best) / "run") if best or not self._settings.engine else self._settings.first_net
         sizes = self._sizes(number)
         first = min(first_in_window(sizes), best + 1)
         games = [str(self._games(each)) for each in range(first, number + 1)]
-        kept = sum(each.kept for each in state.generations)
-        keys = training_keys(sum(sizes[first:]), None if self._settings.engine else kept)
-        config = self._configure([*_start(self._seed(number), start), *keys])
-        self._train(number, replace(config, data=replace(config.data, train=games)))
+        kept = None if self._settings.engine else sum(each.kept for each in state.generations)
+
+        def config() -> Config:
+            keys = training_keys(sum(sizes[first:]), kept) | state.tuned_keys(number)
+            given = self._configure(
+                [*_start(self._seed(number), start), *(f"{key}={json.dumps(x)}" for key, x in keys.items())]
+            )
+            return replace(given, data=replace(given.data, train=games))
+
+        if kept is None or kept >= NETS_FROM_RESULTS:
+            self._tune(number, config(), minutes_to_tune)
+        log.info("generation %s: training", number)
+        self._train(number, config())
+        self._keep_scale(number)
 
     def _play(self, first: int, second: int, settings: MatchSettings, file_name: str) -> dict[str, Any]:
-        path = self._state.home(first) / file_name
-        (report,), stopped = play_contest([self._player(first), self._player(second)], [(0, 1)], settings, path)
-        if stopped:
-            raise _Stopped
-        if report["elo"] is None:
-            advice = f"mend the engine or lengthen its limit, remove {path}, and run the command again"
-            raise EngineError(f"generation {first}: {in_words(report)}; {advice}")
-        return report
+        return play_gauntlet(
+            [self._player(first)], self._player(second), settings, self._state.home(first) / file_name
+        )[0]
 
     def _test(self, number: int) -> Generation:
         settings = self._settings
-        match = settings.games.for_matches(settings.sprt_games, self._seed(number), settings.sprt)
+        match = settings.arena.games.for_matches(settings.sprt_games, self._seed(number), settings.sprt)
         report = self._play(number, self._state.best, match, "match.json")
         return Generation(report["sprt"]["accepted"] == "H1", report["games"], report["elo"], report["elo_error"])
 
     def _measure_total(self) -> None:
-        games, best = self._settings.games, self._state.best
+        games, best = self._settings.arena.games, self._state.best
         if not self._state.lacks_total:
             return
         log.info("generation %s: playing against the first net", best)
@@ -197,8 +234,8 @@ class _Improvement:
                 break
             log.info("generation %s: playing %s positions", number, f"{positions:,}")
             self._generate(number, positions)
-            log.info("generation %s: training", number)
-            self._learn(number)
+            seconds_a_position = (time.monotonic() - started) / max(positions - held, 1)
+            self._learn(number, tuning_minutes(seconds_a_position * positions, deadline - time.monotonic()))
             log.info("generation %s: testing", number)
             state.add(self._test(number))
             self._measure_total()
@@ -206,24 +243,17 @@ class _Improvement:
             pace = pace if held else positions / (time.monotonic() - started)
 
 
-def _check(settings: ImproveSettings, configure: Configure) -> None:
-    """Find now what would otherwise fail only after the first games."""
-    settings.games.for_matches(settings.sprt_games, settings.seed or 0, settings.sprt)
-    first_weights(configure(_start(0, settings.first_net)))[0].require_built_in()
-    if settings.program:
-        with closing(UciPlayer(settings.program, settings.options, settings.limit.timeout)) as player:
-            player.require_option(settings.net_option)
-
-
-def improve(settings: ImproveSettings, configure: Configure) -> dict[str, Any]:
+def improve(settings: ImproveSettings, overrides: Overrides) -> dict[str, Any]:
     """Fill the folder until the generations are done, the time is up or Ctrl-C. Returns them all and the best net."""
-    _check(settings, configure)
+    settings.arena.games.for_matches(settings.sprt_games, settings.seed or 0, settings.sprt)
+    first_weights(overrides.configure(_start(0, settings.first_net))).architecture.require_built_in()
+    settings.arena.check()
     with claimed(settings.folder):
         origin = {"engine": settings.program or absolute(settings.engine), "net": absolute(settings.net)}
         state = ImproveState(settings.folder, origin, settings.seed)
-        improvement = _Improvement(settings, configure, state)
+        improvement = _Improvement(settings, overrides, state)
         try:
             improvement.run()
-        except _Stopped:
+        except Stopped:
             log.warning("stopped; the same improve command goes on")
         return {"generations": state.table(), "best": improvement.net(state.best) if state.best else None}

@@ -13,6 +13,7 @@ from chesseval.storage.state import StateFormat
 
 # Version 1 had no totals of their own and the first search. Its seed was 0 unless each command gave another.
 FORMAT = StateFormat("the record of `improve`", "--out", (lambda stored: stored | {"seed": 0, "search_version": 1},))
+_TUNED_KEYS = ("loss.result_weight", "loss.result_weight_end", "model.hidden")
 _TOTALS = {"total_elo": "elo", "total_error": "elo_error", "total_low": "elo_low", "total_high": "elo_high"}
 
 
@@ -28,11 +29,19 @@ class Generation:
     total_high: float | None = None
 
 
+def _checked(keys: dict[str, Any]) -> dict[str, Any]:
+    """These become overrides, so a stranger's file must not be able to name any other."""
+    if not all(key in _TUNED_KEYS and isinstance(value, int | float | None) for key, value in keys.items()):
+        raise ValueError
+    return keys
+
+
 class ImproveState:
     def __init__(self, folder: Path, origin: dict[str, Any], seed: int | None) -> None:
         """`origin` says what it all starts from. Without a `seed`, a new folder draws one."""
         self.folder, self._path, self._origin = folder, folder / "improve.json", origin
         self.generations: list[Generation] = []
+        self._tuned: dict[int, dict[str, Any]] = {}  # the keys that games have changed, by generation
         self.seed, self._search_version = new_seed(), SEARCH_VERSION
         if self._path.exists():
             self._read()
@@ -45,6 +54,7 @@ class ImproveState:
         with FORMAT.reading(self._path) as stored:
             origin, self.seed = dict(stored["origin"]), int(stored["seed"])
             self._search_version = int(stored["search_version"])
+            self._tuned = {int(number): _checked(keys) for number, keys in stored.get("tuned", {}).items()}
             self.generations = [build(Generation, each) for each in stored["generations"]]
         changed = [f"--{name} {origin.get(name)}" for name, value in self._origin.items() if origin.get(name) != value]
         if changed and any(self.folder.glob("generation-*/*/[!.]*")):
@@ -53,7 +63,7 @@ class ImproveState:
     def _write(self) -> None:
         generations = [asdict(each) for each in self.generations]
         facts = {"origin": self._origin, "seed": self.seed, "search_version": self._search_version}
-        FORMAT.write(self._path, facts | {"generations": generations})
+        FORMAT.write(self._path, facts | {"tuned": self._tuned, "generations": generations})
 
     def adopt_search(self) -> bool:
         """Record that the next games are those of today's built-in search. Returns whether that is a change."""
@@ -64,6 +74,20 @@ class ImproveState:
     def add(self, generation: Generation) -> None:
         self.generations.append(generation)
         self._write()
+
+    def set_tuned(self, number: int, keys: dict[str, Any]) -> None:
+        self._tuned[number] = keys
+        self._write()
+
+    @property
+    def last_tuned(self) -> int:
+        return max(self._tuned, default=0)
+
+    def tuned_keys(self, number: int) -> dict[str, Any]:
+        """Return the keys that games have chosen up to this generation. Later choices prevail."""
+        return {
+            key: value for each, keys in sorted(self._tuned.items()) if each <= number for key, value in keys.items()
+        }
 
     @property
     def lacks_total(self) -> bool:

@@ -34,8 +34,8 @@ def mixed_batch(step=1):
 def setting(net, batch, threads=1, device="cpu", **loss):
     return Setup(
         net.architecture,
-        LossConfig(**loss),
-        OptimConfig(),
+        LossConfig.outside_a_run(**loss),
+        OptimConfig(lr=0.008, weight_decay=0.2),
         len(batch),
         World(device=torch.device(device), threads=threads),
     ), BackendState(net.weights)

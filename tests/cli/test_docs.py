@@ -17,7 +17,7 @@ from tests.support import ROOT, as_csv, finished, free_port, python, stockfish, 
 pytestmark = pytest.mark.slow
 
 SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
-SMALL |= {"--equal-time": "0.0001", "--movetime": "0.002"}
+SMALL |= {"--equal-time": "0.0001", "--movetime": "0.002", "--minutes": "0.001"}
 SMALL_IMPROVEMENT = "--generations=1", "--positions=400", "--nodes=60"
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]
 
@@ -59,12 +59,15 @@ def test_a_page_runs(cli, page, rows, tmp_path):
                 continue
             program, *words = shlex.split(line.replace("python train.py", "chesseval train"), comments=True)
             words = [SMALL.get(before, word) for before, word in zip(["", *words], words, strict=False)]
+            if "--scale-like" in words:  # After three steps, a net's scores are too small for any other scale.
+                words[words.index("--scale-like") + 1] = words[1]
             if program == "tensorboard":
                 assert "val/cp_loss" in tags_served(words)
             elif program not in ("make", "pip"):  # .ci/run runs those
                 assert program == "chesseval"
                 brief = ["train.steps=3", "train.batch_size=256", "train.dashboard=false"]
                 extra = {"train": [*brief, "elo.games=2", "elo.nodes=60"], "improve": [*brief, *SMALL_IMPROVEMENT]}
+                extra["tune"] = ["train.steps=3", "model.hidden=16", "filter=quiet", "--nodes=60"]
                 cli(*words, *extra.get(words[0], []))
 
 

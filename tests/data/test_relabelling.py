@@ -13,6 +13,7 @@ from chesseval.board.fen import from_fens
 from chesseval.board.fen_writer import to_fens
 from chesseval.board.playouts import play_random_moves
 from chesseval.config.data import Filter
+from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.formats.writers import encode
 from tests.support import positions_of, read, write
@@ -152,3 +153,17 @@ def test_whole_games_of_datagens_csv_are_held_out(cli, trained):
         for folder in ("csv", "viri")
     ]
     assert held[0] == held[1] and 100 < len(held[0]) < 2000
+
+
+def test_moved_rows_come_again_without_the_teacher_once_enough_are_taught(rows):
+    calls = []
+
+    def teacher(boards):
+        calls.append(len(boards))
+        return (boards[:, 0] % 1000).astype("f4")
+
+    relabelling, epochs = Relabelling(teacher, plies=3, variants=2), [positions_of(rows) for _ in range(4)]
+    for epoch, positions in enumerate(epochs):
+        relabelling.apply(positions, None, 0, epoch, 0, repeats=True)
+    assert len(calls) == 2 and to_fens(epochs[0]) == to_fens(epochs[2]) != to_fens(epochs[1])
+    assert all((positions.cp == positions.boards[:, 0] % 1000).all() for positions in epochs)

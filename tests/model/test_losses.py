@@ -28,7 +28,9 @@ def test_the_win_rate_loss_is_stockfishs():
         return (1 + 1 / (1 + math.exp((270 - units) / scale)) - 1 / (1 + math.exp((270 + units) / scale))) / 2
 
     predicted, cp, result = torch.tensor([[100.0, -30, 900], [250, math.nan, -31_995], [0, 0.5, math.nan]]).double()
-    found = Totals.of(loss_totals(predicted, cp, result, LossConfig(kind="win_rate", units_per_pawn=300), 0.25))
+    found = Totals.of(
+        loss_totals(predicted, cp, result, LossConfig.outside_a_run(kind="win_rate", units_per_pawn=300), 0.25)
+    )
     errors = (
         rate(300, 340) - 0.75 * rate(750, 380),
         rate(-90, 340) - 0.5,

@@ -87,7 +87,7 @@ def test_losses_follow_their_definition():
         return 1 / (1 + math.exp(-cp / 400))
 
     predicted, cp, result = torch.tensor([[100.0] * 4, [300, -50, math.nan, math.nan], [0, math.nan, 1, math.nan]])
-    means = Totals.of(loss_totals(predicted, cp, result, LossConfig(), 0.25)).means()
+    means = Totals.of(loss_totals(predicted, cp, result, LossConfig(scale=400), 0.25)).means()
     p = sigmoid(100)
     assert means["cp_loss"] == pytest.approx(((p - sigmoid(300)) ** 2 + (p - sigmoid(-50)) ** 2) / 2, rel=1e-5)
     assert means["result_loss"] == pytest.approx((p**2 + (p - 1) ** 2) / 2, rel=1e-5)

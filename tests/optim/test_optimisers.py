@@ -10,7 +10,7 @@ from chesseval import ChessevalError, load
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Step
 from chesseval.backends.cpu.backend import CpuBackend
-from chesseval.config.optim import OptimConfig, ScheduleConfig
+from chesseval.config.optim import ScheduleConfig
 from chesseval.model.tensors import on_host
 from chesseval.optim.average import AVERAGE_EVERY, averaged
 from chesseval.optim.schedule import lr_factor
@@ -22,7 +22,7 @@ LR = 0.002
 
 def backend_of(kind, device, net, batch, /, **optim):
     setup, state = setting(net, batch, device=device)
-    return kind(replace(setup, optim=OptimConfig(output_lr=1, output_decay=1, **optim)), state)
+    return kind(replace(setup, optim=replace(setup.optim, output_lr=1, output_decay=1, **optim)), state)
 
 
 def moved(weights, net, names):
@@ -100,7 +100,7 @@ def test_soap_is_adam_in_the_eigenbasis(kind, device):
 def test_an_optimiser_goes_on_from_its_state_bit_for_bit(kind, optimiser):
     net, batch = random_net("buckets", dense=[4]), mixed_batch(step=9)
     setup, state = setting(net, batch)
-    whole = broken = kind(setup := replace(setup, optim=OptimConfig(kind=optimiser)), state)
+    whole = broken = kind(setup := replace(setup, optim=replace(setup.optim, kind=optimiser)), state)
     for number in range(20):
         broken = kind(setup, broken.state()) if number in (0, 4, 10) else broken
         for backend in (whole, broken):

@@ -17,7 +17,6 @@ from chesseval.backends.choice import choose_backend
 from chesseval.backends.cpu import pieces
 from chesseval.backends.cpu.mixed import MixedBackend, NumbaAutogradBackend
 from chesseval.backends.torch_parts import TorchParts
-from chesseval.config.optim import OptimConfig
 from tests.backends.test_backends import assert_close, mixed_batch, setting
 from tests.support import random_net, write
 from tests.training.test_runs import events
@@ -67,7 +66,7 @@ def test_the_tuned_path_has_the_references_gradients(monkeypatch, model, loss, k
 def test_a_users_optimiser_takes_the_steps_at_each_tensors_rate(model):
     net, batch = random_net(model, piece_square={"lr": 3}), mixed_batch()
     setup, state = setting(net, batch, threads=2)
-    setup = replace(setup, optim=OptimConfig(_target_="torch.optim.SGD"))
+    setup = replace(setup, optim=replace(setup.optim, _target_="torch.optim.SGD"))
     backend, gradients = (
         choose_backend("auto", setup, state, lambda: batch),
         ReferenceBackend(setup, state).gradients(batch, 0),

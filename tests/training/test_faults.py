@@ -79,6 +79,7 @@ def test_a_write_that_the_system_refuses_stops_the_run_which_then_resumes(train,
 
 def test_a_loaders_error_in_the_middle_of_a_run_reaches_the_user(train, tmp_path, rows, monkeypatch):
     monkeypatch.setattr("chesseval.data.corpus.JOINED_ROWS", 50)  # or all files would be read at the start
+    monkeypatch.setattr("chesseval.training.stage_data.ESTIMATED_FROM_ROWS", 50)
     for number in range(24):
         lines = as_csv(rows[50 * number :][:50]).splitlines(keepends=True)
         lines[30] = lines[30].replace("K", "X", number == 10)

@@ -88,7 +88,7 @@ def test_a_class_in_a_stored_stage_needs_trust(train, cli):
     cli("train", "resume=run", "trust_code=true")
 
 
-@pytest.mark.parametrize("recipe", presets("recipe"))
+@pytest.mark.parametrize("recipe", sorted(presets("recipe").keys() - {"distil"}))
 def test_a_recipe_is_scaled_by_one_length(train, recipe):
     summary = train("run", f"recipe={recipe}", "train.steps=1000", "train.batch_size=16")
     lengths = {"stockfish": [59, 223, 706, 12], "hobbes": [800, 200], "viridithas": [1000]}

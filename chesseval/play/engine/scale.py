@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from chesseval.features.listing import FAULT
+from chesseval.inference.scaling import typical_size
 from chesseval.inference.vectors import game_boards
 from chesseval.play.engine.driver import advance
 
@@ -16,11 +17,7 @@ TYPICAL_SCORE = 560
 
 
 def measure_scale(tree: Any) -> float:
-    """Return the factor from a net's own units to the common one. This changes the tree's root.
-
-    The typical size is the mean of the middle half, since nets differ most in how they score won positions.
-    """
-    sizes = np.sort([abs(advance(tree, board, 0)) for board in game_boards()])
+    """Return the factor from a net's own units to the common one. This changes the tree's root."""
+    typical = typical_size(np.array([advance(tree, board, 0) for board in game_boards()]))
     tree["net"]["listing"][FAULT] = 0  # A user's block is blamed only for the positions that the user's games reach.
-    typical = sizes[len(sizes) // 4 : -len(sizes) // 4].mean()
-    return TYPICAL_SCORE / max(float(typical), 1.0)
+    return TYPICAL_SCORE / max(typical, 1.0)

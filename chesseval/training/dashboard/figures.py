@@ -132,3 +132,20 @@ def histograms(counts: Mapping[str, Mapping[str, int]]) -> bytes:
         axes.set_xlabel("positions")
         _title(axes, title)
     return _png(figure)
+
+
+def elo_intervals(rows: Sequence[tuple[str, float, float, float, bool]], spread: float) -> bytes:
+    """Each row is a label, an Elo, its interval's ends and whether it was kept. A band shows the `spread` of seeds."""
+    height = 1.2 + 0.28 * len(rows)
+    figure, (axes,) = _sheet(1, 1, 10, height, left=0.42, right=0.98, top=1 - 0.4 / height, bottom=0.6 / height)
+    axes.axvspan(-spread, spread, color="0.9")
+    axes.axvline(0, color="0.5")
+    for place, (_, elo, low, high, kept) in enumerate(rows):
+        axes.errorbar(
+            elo, -place, xerr=[[max(elo - low, 0)], [max(high - elo, 0)]], fmt="o", color="C2" if kept else "C7"
+        )
+    axes.set_yticks(-np.arange(len(rows)), [row[0] for row in rows], fontsize=9, parse_math=False)
+    axes.set_xlabel("Elo with its 95% interval; the band is the spread of seeds, and green was kept")
+    axes.grid(axis="x", alpha=0.3)
+    _title(axes, "What was tried")
+    return _png(figure)

@@ -1,8 +1,8 @@
 import json
-import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from chesseval import load
@@ -10,7 +10,7 @@ from chesseval.play import datagen, tally
 from chesseval.play.shards import positions_in
 from chesseval.training.stage import StagePlan
 from chesseval.workflows import improve, improve_rules
-from tests.support import stockfish
+from tests.support import interrupted_in, played_rows, stockfish
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,7 @@ LEARNING = *TINY, "loss.result_weight=1", "--nodes", 200, "--positions", 12_000,
 LEARNING += "--seed", 0, "--total-games", 40
 
 
-def test_a_random_net_gains_and_a_stop_in_any_phase_changes_nothing(cli, monkeypatch):
+def test_a_random_net_gains_and_a_stop_in_any_phase_changes_nothing(cli):
     whole = cli("improve", "--out", "whole", "--generations", 1, *LEARNING, "--json").json
     (first,) = whole["generations"]
     assert first["kept"] and min(first["total_elo"], first["elo"]) > 100
@@ -27,16 +27,7 @@ def test_a_random_net_gains_and_a_stop_in_any_phase_changes_nothing(cli, monkeyp
 
     command = "improve", "--out", "a b,c", "--generations", 1, *LEARNING, "--json"
     for owner, name in ((datagen, "_usable"), (StagePlan, "advance"), (tally.Tally, "add")):
-        calls, original = [], getattr(owner, name)
-
-        def stopping(*arguments, calls=calls, original=original):
-            calls.append(1)
-            if len(calls) == 3:
-                signal.raise_signal(signal.SIGINT)
-            return original(*arguments)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(owner, name, stopping)
+        with interrupted_in(owner, name):
             output = cli(*command)
         assert output.json == {"generations": [], "best": None} and "goes on" in output.err
     broken = cli(*command).json
@@ -103,3 +94,23 @@ def test_generations_grow_train_on_recent_games_and_end_with_the_time(cli, train
     cli(*command, "--minutes", 1)
     assert sizes() == [200] * 5 + [250, 312, 358]
     assert len(json.loads(Path("out/generation-008/run/net.bin.json").read_text())["provenance"]["data"]) == 5
+
+
+def test_games_choose_the_keys_of_later_generations_and_the_scale_stays(cli, trained, monkeypatch):
+    monkeypatch.setattr("chesseval.play.elo.Sprt.verdict", lambda _, pairs: "H1" if sum(pairs) else None)
+    monkeypatch.setattr("chesseval.workflows.tune_round.Candidate.believed_elo", lambda *_: 1)
+    monkeypatch.setattr("chesseval.workflows.tune_round.Round._sieve", lambda *_: None)
+    monkeypatch.setattr("chesseval.play.equal_time.PROBE_SECONDS", 0.0002)
+    monkeypatch.setattr(improve, "TUNING_SECONDS_A_MOVE", 0.00003)
+    monkeypatch.setattr(improve_rules, "LEAST_TUNING_MINUTES", 0)
+    free = [word for word in TINY if word != "model.hidden=16"]
+    command = "improve", "--engine", trained, "--out", "out", *free, "--positions", 1500, "--games", 2, "--seed", 1
+    best = cli(*command, "data.score_factor=0.6", "--generations", 2, "--json").json["best"]
+    assert [path.parent.name for path in Path("out").glob("*/tune")] == ["generation-001"]
+    net = load(best)
+    assert (
+        net.checkpoint.architecture.config.hidden == 64 and net.checkpoint.provenance["loss"]["result_weight"] == 0.15
+    )
+    fens = [fen for fen, _, _ in played_rows()[::20]]
+    sizes = [np.median(np.abs(each.evaluate(fens))) for each in (net, load(trained), load("out/generation-002/run"))]
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.1) and sizes[2] < 0.85 * sizes[1]
