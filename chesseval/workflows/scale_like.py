@@ -141,12 +141,16 @@ def scaled_like(source: Checkpoint, target: ScaleTarget) -> Checkpoint:
     def error(net: Checkpoint) -> float:
         return float(np.abs(_errors(net, wanted)).mean())
 
+    def size(net: Checkpoint) -> float:
+        return typical_size(wanted + _errors(net, wanted) * _signs()) / typical
+
     net = _centred(Checkpoint(architecture, multiplied(architecture, source.weights, factor)), wanted)
     if error(net) > TOLERANCE * typical:
         log.info("a factor of %g is beyond the weights' limits or their precision, so the net is refitted", factor)
         net = min(net, _centred(_refitted(source, net, factor, typical), wanted), key=error)
-    reached = typical_size(wanted + _errors(net, wanted) * _signs()) / typical
-    if abs(reached - 1) > MOST_SHORTFALL:
+    if 1 - 2 * MOST_SHORTFALL < size(net) < 1 - TOLERANCE:  # A student near its limits undershoots, so it aims higher.
+        net = _centred(_refitted(source, net, factor / size(net), typical), wanted)
+    if abs((reached := size(net)) - 1) > MOST_SHORTFALL:
         problem = (
             f"the weights' limits allow a factor of about {factor * reached:.2g}, and {target.name} needs {factor:g}"
         )

@@ -22,8 +22,10 @@ def scores(net):
     return np.array(load(net).evaluate(FENS, quantised=True))
 
 
-def median_ratio(ours, theirs):
-    return np.median(np.abs(ours)) / np.median(np.abs(theirs))
+def size_ratio(ours, theirs):
+    """The manual's measure: the mean size of the middle half."""
+    sizes = [np.sort(np.abs(each))[len(FENS) // 4 : -len(FENS) // 4].mean() for each in (ours, theirs)]
+    return sizes[0] / sizes[1]
 
 
 def at_scale(trained, factor):
@@ -61,7 +63,7 @@ def test_a_factor_beyond_the_limits_of_the_weights_is_reached_by_a_refit(cli, tr
     clipped = Evaluator(Checkpoint(source.architecture, multiplied(source.architecture, weights, 1.8)))
     assert "refitted" in cli("export", "tight.pt", "net.bin", "--scale-like", at_scale("tight.pt", 1.8)).err
     wanted = 1.8 * scores("tight.pt")
-    assert median_ratio(scores("net.bin"), wanted) == pytest.approx(1, abs=0.05)
+    assert size_ratio(scores("net.bin"), wanted) == pytest.approx(1, abs=0.05)
     assert np.abs(scores("net.bin") - wanted).mean() < np.abs(clipped.evaluate(FENS) - wanted).mean() / 2
     monkeypatch.setattr(scale_like, "REFIT_POSITIONS", 10_000)
     assert "limits allow" in cli("export", "tight.pt", "x.bin", "--scale-like", at_scale("tight.pt", 18), status=2).err
@@ -82,8 +84,7 @@ def test_a_presets_engine_is_asked_by_its_own_recipe(cli, train):
     commands = "".join(f"position fen {fen}\neval\n" for fen in FENS)
     printed = subprocess.run([stockfish()], input=commands, capture_output=True, text=True, check=True).stdout
     theirs = 100 * np.array(re.findall(r"NNUE evaluation +([-+][\d.]+)", printed), float)
-    sizes = [np.sort(np.abs(each))[len(FENS) // 4 : -len(FENS) // 4].mean() for each in (scores("net.nnue"), theirs)]
-    assert sizes[0] == pytest.approx(sizes[1], rel=0.15)
+    assert size_ratio(scores("net.nnue"), theirs) == pytest.approx(1, abs=0.15)
 
 
 def test_an_evaluation_without_a_scale_is_refused(cli, trained):
