@@ -15,6 +15,7 @@ def arguments(parser: ArgumentParser) -> None:
     text = "run again with the same settings to go on"
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help=text)
     parser.add_argument("--positions", type=int, metavar="N", help="how many the folder is to hold")
+    parser.add_argument("--minutes", type=float, metavar="M", help="end this command's games after so long")
     parser.add_argument("--to", default="csv", metavar="FORMAT", help="csv (default), csv.gz, csv.zst or viri")
     text = "positions in a file (default: 50000)"
     parser.add_argument("--shard-size", type=int, default=50_000, metavar="N", help=text)
@@ -41,12 +42,14 @@ def run(args: Namespace) -> None:
     if args.relabel:
         if args.hindsight:
             raise ConfigError("--relabel plays no games, so it has no hindsight")
+        if args.minutes is not None:
+            raise ConfigError("--relabel plays no games; limit it with --positions")
         if args.syzygy:
             raise ConfigError("--relabel plays no games; `convert --syzygy` relabels endings")
         corpus = open_corpus(args, args.relabel, as_filter(args.filter))
         count = relabel(corpus, recipe, args.out, args.positions, args.shard_size, args.workers)
-    elif args.positions is None:
-        raise ConfigError("say how many positions to make, with --positions")
+    elif args.positions is None and args.minutes is None:
+        raise ConfigError("say how many positions to make, with --positions or --minutes")
     else:
-        count = generate(recipe, args.out, args.positions, args.shard_size, args.workers)
+        count = generate(recipe, args.out, args.positions, args.shard_size, args.workers, args.minutes)
     print(f"{args.out}: {count:,} positions")

@@ -9,7 +9,7 @@ from chesseval.cli.options import add_games, add_net_option, engine_options, gam
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
 
-OWN_KEYS = ("run_dir", "resume", "init_from", "data.train")
+OWN_KEYS = ("run_dir", "resume", "init_from", "data.train", "train.dry_run")
 GENERATIONS = 3
 
 

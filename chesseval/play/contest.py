@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,12 @@ class Contestant(NamedTuple):
     limit: Limit
     options: dict[str, str]
 
+    @contextmanager
+    def entered(self, trust_code: bool) -> Iterator[Entrant]:
+        check_limit(self.spec, self.limit)
+        with PlayerPool(self.spec, self.options, self.limit.timeout, trust_code=trust_code) as pool:
+            yield Entrant(pool, self.limit)
+
 
 def _make_names_unique(pools: list[PlayerPool]) -> None:
     counts = Counter(pool.name for pool in pools)
@@ -62,11 +68,7 @@ def play_contest(
     With a `state` file, the same call continues the matches later.
     """
     with ExitStack() as stack:
-        entrants = []
-        for spec, limit, options in players:
-            check_limit(spec, limit)
-            pool = PlayerPool(spec, options, limit.timeout, trust_code=settings.trust_code)
-            entrants.append(Entrant(stack.enter_context(pool), limit))
+        entrants = [stack.enter_context(player.entered(settings.trust_code)) for player in players]
         _make_names_unique([entrant.pool for entrant in entrants])
         entrants = with_equal_time(entrants, nodes_for_times(state))
         pairings = [Pairing(entrants[a], entrants[b]) for a, b in places]

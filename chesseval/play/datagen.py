@@ -1,7 +1,9 @@
 """Labelled positions from an engine's games against itself."""
 
 import logging
+import math
 import threading
+import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +12,7 @@ import chess
 import numpy as np
 
 from chesseval.board.positions import Positions
-from chesseval.config.checks import within
+from chesseval.config.checks import positive, within
 from chesseval.data.filters import describe_drops, kept_rows
 from chesseval.errors import EngineError
 from chesseval.play.game import Game, Side, play_game
@@ -40,12 +42,21 @@ def _usable(game: Game, name: str, settings: DatagenSettings) -> tuple[Positions
     return game.positions, game.ending
 
 
-def generate(settings: DatagenSettings, folder: Path, count: int, shard_size: int, workers: int) -> int:
-    """Fill `folder` up to `count` positions, or until Ctrl-C. Returns how many it holds.
+def generate(
+    settings: DatagenSettings,
+    folder: Path,
+    count: int | None,
+    shard_size: int,
+    workers: int,
+    minutes: float | None = None,
+) -> int:
+    """Fill `folder` up to `count` positions, or until the time is up or Ctrl-C. Returns how many it holds.
 
     Games are written in the order of their numbers, so the number of workers does not change the output.
     """
     within("--positions", count, 1)
+    positive("--minutes", minutes)
+    deadline = time.monotonic() + 60 * (minutes or math.inf)
     openings = Openings(settings.book, settings.random_plies, settings.seed, settings.start)
     openings.check()
     dropped: Counter[str] = Counter()
@@ -68,16 +79,18 @@ def generate(settings: DatagenSettings, folder: Path, count: int, shard_size: in
         bar = stack.enter_context(progress_bar("pos", total=count, initial=shards.total, unit_scale=True))
         stack.callback(finished.set)
         stack.enter_context(ending_quietly())
-        while shards.total < count:
+        while shards.total < (count or math.inf):
             game = next(games)
             if stop.is_set():
                 break
             positions, ending = _usable(game, pool.name, settings)
-            kept = positions[kept_rows(positions, settings.rules, dropped)][: count - shards.total]
+            kept = positions[kept_rows(positions, settings.rules, dropped)][: count and count - shards.total]
             fruitless = 0 if len(kept) else fruitless + 1
             if fruitless == MAX_FRUITLESS_GAMES:
                 raise EngineError(f"{fruitless} games in a row gave no position; the last: {ending}")
             shards.add(kept)
             bar.update(len(kept))
+            if shards.total and time.monotonic() > deadline:
+                break
     log.info("dropped: %s", describe_drops(dropped))
     return shards.total

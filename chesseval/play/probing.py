@@ -24,7 +24,7 @@ from chesseval.play.uci_player import UciPlayer
 from chesseval.runtime.jit import Array
 
 CALM_POSITIONS = 40
-AGREEMENT = 0.9  # A net that is misread in part, as with a missing mirror, reaches a correlation of about 0.5.
+AGREEMENT = 0.9  # the least correlation; a net that is misread in part, as without its mirror, still has some
 LOADING_SECONDS = 10
 
 

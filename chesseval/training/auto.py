@@ -14,7 +14,9 @@ from chesseval.data.scale_fit import is_plausible
 from chesseval.features.inputs import Inputs
 from chesseval.training import auto_rules as rules
 from chesseval.training.auto_rules import Choice, Workload
+from chesseval.training.resume import Origin
 from chesseval.training.stage_data import StageData
+from chesseval.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +83,13 @@ def _positions(stage: Stage, data: StageData, epochs: int, batch: int) -> float:
     return stage.share * (epochs if train.epochs == AUTO else train.epochs) * int(data.train.sizes(exact=True).sum())
 
 
-def _for_the_optimiser(config: Config, stages: Sequence[tuple[Stage, StageData]], work: Workload) -> Choices:
+def _for_the_optimiser(
+    config: Config, stages: Sequence[tuple[Stage, StageData]], origin: Origin, world: World
+) -> Choices:
     """Choose once for all stages, by their whole length and the largest data. Each choice builds on those before."""
     rows = max(data.distinct_rows for _, data in stages)
-    work = work._replace(rows=max(_rows_of(*stage) for stage in stages))
+    moved_rows, on_cpu = max(_rows_of(*stage) for stage in stages), world.device.type == "cpu"
+    work = Workload(moved_rows, origin.architecture.weight_count, on_cpu, world.size, origin.earlier_positions)
     epochs = rules.epochs(work, rows)
 
     def positions(batch: int) -> float:
@@ -104,16 +109,16 @@ def _has_auto(config: Config) -> bool:
 
 
 def settled(
-    config: Config, data: Sequence[StageData], work: Workload, holdout: Choice | None
+    config: Config, data: Sequence[StageData], origin: Origin, world: World, holdout: Choice | None
 ) -> tuple[Config, Choices]:
     """Return the config with numbers only, and what was chosen. `data` is that of the stages that are left to run."""
     staged = config.staged()
     stages = list(zip(staged[-len(data) :], data, strict=True))
     scales = [_scale(stage.config, rows) for stage, rows in stages]
-    choices = {"loss.scale": next(filter(None, scales), _scale_of_scores(stages[0][0].config, data[0]))}
+    choices = {"loss.scale": next(filter(None, scales), None) or _scale_of_scores(stages[0][0].config, data[0])}
     choices["data.holdout"] = holdout or rules.holdout_share(data[0].train.stored_rows)
     if any(map(_has_auto, [config, *(stage.config for stage in staged)])):
-        choices |= _for_the_optimiser(config, stages, work)
+        choices |= _for_the_optimiser(config, stages, origin, world)
 
     values = asdict(config)
     if not config.train.counts_epochs and config.train.epochs == AUTO:

@@ -91,12 +91,7 @@ def finish(snapshot: Snapshot, output: RunOutput, ending: Ending, time_shares: d
     if not is_complete:
         log.warning("interrupted at step %s; continue with resume=%s", step, folder.path)
     summary = _summary(snapshot, output, ending, time_shares)
-    same_labels = not (config.data.teacher and config.data.val)
-    summary["diagnosis"] = diagnose(output.monitor.history.curves(), summary, same_labels) if is_complete else []
-    if (
-        config.data.teacher_plies and summary["device"] == "cpu"
-    ):  # The teacher shares the cores, and nothing helps that.
-        summary["diagnosis"] = [finding for finding in summary["diagnosis"] if finding["topic"] != "loader"]
+    summary["diagnosis"] = diagnose(output.monitor.history.curves(), summary, config.data) if is_complete else []
     if data.train.dropped:
         log.info("rows dropped from the training data: %s", describe_drops(data.train.dropped))
     summary |= _export(snapshot, output, summary["positions_per_second"])

@@ -14,7 +14,7 @@ from chesseval.errors import ConfigError
 from chesseval.model.settings import check_patterns
 from chesseval.runtime.jit import Array
 from chesseval.training.auto import settled, with_width
-from chesseval.training.auto_rules import Choice, Workload
+from chesseval.training.auto_rules import Choice
 from chesseval.training.opponent import open_opponent
 from chesseval.training.resume import Origin, extended, find_origin
 from chesseval.training.run_folder import RunFolder
@@ -108,10 +108,7 @@ def plan_run(config: Config) -> RunPlan:
     if (current := origin.state.stage) >= len(config.staged()):
         raise ConfigError(f"the run is in its stage {current + 1}, so `stages` must list as many")
     data = data[current:] or _open_data(config.staged()[current:], library, world, origin.state.stream)
-    work = Workload(
-        0, origin.architecture.weight_count, world.device.type == "cpu", world.size, origin.earlier_positions
-    )
-    config, choices = world.from_leader(lambda: settled(config, data, work, library.holdout))
+    config, choices = world.from_leader(lambda: settled(config, data, origin, world, library.holdout))
     stages = config.staged()
     plans = [
         _plan_stage(stage, origin, world, rows, rows is data[0])

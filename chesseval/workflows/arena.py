@@ -34,6 +34,13 @@ class Arena:
     def takes(self, model: ModelConfig) -> bool:
         return not self.program or can_load(self.program, self.options, self.net_option, Architecture.of(model))
 
+    def digest(self) -> str | None:
+        """Tell the UCI engine from another build of the same name."""
+        if not self.program:
+            return None
+        with self.player(None).entered(self.games.trust_code) as entrant:
+            return entrant.pool.identity
+
     def check(self) -> None:
         """Find now what would otherwise fail only at the first match."""
         self.games.for_matches(2, 0)

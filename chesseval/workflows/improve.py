@@ -152,14 +152,10 @@ class _Improvement:
         if generate(recipe, folder, positions, max(SHARD_SIZE, positions // 20), games.workers) < positions:
             raise Stopped
 
-    def _train(self, number: int, config: Config) -> None:
-        finished_run(config, self._state.home(number) / "run")
-
     def _make_random_net(self) -> None:
         config = self._configure(_start(self._state.seed, None))
-        self._train(
-            0, replace(config, stages=[], train=replace(config.train, steps=0, positions=None, dashboard=False))
-        )
+        untrained = replace(config.train, steps=0, positions=None, dashboard=False)
+        finished_run(replace(config, stages=[], train=untrained), self._state.home(0) / "run")
 
     def _tune(self, number: int, config: Config, minutes: float) -> None:
         """Let games choose the result weight and the width, if this generation is due for that."""
@@ -192,7 +188,7 @@ class _Improvement:
         if kept is None or kept >= NETS_FROM_RESULTS:
             self._tune(number, config(), minutes_to_tune)
         log.info("generation %s: training", number)
-        self._train(number, config())
+        finished_run(config(), state.home(number) / "run")
         self._keep_scale(number)
 
     def _play(self, first: int, second: int, settings: MatchSettings, file_name: str) -> dict[str, Any]:

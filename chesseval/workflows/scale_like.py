@@ -7,8 +7,10 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,17 +68,17 @@ class ScaleTarget:
             net = open_net(Path(spec), trust_code)
             return cls(Path(spec).name, _in_centipawns(Quantised.of(net.architecture, net.weights)))
         name, fens, keys = Path(program).name, _fens(), recipe_of(family)
-        searched = shallow_scores(program, options, fens, timeout)
+        searched = cache(lambda: shallow_scores(program, options, fens, timeout))
         with suppress(EngineError):  # It has no such command.
             recipe = VerifyRecipe() if "impossible" in keys else VerifyRecipe(**keys)
             texts = printed_scores(program, recipe, None, fens, options, timeout)
             printed = np.array(texts, float)
             if keys and "impossible" not in keys:
                 return cls(name, printed, lambda net: recipe.expected(fens, _in_own_units(net)))
-            if not any("." in text for text in texts) and _is_evaluation(printed, searched):
+            if not any("." in text for text in texts) and _is_evaluation(printed, searched()):
                 return cls(name, printed, _in_own_units)
         log.info("%s has no `eval` that prints its own units, so its scores at depth 1 are taken for those", name)
-        return cls(name, searched)
+        return cls(name, searched())
 
     def factor_for(self, net: Quantised) -> float:
         ours = self.measure(net)
@@ -103,12 +105,20 @@ def _errors(net: Checkpoint, wanted: Array) -> Array:
     return _signs() * (Quantised.of(net.architecture, net.weights).cp(game_boards()) - wanted)
 
 
-def _centred(net: Checkpoint, wanted: Array) -> Checkpoint:
+class _Fit(NamedTuple):
+    net: Checkpoint
+    error: float  # the mean one, in centipawns
+    size: float  # of its scores, as a share of the wanted ones'
+
+
+def _centred(net: Checkpoint, wanted: Array) -> _Fit:
     """Rounding the new weights gives the side to move a bonus, which would mislead a search."""
-    if not wants_centring(Config(model=net.architecture.config), net.architecture):
-        return net
-    level = np.abs(wanted) <= np.median(np.abs(wanted))
-    return replace(net, weights=without_bonus(net.architecture, net.weights, float(_errors(net, wanted)[level].mean())))
+    if wants_centring(Config(model=net.architecture.config), net.architecture):
+        level = np.abs(wanted) <= np.median(np.abs(wanted))
+        bonus = float(_errors(net, wanted)[level].mean())
+        net = replace(net, weights=without_bonus(net.architecture, net.weights, bonus))
+    errors = _errors(net, wanted)
+    return _Fit(net, float(np.abs(errors).mean()), typical_size(wanted + errors * _signs()) / typical_size(wanted))
 
 
 def _refitted(source: Checkpoint, start: Checkpoint, factor: float, typical: float) -> Checkpoint:
@@ -137,23 +147,15 @@ def scaled_like(source: Checkpoint, target: ScaleTarget) -> Checkpoint:
     factor = target.factor_for(quantised)
     wanted = factor * quantised.cp(game_boards())
     typical = typical_size(wanted)
-
-    def error(net: Checkpoint) -> float:
-        return float(np.abs(_errors(net, wanted)).mean())
-
-    def size(net: Checkpoint) -> float:
-        return typical_size(wanted + _errors(net, wanted) * _signs()) / typical
-
-    net = _centred(Checkpoint(architecture, multiplied(architecture, source.weights, factor)), wanted)
-    if error(net) > TOLERANCE * typical:
+    fit = _centred(Checkpoint(architecture, multiplied(architecture, source.weights, factor)), wanted)
+    if fit.error > TOLERANCE * typical:
         log.info("a factor of %g is beyond the weights' limits or their precision, so the net is refitted", factor)
-        net = min(net, _centred(_refitted(source, net, factor, typical), wanted), key=error)
-    if 1 - 2 * MOST_SHORTFALL < size(net) < 1 - TOLERANCE:  # A student near its limits undershoots, so it aims higher.
-        net = _centred(_refitted(source, net, factor / size(net), typical), wanted)
-    if abs((reached := size(net)) - 1) > MOST_SHORTFALL:
-        problem = (
-            f"the weights' limits allow a factor of about {factor * reached:.2g}, and {target.name} needs {factor:g}"
-        )
-        raise NetError(f"{problem}; multiply the score in the engine, or train with a larger model.eval_scale")
-    facts = {"like": target.name, "factor": factor, "mean_error_cp": round(error(net), 2)}
-    return replace(net, provenance=source.provenance | {"scaled": facts})
+        fit = min(fit, _centred(_refitted(source, fit.net, factor, typical), wanted), key=lambda each: each.error)
+    if 1 - 2 * MOST_SHORTFALL < fit.size < 1 - TOLERANCE:  # A student near its limits undershoots, so it aims higher.
+        fit = _centred(_refitted(source, fit.net, factor / fit.size, typical), wanted)
+    if abs(fit.size - 1) > MOST_SHORTFALL:
+        allowed = f"the weights' limits allow a factor of about {factor * fit.size:.2g}"
+        advice = "multiply the score in the engine, or train with a larger model.eval_scale"
+        raise NetError(f"{allowed}, and {target.name} needs {factor:g}; {advice}")
+    facts = {"like": target.name, "factor": factor, "mean_error_cp": round(fit.error, 2)}
+    return replace(fit.net, provenance=source.provenance | {"scaled": facts})

@@ -1,7 +1,7 @@
 """`tune`: the strongest net that some data gives in some minutes.
 
 It trains the user's config, and then makes passes while time is left. A pass has rounds of short trials, a long run
-with the moves that won, and fresh games that confirm the winner.
+with the moves that won, a student of a larger net, and fresh games that confirm the winner.
 """
 
 import itertools
@@ -30,13 +30,13 @@ from chesseval.workflows.tune_setup import Survey, engines_shape, factor_to
 from chesseval.workflows.tune_space import (
     AXES,
     NEED_RESULTS,
-    TAUGHT,
     Keys,
     Move,
-    distilled,
     fixed_keys,
     is_free,
+    may_distil,
     moves_from,
+    student_keys,
     teacher_keys,
 )
 from chesseval.workflows.tune_state import TuneState
@@ -45,8 +45,8 @@ from chesseval.workflows.tune_trials import LEAST_POSITIONS, Trial, Trials
 log = logging.getLogger(__name__)
 
 # Shares of the time that is left when each begins.
-START_SHARE, TEACHER_SHARE, LONG_RUN_SHARE, FINAL_SHARE = 0.03, 0.3, 0.75, 0.4
-ROUND_SHARES = {0: (0.5,), 300: (0.25, 0.3), 1200: (0.18, 0.2, 0.22)}  # by the least seconds of a pass
+START_SHARE, LONG_RUN_SHARE, TEACHER_SHARE, STUDENT_SHARE, FINAL_SHARE = 0.03, 0.7, 0.3, 0.6, 0.55
+ROUND_SHARES = {0: (0.5,), 300: (0.25, 0.2), 1200: (0.15, 0.14, 0.12)}  # by the least seconds of a pass
 MATCH_SHARE = 0.08  # of all the minutes: the most that the final or a confirmation takes
 FAIR_EPOCHS, FAIR_POSITIONS, FEWEST_MOVES = 3, 10_000_000, 2
 PROBE_POSITIONS_A_MINUTE = 200_000
@@ -75,16 +75,14 @@ class _Tuning:
         self._trials = Trials(config, state, survey.positions if has_length else None, survey.threads)
         self._judge = Judge(arena, self._trials, state)
         self._champion: Trial | None = None
-        self._teacher: Trial | None = None
         self._hopeless: list[Move] = []
         self._tried: list[Move] = []
         self._rounds = 0
         state.report |= {"net": None, "trials": [], "confirmed": [], "seed_spread_elo": seed_spread([])}
 
-    def _probe(self) -> tuple[Trial, Keys]:
-        """Train the user's config briefly, which shows its pace. Returns that, and the keys that suit the engine."""
+    def _probe(self, keys: Keys) -> tuple[Trial, Keys]:
+        """Train briefly, which shows the pace. Returns that trial, and its keys with the engine's scale."""
         arena, config = self._settings.arena, self._survey.config
-        keys = engines_shape(config, self._fixed, self._judge)
         brief = max(round(PROBE_POSITIONS_A_MINUTE * min(self._settings.minutes, 20)), LEAST_POSITIONS)
         probe = self._trials.train("probe", keys, brief, None)
         if not arena.program:
@@ -101,32 +99,13 @@ class _Tuning:
         log.info("training with the given keys")
         return self._trials.train("start", keys, min(positions, self._survey.positions), None)
 
-    def _train_teacher(self, keys: Keys) -> None:
-        """A net with threats learns more from the same rows, but is slow. It may pass that on to a fast one."""
-        config, trials = self._trials.config(keys), self._trials
-        if (
-            self._teacher
-            or config.stages
-            or not is_free({"data.teacher": 0, "data.score_factor": 0, **TAUGHT}, self._fixed)
-        ):
-            return
-        large = keys | teacher_keys(config)
-        affordable = trials.affordable(TEACHER_SHARE * self._state.seconds_left, [large])
-        positions = self._state.once(f"teacher/{self._rounds}", lambda: min(affordable, self._survey.positions))
-        if positions >= TEACHER_EPOCHS * self._survey.rows:
-            log.info("training a teacher")
-            self._teacher = trials.train("teacher", large, positions, None)
-
     def _moves(self, keys: Keys) -> list[Move]:
         """List the moves that are worth a trial, those that have had none first."""
-        moves = moves_from(
-            self._trials.config({"optim.weight_decay": self._survey.weight_decay} | keys), self._axes, self._fixed
-        )
+        config = self._trials.config({"optim.weight_decay": self._survey.weight_decay} | keys)
+        moves = moves_from(config, self._axes, self._fixed)
         moves = [x for x in moves if not x.changes_shape or self._judge.takes(self._trials.config(keys | x.keys).model)]
         if "data.teacher" in keys:  # The labels are the teacher's now.
             moves = [move for move in moves if move.axis not in NEED_RESULTS]
-        elif self._teacher:
-            moves.insert(0, distilled(self._trials.as_teacher(self._teacher), self._fixed))
         return sorted((x for x in moves if x not in self._hopeless), key=lambda move: move in self._tried)
 
     def _affordable(self, keys: Keys, moves: list[Move], seconds: float) -> int:
@@ -141,9 +120,8 @@ class _Tuning:
     def _round(self, best: Trial, keys: Keys, share: float) -> tuple[Trial, Keys]:
         self._rounds += 1
         moves, seconds = self._moves(keys), share * self._state.seconds_left
-        if not (
-            moves := moves[: self._state.once(f"moves/{self._rounds}", lambda: self._affordable(keys, moves, seconds))]
-        ):
+        moves = moves[: self._state.once(f"moves/{self._rounds}", lambda: self._affordable(keys, moves, seconds))]
+        if not moves:
             return best, keys
         outcome = Round(self._rounds, self._trials, self._judge, self._state).run(best, keys, moves, seconds)
         for each in outcome.candidates:
@@ -157,20 +135,47 @@ class _Tuning:
         row |= {"keys": trial.keys, "positions": trial.positions, "loss": trial.loss, "verdict": verdict}
         self._state.report["trials"].append(row | elo_row(pairs))
 
-    def _long_run(self, name: str, best: Trial, keys: Keys, champion: Trial) -> Trial:
-        """Train the kept moves for long. Returns that net, unless the champion beats it."""
+    def _long_run(self, name: str, best: Trial, keys: Keys) -> Trial:
         positions = self._trials.affordable(LONG_RUN_SHARE * self._state.seconds_left, [keys])
         if not self._trials.config(keys).data.teacher_plies:  # Further epochs would only overfit.
             positions = min(positions, self._survey.positions)
         log.info("training the best keys for long")
-        long = self._trials.train(f"{name}-long", keys, positions, best)
-        seconds = min(FINAL_SHARE * self._state.seconds_left, MATCH_SHARE * 60 * self._settings.minutes)
-        (pairs,) = self._judge.play(f"{name}-final", [long], champion, seconds)
-        has_won = elo_with_interval(pairs)[0] >= 0
-        self._note(
-            f"{name}-final", f"the net of {champion.name}", "the long run", long, pairs, "kept" if has_won else "lost"
+        return self._trials.train(f"{name}-long", keys, positions, best)
+
+    def _student(self, name: str, long: Trial) -> Trial | None:
+        """A net with threats learns more from the same rows, but is slow. It may pass that on to a fast one.
+
+        A student gains most late in its run, so it has no short trial.
+        """
+        trials, state, config = self._trials, self._state, self._trials.config(long.keys)
+        if not may_distil(config, self._fixed):
+            return None
+        large = long.keys | teacher_keys(config, self._fixed)
+        affordable = trials.affordable(TEACHER_SHARE * state.seconds_left, [large])
+        positions = state.once(f"teacher/{name}", lambda: min(affordable, self._survey.positions))
+        if positions < TEACHER_EPOCHS * self._survey.rows:
+            return None
+        log.info("training a teacher")
+        teacher = trials.train(f"{name}-teacher", large, positions, None)
+        keys = long.keys | student_keys(trials.as_teacher(teacher), self._fixed)
+        log.info("training its student")
+        return trials.train(
+            f"{name}-student", keys, trials.affordable(STUDENT_SHARE * state.seconds_left, [keys]), long
         )
-        return long if has_won else champion
+
+    def _match_seconds(self, share: float, matches: int = 1) -> float:
+        return min(share * self._state.seconds_left, matches * MATCH_SHARE * 60 * self._settings.minutes)
+
+    def _final(self, name: str, finalists: dict[str, Trial], champion: Trial) -> Trial:
+        """Return the finalist that beats the champion by most, or else the champion."""
+        trials = list(finalists.values())
+        results = self._judge.play(f"{name}-final", trials, champion, self._match_seconds(FINAL_SHARE, len(trials)))
+        elos = [elo_with_interval(pairs)[0] for pairs in results]
+        winner = trials[elos.index(max(elos))] if max(elos) >= 0 else champion
+        for (change, trial), pairs in zip(finalists.items(), results, strict=True):
+            verdict = "kept" if trial is winner else "lost"
+            self._note(f"{name}-final", f"the net of {champion.name}", change, trial, pairs, verdict)
+        return winner
 
     def _confirm(self, name: str, winner: Trial, start: Trial) -> None:
         """The games that chose the winner flatter it, so its Elo comes from others."""
@@ -179,9 +184,7 @@ class _Tuning:
         self._state.report["confirmed"] = []
         for place, (words, opponent) in enumerate(opponents.items()):
             log.info("confirming the best net against %s", words)
-            seconds = min(
-                0.85 * self._state.seconds_left / (len(opponents) - place), MATCH_SHARE * 60 * self._settings.minutes
-            )
+            seconds = self._match_seconds(0.85 / (len(opponents) - place))
             (pairs,) = self._judge.play(f"{name}-confirm-{place + 1}", [winner], opponent, seconds)
             self._state.report["confirmed"].append({"against": words, **elo_row(pairs)})
 
@@ -192,10 +195,8 @@ class _Tuning:
             return report
         net = open_net(self._judge.net(best), self._survey.config.trust_code)
         export(net, path := folder / Path(best.net).name)
-        write_bytes(
-            folder / "experiment" / "tuned.yaml",
-            experiment_file(self._trials.config(best.keys | best.run_keys)).encode(),
-        )
+        experiment = experiment_file(self._trials.config(best.keys | best.run_keys))
+        write_bytes(folder / "experiment" / "tuned.yaml", experiment.encode())
         report |= {"net": str(path), "run": f"trials/{best.name}", "architecture": str(net.architecture)}
         report |= {"changes": best.keys}
         mark_seed_spread(report)
@@ -203,25 +204,32 @@ class _Tuning:
             write_bytes(folder / "tune.png", picture)
         return report
 
+    def _crown(self, trial: Trial) -> Trial:
+        """Publish each champion at once, so that a kill or an error leaves a net."""
+        self._champion = trial
+        self.publish()
+        return trial
+
     def one_round(self) -> Keys:
-        probe, keys = self._probe()
-        return {key: value for key, value in self._round(probe, keys, 1)[1].items() if key not in keys}
+        probe, keys = self._probe({})
+        return dict(self._round(probe, keys, 1)[1].items() - keys.items())
 
     def run(self) -> None:
         state, least_seconds = self._state, ANOTHER_PASS_SHARE * 60 * self._settings.minutes
-        probe, keys = self._probe()
-        champion = self._champion = start = self._start(keys)
+        probe, keys = self._probe(engines_shape(self._survey.config, self._fixed, self._judge))
+        champion = start = self._crown(self._start(keys))
         for name in (f"pass{number}" for number in itertools.count(1)):
             if name != "pass1" and not state.has(name) and state.seconds_left < least_seconds:
                 break
             seconds = state.once(name, lambda: state.seconds_left)
             # Beside a net that has settled in its shape, a short trial of another shape would stand no chance.
             best, keys = probe if champion is start else champion, champion.keys
-            for place, share in enumerate(ROUND_SHARES[max(least for least in ROUND_SHARES if seconds >= least)]):
-                if place:
-                    self._train_teacher(keys)
+            for share in ROUND_SHARES[max(least for least in ROUND_SHARES if seconds >= least)]:
                 best, keys = self._round(best, keys, share)
-            champion = self._champion = self._long_run(name, best, keys, champion)
+            finalists = {"the long run": self._long_run(name, best, keys)}
+            if student := self._student(name, finalists["the long run"]):
+                finalists["distilled from the teacher"] = student
+            champion = self._crown(self._final(name, finalists, champion))
             self._confirm(name, champion, start)
 
 
@@ -232,7 +240,8 @@ def _tuning(settings: TuneSettings, config: Config, named: Collection[str]) -> I
     survey = Survey.of(config)
     keys = asdict(survey.config) | dict.fromkeys(["threads", "device", "trust_code"])
     games = asdict(arena) | {"games": asdict(arena.games) | dict.fromkeys(["workers", "trust_code"])}
-    origin = json.loads(json.dumps({"keys": [keys, sorted(named)], "games": games}))
+    made_of = {"keys": [keys, sorted(named)], "games": games, "data": survey.data_digest, "programs": arena.digest()}
+    origin = json.loads(json.dumps(made_of))
     with claimed(settings.folder):
         state = TuneState(settings.folder, origin, settings.minutes, began)
         try:

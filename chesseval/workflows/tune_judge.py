@@ -16,8 +16,6 @@ from chesseval.netfile.reading import open_net
 from chesseval.netfile.writing import export
 from chesseval.play.contest import Contestant
 from chesseval.play.equal_time import measure_speeds
-from chesseval.play.match import Entrant
-from chesseval.play.pool import PlayerPool
 from chesseval.runtime.progress_bar import quiet
 from chesseval.workflows.arena import Arena, play_gauntlet
 from chesseval.workflows.scale_like import ScaleTarget, scaled_like
@@ -66,11 +64,8 @@ class Judge:
 
     def _speeds(self, trials: Sequence[Trial | None]) -> list[float]:
         with ExitStack() as stack:
-            entrants = []
-            for spec, limit, options in map(self._player, trials):
-                pool = PlayerPool(spec, options, limit.timeout, trust_code=self._arena.games.trust_code)
-                entrants.append(Entrant(stack.enter_context(pool), limit))
-            return measure_speeds(entrants)
+            entered = (self._player(trial).entered(self._arena.games.trust_code) for trial in trials)
+            return measure_speeds([stack.enter_context(entrant) for entrant in entered])
 
     def _shape_of(self, trial: Trial | None) -> str:
         return _shape(self._trials.config(trial.keys).model) if trial else "own"

@@ -27,9 +27,7 @@ HEATS = 3  # After each, the weaker half of the candidates is dropped.
 ELO_FOR_LOSS, ELO_FOR_SPEED = 3, 120
 SHAPE_DOUBT, OTHER_DOUBT = 25, 40  # the standard deviation of the expected Elo
 HOPELESS_ELO = -60
-DISTILLING_ELO = 20  # A student gains most late in its run, which a short trial cannot show.
 
-RIVAL_AXES = {"teacher": ("result weight", "weight decay")}  # Distilling sets the keys of these too.
 TWIN = Move("seed", "another seed", {})
 
 
@@ -76,7 +74,6 @@ class Round:
 
     def _sieve(self, candidate: Candidate, control: Trial) -> None:
         """A larger shape has the control's labels and rows, so it must earn its cost by its loss first."""
-        candidate.expected_elo = DISTILLING_ELO * (candidate.move.axis == "teacher")
         if not (candidate.move.changes_shape and candidate.trial.loss and control.loss):
             return
         gain = -100 * math.log(candidate.trial.loss / control.loss)
@@ -117,8 +114,7 @@ class Round:
         winners = self._race(twin, [x for x in others if x.verdict == "lost"], control, deadline)
         twin.verdict, axes = "", set[str]()
         for winner in winners:
-            own_axes = set(RIVAL_AXES.get(winner.move.axis, [winner.move.axis]))
-            winner.verdict = "second on its axis" if axes & own_axes else "kept"
+            winner.verdict = "second on its axis" if winner.move.axis in axes else "kept"
             if winner.verdict == "kept":
-                keys, axes = keys | winner.move.keys, axes | own_axes
+                keys, axes = keys | winner.move.keys, axes | {winner.move.axis}
         return Outcome(winners[0].trial if winners else control, keys, [twin, *others])

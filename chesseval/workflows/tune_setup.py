@@ -16,13 +16,7 @@ from chesseval.netfile.checkpoint import Checkpoint
 from chesseval.training.plan import plan_run
 from chesseval.workflows.scale_like import ScaleTarget
 from chesseval.workflows.tune_judge import Judge
-from chesseval.workflows.tune_space import (
-    NEED_RESULTS,
-    NEED_SCORES,
-    Keys,
-    usual_shapes,
-    with_keys,
-)
+from chesseval.workflows.tune_space import NEED_RESULTS, NEED_SCORES, Keys, usual_shapes, with_keys
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +31,7 @@ class Survey:
     threads: int  # 0 on a GPU
     weight_decay: float
     useless_axes: tuple[str, ...]
+    data_digest: list[str]
 
     @classmethod
     def of(cls, config: Config) -> "Survey":
@@ -48,7 +43,8 @@ class Survey:
         positions = sum(stage.steps * stage.config.train.batch_size for stage in plan.stages)
         config = with_keys(with_absolute_paths(config), {"model.hidden": plan.config.model.hidden})
         threads = plan.world.threads * (plan.world.device.type == "cpu")
-        return cls(config, positions, data.distinct_rows, threads, plan.config.optim.weight_decay, useless)
+        digest = [stage.stream[key] for stage in plan.stages for key in ("files", "content")]
+        return cls(config, positions, data.distinct_rows, threads, plan.config.optim.weight_decay, useless, digest)
 
 
 def engines_shape(config: Config, fixed: Collection[str], judge: Judge) -> Keys:

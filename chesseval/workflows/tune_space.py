@@ -51,10 +51,8 @@ def _result_weights(config: Config) -> Iterator[tuple[str, Keys]]:
 
 def _weight_decays(config: Config) -> Iterator[tuple[str, Keys]]:
     """A net may play best with more decay than gives the least loss, since a search leaves the data's positions."""
-    if (
-        config.optim.weight_decay != AUTO
-        and 0 < (decay := float(f"{2.5 * config.optim.weight_decay:.2g}")) <= MOST_DECAY
-    ):
+    current = config.optim.weight_decay
+    if current != AUTO and 0 < (decay := float(f"{2.5 * current:.2g}")) <= MOST_DECAY:
         yield f"weight decay {decay:g}", {"optim.weight_decay": decay}
 
 
@@ -138,19 +136,25 @@ def moves_from(config: Config, axes: Collection[str], fixed: Collection[str]) ->
     return [move for move in moves if is_free(move.keys, fixed)]
 
 
-def teacher_keys(config: Config) -> Keys:
+def teacher_keys(config: Config, fixed: Collection[str]) -> Keys:
     """Return the keys that make a plain net with threats of any config. It must read the scores in the same units."""
     model = Config().model.stored() | preset("model", "threats") | {"hidden": min(config.model.hidden, WIDEST_TEACHER)}
     units = config.data.pawn_units or config.model.own_units or None
-    return {f"model.{key}": value for key, value in model.items()} | {"init_from": None, "data.pawn_units": units}
+    keys = {f"model.{key}": value for key, value in model.items()} | {"init_from": None, "data.pawn_units": units}
+    return keys | ({} if "optim.weight_decay" in fixed else {"optim.weight_decay": AUTO})  # More only weakens it.
 
 
-def distilled(teacher: str, fixed: Collection[str]) -> Move:
+def may_distil(config: Config, fixed: Collection[str]) -> bool:
+    has_teacher = config.data.teacher or config.model.inputs  # A net with threats would be its own.
+    return not (has_teacher or config.stages) and is_free({"data.teacher": 0, "data.score_factor": 0, **TAUGHT}, fixed)
+
+
+def student_keys(teacher: str, fixed: Collection[str]) -> Keys:
     """The teacher has learnt at the wanted scale, and from the results too. Moved rows are too many to overfit."""
     undone: Keys = {"data.score_factor": 1.0, "loss.result_weight": 0.0, "loss.result_weight_end": None}
     undone |= {"optim.weight_decay": AUTO}
     keys = {key: value for key, value in undone.items() if key not in fixed}
-    return Move("teacher", "distilled from the teacher", {"data.teacher": teacher, **TAUGHT, **keys})
+    return {"data.teacher": teacher, **TAUGHT, **keys}
 
 
 def usual_shapes(fixed: Collection[str]) -> Iterator[Keys]:

@@ -4,7 +4,9 @@
 decision that depended on the clock.
 """
 
+import json
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,10 @@ from chesseval.storage.state import StateFormat
 
 FORMAT = StateFormat("the record of `tune`", "--out")
 FILE_NAME = "tune.json"
+
+
+def _checksum(steps: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(steps, sort_keys=True).encode())
 
 
 class TuneState:
@@ -31,6 +37,8 @@ class TuneState:
     def _read(self) -> None:
         with FORMAT.reading(self._path) as stored:
             origin, steps, seconds = dict(stored["origin"]), dict(stored["steps"]), float(stored["seconds"])
+            if stored["checksum"] != _checksum(steps):
+                raise ValueError
         if changed := [name for name, value in self._origin.items() if origin.get(name) != value]:
             raise ConfigError(f"{self.folder} was begun with other {' and '.join(changed)}; choose another --out")
         self._steps, self._earlier_seconds = steps, seconds
@@ -55,4 +63,5 @@ class TuneState:
 
     def write(self) -> None:
         self.report["seconds"] = self.seconds
-        FORMAT.write(self._path, self.report | {"origin": self._origin, "steps": self._steps})
+        place = {"origin": self._origin, "steps": self._steps, "checksum": _checksum(self._steps)}
+        FORMAT.write(self._path, self.report | place)

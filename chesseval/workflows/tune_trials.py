@@ -68,9 +68,8 @@ class Trials:
         budget = seconds * self._work(timed.keys, timed.positions) / max(timed.seconds, 1e-3)
         positions = float(timed.positions)
         for _ in range(4):  # The work is nearly proportional to the positions.
-            positions = max(
-                positions * budget / sum(self._work(keys, positions) for keys in candidates), LEAST_POSITIONS
-            )
+            work = sum(self._work(keys, positions) for keys in candidates)
+            positions = max(positions * budget / work, LEAST_POSITIONS)
         return int(float(f"{positions:.2g}"))
 
     def _length(self, positions: int) -> Keys:
@@ -101,6 +100,5 @@ class Trials:
         with quiet():
             summary = finished_run(with_keys(config, lean), self.folder(name))
         overhead = max(self._state.seconds - started - summary["seconds"], 0)
-        return {"loss": summary["val"]["loss"], "overhead": overhead} | {
-            key: summary[key] for key in ("positions", "seconds")
-        }
+        counts = {key: summary[key] for key in ("positions", "seconds")}
+        return {"loss": summary["val"]["loss"], "overhead": overhead, **counts}

@@ -102,3 +102,12 @@ def test_a_folder_goes_on_only_with_its_shards_and_its_net(cli, trained):
     cli("export", trained, "net.bin")
     cli(*command, 300)
     assert len(read("a")) == 300
+
+
+def test_minutes_end_a_command_after_a_whole_game_and_the_next_goes_on(cli, trained):
+    common = "datagen", "--engine", trained, "--nodes", 50, "--seed", 0, "--to", "viri"
+    for games in (1, 2):
+        cli(*common, "--minutes", 1e-9, "--out", "timed")
+        assert len(set(read("timed").game)) == games
+    cli(*common, "--positions", len(read("timed")), "--out", "counted")
+    assert to_fens(read("timed")) == to_fens(read("counted"))

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from chesseval import load
 from chesseval.backends.base import BackendState
+from chesseval.config.data import DataConfig
 from chesseval.training.dashboard import figures, monitor, panels, plot_workers
 from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.dashboard.history import MAX_POINTS, History
@@ -155,10 +156,12 @@ def healthy(**changes):
 )
 def test_the_diagnosis_names_what_applies_and_its_key(changes, topics, key):
     summary = {"steps": 1000, "stage_steps": [1000], "seconds": 100, "time_shares": {"loading": 0.1}}
-    found = diagnose(healthy(**changes), summary)
+    found = diagnose(healthy(**changes), summary, DataConfig())
     assert [finding["topic"] for finding in found] == topics and all(key in finding["text"] for finding in found)
-    assert "overfitting" not in str(diagnose(healthy(**changes), summary, same_labels=False))
-    assert "data.workers" in diagnose(healthy(**changes), summary | {"time_shares": {"loading": 0.5}})[-1]["text"]
+    assert "overfitting" not in str(diagnose(healthy(**changes), summary, DataConfig(teacher="net", val="rows")))
+    starved = summary | {"time_shares": {"loading": 0.5}, "device": "cpu"}
+    assert "data.workers" in diagnose(healthy(**changes), starved, DataConfig())[-1]["text"]
+    assert "data.workers" not in str(diagnose(healthy(**changes), starved, DataConfig(teacher="net", teacher_plies=2)))
 
 
 def test_real_runs_are_diagnosed(train, trained, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from chesseval import load
 from chesseval.cli.hydra_config import compose_values
 from chesseval.config.run import Config
+from chesseval.errors import EngineError
 from chesseval.play import tally
 from chesseval.training.stage import StagePlan
 from chesseval.workflows import tune, tune_judge, tune_space, tune_trials
@@ -66,7 +68,7 @@ def test_games_find_the_labels_that_are_true_and_the_experiment_makes_the_same_n
 
 @pytest.mark.slow
 def test_a_stop_in_any_phase_changes_nothing(cli):
-    command = "tune", f"data.train={VAL}", *FEW_AXES, *TINY
+    command = "tune", f"data.train={shutil.copy(VAL, 'rows.csv.zst')}", *FEW_AXES, *TINY
     whole = cli(*command, "--out", "whole").json
     for owner, name in ((StagePlan, "advance"), (tally.Tally, "add"), (StagePlan, "advance")):
         with interrupted_in(owner, name):
@@ -77,10 +79,26 @@ def test_a_stop_in_any_phase_changes_nothing(cli):
     assert "another seed" in cli(*(word for word in command if word != "--json"), "--out", "broken").out
     assert "begun with other keys" in cli(*command, "optim.lr=0.01", "--out", "broken", status=2).err
 
+    record = json.loads(Path("whole/tune.json").read_text())
+    record["steps"]["trials/probe"] = "lost"
+    write(Path("whole/tune.json"), json.dumps(record))
+    assert "is damaged" in cli(*command, "--out", "whole", status=2).err
+    write(Path("rows.csv.zst"), as_lines(played_rows()))
+    assert "begun with other data" in cli(*command, "--out", "broken", status=2).err
+
+
+@pytest.mark.slow
+def test_an_error_leaves_the_best_net_so_far(cli, monkeypatch):
+    def fail(*_):
+        raise EngineError("it crashed")
+
+    monkeypatch.setattr(tune_judge.Judge, "play", fail)
+    assert "it crashed" in cli("tune", f"data.train={VAL}", *FEW_AXES, *TINY, "--out", "out", status=2).err
+    assert Path("out/net.bin").read_bytes() == Path("out/trials/start/net.bin").read_bytes()
+
 
 @pytest.mark.slow
 def test_shapes_and_a_teacher_are_tried_at_equal_time(cli, monkeypatch):
-    monkeypatch.setattr(tune, "ROUND_SHARES", {0: (0.3, 0.3)})
     monkeypatch.setattr(tune, "TEACHER_EPOCHS", 0)
     monkeypatch.setattr(tune, "FEWEST_MOVES", 4)
     monkeypatch.setattr("chesseval.play.equal_time.PROBE_SECONDS", 0.0002)
@@ -89,7 +107,7 @@ def test_shapes_and_a_teacher_are_tried_at_equal_time(cli, monkeypatch):
     report = cli(*command, "--out", "out", "--json").json
     tried = {row["change"] for row in report["trials"]}
     assert tried >= {"the mirror", "8 output buckets", "4 king buckets", "distilled from the teacher"}
-    assert "threats" in str(load("out/trials/teacher").checkpoint.architecture)
+    assert "threats" in str(load("out/trials/pass1-teacher").checkpoint.architecture)
 
 
 @pytest.mark.slow

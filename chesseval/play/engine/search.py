@@ -167,9 +167,9 @@ def search(tree: Any, ply: int, depth: int, alpha: int, beta: int, expects_cutof
             if quiet and is_too_late(number, depth, improving):
                 with_quiets = flag(False)
                 continue
-            may_mate = depth >= CHECKS_DEPTH and quiet and gives_check(node.state, move)
-            if quiet and not may_mate and is_futile(node, alpha, reduced):
-                with_quiets = depth >= CHECKS_DEPTH
+            keeps_checks = depth >= CHECKS_DEPTH
+            if quiet and is_futile(node, alpha, reduced) and not (keeps_checks and gives_check(node.state, move)):
+                with_quiets = keeps_checks
                 continue
             if loses_too_much(node, move, quiet, reduced if quiet else depth):
                 continue

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from chesseval.config.data import DataConfig
 from chesseval.training.dashboard.history import Curve
 
 LEAST_STEPS = 200  # a shorter run has not settled enough to be judged
@@ -70,15 +71,16 @@ def _from_the_net(last: Mapping[str, float]) -> Iterator[Finding]:
         yield "mover", f"the net gives the mover {bias:+.0f} centipawns that the labels do not: {advice}"
 
 
-def diagnose(curves: Mapping[str, Curve], summary: Mapping[str, Any], same_labels: bool = True) -> list[dict[str, str]]:
-    """Without `same_labels`, a teacher has labelled only the training rows, so the two losses cannot be compared."""
+def diagnose(curves: Mapping[str, Curve], summary: Mapping[str, Any], data: DataConfig) -> list[dict[str, str]]:
+    same_labels = not (data.teacher and data.val)  # A teacher labels only the training rows.
     curves = {tag: curve for tag, curve in curves.items() if same_labels or not tag.startswith("val/")}
     end, steps = summary["steps"], summary["stage_steps"][-1]
     found = list(_from_losses(curves, end - steps, end)) if steps >= LEAST_STEPS else []
     if end >= LEAST_STEPS:
         found += _from_the_net({tag: curve[-1][1] for tag, curve in curves.items() if curve[-1][0] == end})
     waiting = summary["time_shares"].get("loading", 0)
-    if waiting >= STARVED_SHARE and waiting * summary["seconds"] >= STARVED_SECONDS:
+    shares_cores = data.teacher_plies and summary["device"] == "cpu"  # Nothing helps with that teacher's time.
+    if not shares_cores and waiting >= STARVED_SHARE and waiting * summary["seconds"] >= STARVED_SECONDS:
         advice = "raise data.workers, or store the rows filtered and taught, as bulletformat, with `chesseval convert`"
         found.append(("loader", f"the steps waited for data {waiting:.0%} of the time: {advice}"))
     return [{"topic": topic, "text": text} for topic, text in found]
