@@ -38,6 +38,7 @@ class Output(NamedTuple):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CHESSEVAL_CACHE", f"{tmp_path}-cache")
     torch.set_num_threads(1)
     logger = logging.getLogger("chesseval")
     logger.handlers, logger.propagate = [], True

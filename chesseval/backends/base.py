@@ -34,6 +34,8 @@ class Ranks(Protocol):
 
     def add_up(self, *tensors: Tensor) -> None: ...
 
+    def start_adding_up(self, tensor: Tensor) -> Callable[[], None]: ...
+
     def anyone(self, flag: bool) -> bool: ...
 
     def alone(self) -> "Ranks": ...
@@ -47,6 +49,8 @@ class Setup:
     batch_size: int  # rows on this rank
     world: Ranks
     seed: int = 0
+    graphs: bool = True  # whether steps on a GPU may be recorded and replayed
+    before_capture: Callable[[], None] = lambda: None  # waits for other threads' work on the GPU
 
     @property
     def runs_user_code(self) -> bool:

@@ -1,10 +1,8 @@
 """Which backend a run gets."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-
-import torch
 
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Backend, BackendState, Setup
@@ -12,42 +10,36 @@ from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.mixed import MixedBackend, NumbaAutogradBackend
 from chesseval.backends.devices import triton_problem
 from chesseval.backends.fusion import keeps_activations
+from chesseval.backends.trial import Trial
 from chesseval.data.batch import Batch
-from chesseval.model.tensors import Weights
 
 log = logging.getLogger(__name__)
 
-TOLERANCE = 0.03  # the largest error allowed in a tensor's gradient, as a share of its norm
 
-
-def triton_backend(setup: Setup, state: BackendState) -> Backend:
+def _rungs(setup: Setup) -> Iterator[tuple[str, Callable[[Setup, BackendState], Backend], Setup]]:
+    """Yield the ways to train on the kernels, the fastest first."""
     from chesseval.backends.cuda.backend import GraphBackend, TritonBackend
 
-    return (TritonBackend if setup.runs_user_code else GraphBackend)(setup, state)
+    if not setup.runs_user_code:
+        if setup.graphs:
+            yield "a CUDA graph", GraphBackend, setup
+        yield "the fused kernels", GraphBackend, replace(setup, graphs=False)
+    yield "the first layer's kernels", TritonBackend, setup
 
 
-def gradient_errors(found: Weights, wanted: Weights) -> dict[str, float]:
-    """Return the error of each tensor's gradient, as a share of the wanted gradient's norm."""
-    errors = {name: (found[name] - x).norm() / (x.norm() + 1e-9 / TOLERANCE) for name, x in wanted.items()}
-    return {name: float(error.nan_to_num(torch.inf)) for name, error in errors.items()}
-
-
-def disagreement(
-    kind: Callable[[Setup, BackendState], Backend], setup: Setup, state: BackendState, sample: Batch
-) -> str | None:
-    """Return why a backend cannot be trusted: it fails on the sample, or its gradients are not the reference's."""
-    alone = replace(setup, world=setup.world.alone(), batch_size=len(sample))
-    wanted = ReferenceBackend(alone, state).gradients(sample, 0.5)
-    try:
-        found = kind(alone, state).gradients(sample, 0.5)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # a compiler can fail in many ways, and there is another path to take
-        return f"the kernels failed with {type(error).__name__}: {error}"
-    for name, share in gradient_errors(found, wanted).items():
-        if share > TOLERANCE:
-            return f"the kernels' gradient of {name} differs from the reference's"
-    return None
+def _on_a_gpu(setup: Setup, state: BackendState, sample: Callable[[], Batch]) -> Backend:
+    """Go down one rung at a time, until all ranks find one sound."""
+    problem = triton_problem(setup.world.device)
+    if not setup.world.anyone(problem is not None):
+        trial = Trial(setup, state, sample())
+        for name, kind, own_setup in _rungs(setup):
+            problem = trial.disagreement(kind, own_setup)
+            if not setup.world.anyone(problem is not None):
+                return kind(own_setup, state)
+            log.warning("the run does without %s, since %s", name, problem or "another rank must")
+        problem = "no kernels are left to try"
+    log.warning("plain PyTorch is used, which is far slower: %s", problem or "Triton failed on another rank")
+    return ReferenceBackend(setup, state)
 
 
 def choose_backend(name: str, setup: Setup, state: BackendState, sample: Callable[[], Batch]) -> Backend:
@@ -62,8 +54,5 @@ def choose_backend(name: str, setup: Setup, state: BackendState, sample: Callabl
             return ReferenceBackend(setup, state)
         return general if setup.world.anyone(not general.can_mix(sample())) else MixedBackend(setup, state)
     if name == "auto" and setup.world.device.type == "cuda":
-        problem = triton_problem() or disagreement(triton_backend, setup, state, sample())
-        if not setup.world.anyone(problem is not None):
-            return triton_backend(setup, state)
-        log.warning("plain PyTorch is used, which is far slower: %s", problem or "Triton failed on another rank")
+        return _on_a_gpu(setup, state, sample)
     return ReferenceBackend(setup, state)

@@ -6,6 +6,10 @@ from functools import cache
 
 import torch
 
+from chesseval.data.cards import on_card
+
+OLDEST_CARD = 70
+
 
 @cache
 def card_problem(device: torch.device) -> str | None:
@@ -24,15 +28,18 @@ def card_problem(device: torch.device) -> str | None:
 
 
 @cache
-def triton_problem() -> str | None:
-    """Return why no Triton kernel can be launched, or None if they can be."""
+def triton_problem(device: torch.device) -> str | None:
+    """Return why no Triton kernel can be launched on a card, or None if they can be."""
     if not importlib.util.find_spec("triton"):
         return "Triton is not installed; `pip install triton` brings it, and on Windows `pip install triton-windows`"
     try:
         import triton
 
-        triton.runtime.driver.active.get_current_target()
+        with on_card(device):
+            target = triton.runtime.driver.active.get_current_target()
     except Exception as error:  # whatever building its launcher raises
         remedy = "it needs a C compiler and Python's headers, as from `apt install gcc python3-dev`"
         return f"Triton does not start ({str(error).strip()[:200]}); {remedy}"
+    if target.backend == "cuda" and target.arch < OLDEST_CARD:
+        return f"Triton needs a card of sm_{OLDEST_CARD} or later, and this one is sm_{target.arch}"
     return None

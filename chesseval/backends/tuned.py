@@ -20,12 +20,13 @@ _KEYS = ("perspectives", "mirror", "king_buckets", "factoriser", "features", "pi
 def device_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, Tensor | None]:
     if boards.device.type == "cpu":
         return cpu_kernels(layer, boards)
-    if boards.is_cuda and not triton_problem():
+    if boards.is_cuda and not triton_problem(boards.device):
         from chesseval.backends.cuda.modules import triton_kernels
 
         return triton_kernels(layer, boards)
     if boards.is_cuda:
-        warnings.warn(f"the first layer runs in plain PyTorch, and slowly: {triton_problem()}", stacklevel=1)
+        problem = triton_problem(boards.device)
+        warnings.warn(f"the first layer runs in plain PyTorch, and slowly: {problem}", stacklevel=1)
     features = layer.inputs(boards)[0]
     return layer.accumulators(features), features
 

@@ -37,7 +37,7 @@ def _accelerators() -> tuple[dict[str, str], list[str]]:
         return {"mps": "Apple's GPU"}, []
     if not torch.cuda.is_available():
         return {}, []
-    if problem := card_problem(torch.device("cuda", 0)) or triton_problem():
+    if problem := card_problem(card := torch.device("cuda", 0)) or triton_problem(card):
         return {}, [problem]
     return {"cuda": torch.cuda.get_device_name(0)}, []
 

@@ -13,6 +13,7 @@ from importlib import import_module
 
 from chesseval import __version__
 from chesseval.errors import ChessevalError
+from chesseval.runtime.machine import usable_cores
 from chesseval.runtime.secrets import hidden
 from chesseval.runtime.signals import handling_stops
 
@@ -61,6 +62,8 @@ def _dispatch(argv: list[str]) -> int | None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = {name: commands.add_parser(name, help=text, description=text) for name, (_, text) in COMMANDS.items()}
     name = parser.parse_args(argv[:1] or ["--help"]).command
+    if (cores := usable_cores()) < (os.cpu_count() or 1):  # Else torch and NumPy would take a thread for each.
+        os.environ.setdefault("OMP_NUM_THREADS", str(cores))
     module = import_module(f"chesseval.cli.{COMMANDS[name][0]}")
     if name == "train":  # Hydra parses these itself
         return module.run(argv[1:])

@@ -33,6 +33,7 @@ def add_reading(parser: ArgumentParser) -> None:
     group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark; the other groups thousands")
     text = "such as skip,fen,cp,result, or cp:NAME"
     group.add_argument("--columns", type=lambda text: text.split(","), metavar="ROLES", help=text)
+    group.add_argument("--max-bytes", type=float, metavar="N", help="read only the first so many bytes of each source")
     group.add_argument("--skip-bad-rows", action="store_true", help="skip and count bad rows instead of stopping")
     text = "read labels as they are, even if they look like another point of view"
     group.add_argument("--no-check", dest="check", action="store_false", help=text)

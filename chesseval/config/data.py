@@ -21,6 +21,7 @@ from chesseval.config.checks import (
 from chesseval.errors import ConfigError
 from chesseval.runtime.secrets import hidden
 
+LEAST_BYTES = 1_000_000  # of `max_bytes`; fewer might not show what a file holds
 POVS = ("white", "stm")
 RESULT_CODINGS = ("unit", "signed", "points")  # loss/draw/win as 0/0.5/1, -1/0/1 and 0/1/2
 COLUMN_ROLES = ("fen", "cp", "mate", "result", "move", "score_type", "bound", "multipv", "skip")
@@ -58,8 +59,10 @@ class Reading:
     columns: list[str] | None = None  # each column's role, or items such as cp:NAME; None: by name or content
     skip_bad_rows: bool = False  # skip and count bad rows instead of stopping
     check: bool = True  # stop if the labels look like another point of view
+    max_bytes: int | float | None = None  # read only the first so many stored bytes of each source; None: all
 
     def __post_init__(self) -> None:
+        within("max_bytes", self.max_bytes, LEAST_BYTES, 2**62)
         one_of("score_pov", self.score_pov, POVS)
         one_of("result_pov", self.result_pov, POVS)
         one_of("result_coding", self.result_coding, RESULT_CODINGS)

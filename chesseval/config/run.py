@@ -63,14 +63,15 @@ class LossConfig(Replaceable):
 class TrainConfig:
     steps: int | None = None  # the run's length, in place of epochs
     positions: int | float | None = None  # the run's length in positions, in place of epochs or steps
-    epochs: OrAuto = AUTO  # how many times to go through the data; the rows are counted first, in one extra pass
+    epochs: OrAuto = AUTO  # how many times to go through the data
     batch_size: OrAuto = AUTO  # rows a step, over all ranks
     dry_run: bool = False  # only print the config, with the reason for each chosen value
     backend: str = "auto"  # auto, or reference for plain PyTorch
+    cuda_graphs: bool = True  # on a GPU, record a step once and replay it
     log_every: int = 20  # the steps from one point of the training curves to the next
-    val_every: int = 1000  # the steps between two validations; the last step is validated too
-    checkpoint_every: int = 1000  # the steps between two checkpoints; the last step is saved too
-    keep_checkpoints: int = 5  # how many of the newest step-N.pt are kept
+    val_every: OrAuto = AUTO  # the steps between two validations; the last step is validated too
+    checkpoint_every: OrAuto = AUTO  # the steps between two step-N.pt; the last step is saved too
+    keep_checkpoints: int = 8  # how many step-N.pt are kept: the newest, and others from all over the run
     keep_every: int | None = None  # a checkpoint at each multiple of so many steps is kept too
     early_stopping: int | None = None  # stop after so many validations without a new best
     centre: bool = True  # take a bonus for the side to move off the finished net
@@ -94,7 +95,9 @@ class TrainConfig:
         within("train.keep_checkpoints", self.keep_checkpoints, 0)
         one_of("train.backend", self.backend, ("auto", "reference"))
         positive("train.timeout", self.timeout)
-        for key in ("log_every", "val_every", "checkpoint_every", "keep_every", "early_stopping"):
+        for key in ("val_every", "checkpoint_every"):
+            within(f"train.{key}", number_or_auto(self, f"train.{key}", int), 1)
+        for key in ("log_every", "keep_every", "early_stopping"):
             within(f"train.{key}", getattr(self, key), 1)
 
     @property
@@ -156,6 +159,11 @@ class Config:
             raise ConfigError(f"stages must be a list of up to {MAX_STAGES} mappings")
         fill_in(self, stages=[nested(item) for item in self.stages])
         self.staged()
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether the validation loss decides the learning rate or the end."""
+        return bool(self.train.early_stopping or self.schedule.kind == "plateau")
 
     def staged(self) -> list[Stage]:
         """Return each stage's config. A run without `stages` is one stage."""

@@ -7,7 +7,7 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,16 +18,25 @@ from chesseval.board.positions import Positions
 from chesseval.config.data import Source
 from chesseval.data.bad_row_log import BadRowLog
 from chesseval.data.contradictions import LabelCheck
+from chesseval.data.drop_counts import DropCounts
 from chesseval.data.file_change_guard import FileChangeGuard
 from chesseval.data.filters import idle_rules
 from chesseval.data.index import Index, identity
-from chesseval.data.opening import Expectations, Listed, and_more, list_files, open_files
+from chesseval.data.opening import (
+    Expectations,
+    Listed,
+    and_more,
+    is_unpacked,
+    list_files,
+    open_files,
+    unpack_large_files,
+)
 from chesseval.data.relabelling import Relabelling
 from chesseval.data.selection import Selection
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile
 from chesseval.formats.conventions import reading_key
-from chesseval.formats.reader import FetchedBlock, decode_blocks, describe
+from chesseval.formats.reader import FetchedBlock, decode_blocks, describe, download, fetch_block
 from chesseval.formats.registry import FORMATS
 from chesseval.runtime.forks import with_polars
 from chesseval.runtime.jit import Array
@@ -37,6 +46,7 @@ from chesseval.runtime.secrets import is_uri
 from chesseval.runtime.threads import ordered_map
 from chesseval.storage.cursors import Cursors
 from chesseval.storage.paths import name_of
+from chesseval.storage.remote import CONNECTIONS, downloads_shown
 from chesseval.storage.streams import HEAD_BYTES, split_member
 
 log = logging.getLogger(__name__)
@@ -55,24 +65,31 @@ class Corpus:
         index: Index | None = None,
         expected: Expectations | None = None,
         listed: Listed | None = None,
+        shuffled: bool = False,
     ) -> None:
-        """Open the files in `listed`, or by default all the files of the sources."""
+        """Open the files in `listed`, or by default all the sources'. Large packed ones are unpacked if `shuffled`."""
         self.sources, self.index = list(sources), index or Index()
         self.threads = usable_cores() if threads is None else threads
         self.selection, self.relabelling = _EVERY_ROW, Relabelling()
         self.finds_games = True  # whether to infer games in formats that do not mark them
         self.watcher: Callable[[int, Positions], None] | None = None  # called with each block's selected rows
         listed = listed or list_files(sources)
+        unpacked = unpack_large_files(listed, self.threads) if shuffled else set()
         opened = open_files(sources, listed, self.index, self.threads, expected or Expectations())
         self.files, self._stamps, self._disagreements = opened
         self.blocks = [block for file in self.files for block in file.scan.blocks]
         self.block_file = np.repeat(np.arange(len(self.files)), [len(file.scan.blocks) for file in self.files])
         self.block_source = np.array([number for number, _ in listed])[self.block_file]
-        self.block_sequential = np.array([file.sequential for file in self.files])[self.block_file]
+        in_order = [file.sequential and not is_unpacked(file, unpacked) for file in self.files]
+        self.block_sequential = np.array(in_order)[self.block_file]
+        self._kinds = [
+            (reading_key(file), repr(sources[number].filter), sources[number].teacher_weight)
+            for file, (number, _) in zip(self.files, listed, strict=True)
+        ]
         self.change_guard = FileChangeGuard([file.path for file in self.files], self._stamps, self.block_file)
         self.bad_row_log = BadRowLog(self.block_source)
         self.label_check: LabelCheck | None = None
-        self._drops: dict[str, Array] = {}  # by reason: a count for each block
+        self.drops = DropCounts(len(self.blocks))
 
     def check_labels(self) -> None:
         """Check the points of view of a few blocks now, and those of all others when they are first read."""
@@ -91,11 +108,18 @@ class Corpus:
     def select(self, selection: Selection, relabelling: Relabelling | None = None) -> "Corpus":
         """Return a corpus of the same files with another selection of rows. Filters see the stored labels."""
         chosen = copy.copy(self)
-        chosen.selection, chosen.relabelling, chosen._drops = selection, relabelling or Relabelling(), {}
+        chosen.selection, chosen.relabelling = selection, relabelling or Relabelling()
+        chosen.drops = DropCounts(len(self.blocks))
         return chosen
 
     def unfiltered(self) -> "Corpus":
         return self.select(_EVERY_ROW)
+
+    def untaught(self) -> "Corpus":
+        """Return the same rows without the cost of their new labels, for counting them."""
+        bare = copy.copy(self)
+        bare.relabelling = Relabelling(self.relabelling.teacher, self.relabelling.weight, is_idle=True)
+        return bare
 
     def selection_of(self, number: int) -> Selection:
         """Return the selection for source `number`. Until `select` is called, every row is selected."""
@@ -172,29 +196,43 @@ class Corpus:
     @property
     def dropped(self) -> Counter[str]:
         """Count the rows dropped for each reason in the blocks read so far. A block read twice counts once."""
-        return Counter({reason: int(counts.sum()) for reason, counts in list(self._drops.items()) if counts.any()})
+        return self.drops.totals()
 
-    def _fetch(self, numbers: Iterable[int], cursors: Cursors) -> Iterator[dict[int, FetchedBlock]]:
-        """Yield the blocks by number, with their bytes, in groups that can be decoded together."""
+    def kind_of(self, block: int) -> object:
+        """Return a key that is equal for blocks that are read and selected in the same way."""
+        return self._kinds[self.block_file[block]]
+
+    def _downloaded(self, number: int) -> int:
+        download(self.file_of(number), self.blocks[number])
+        return number
+
+    def fetch(self, numbers: Iterable[int]) -> Generator[tuple[int, FetchedBlock]]:
+        """Yield the blocks with their numbers and their bytes. Those that lie elsewhere are downloaded ahead."""
+        with ExitStack() as stack:
+            cursors, numbers = stack.enter_context(closing(Cursors())), map(int, numbers)
+            if any(is_uri(source.path) for source in self.sources):
+                stack.enter_context(downloads_shown())
+                numbers = stack.enter_context(closing(ordered_map(self._downloaded, numbers, CONNECTIONS)))
+            for number in numbers:
+                file = self.file_of(number)
+                try:
+                    block, data = fetch_block(file, self.blocks[number], cursors)
+                except DataError:
+                    self.change_guard.check_unchanged(number, b"")
+                    raise
+                if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
+                    file = replace(file, scan=replace(file.scan, blocks=file.scan.blocks[:1]))
+                yield number, (file, block, data)
+
+    def _grouped(self, fetched: Iterable[tuple[int, FetchedBlock]]) -> Iterator[dict[int, FetchedBlock]]:
+        """Yield the blocks by number, in groups that can be decoded together."""
         group: dict[int, FetchedBlock] = {}
         rows, kind = 0, None
-        for number in map(int, numbers):
-            file, block = self.file_of(number), self.blocks[number]
-            source = self.sources[self.block_source[number]]
-            previous_kind = kind
-            kind = (reading_key(file), repr(source.filter), source.teacher_weight) if file.scan.joinable else None
+        for number, (file, block, data) in fetched:
+            kind, previous_kind = self.kind_of(number) if file.scan.joinable else None, kind
             if group and (not kind or kind != previous_kind or rows + block.rows > JOINED_ROWS or number in group):
                 yield group
                 group, rows = {}, 0
-            last = block == file.scan.blocks[-1]
-            entry = FORMATS[file.format]
-            try:
-                data = b"" if entry.reads_itself else cursors.read(file.path, block, entry.is_text, last)
-            except DataError:
-                self.change_guard.check_unchanged(number, b"")
-                raise
-            if len(file.scan.blocks) > 1:  # `with_polars` may have to pickle it
-                file = replace(file, scan=replace(file.scan, blocks=file.scan.blocks[:1]))
             group[number] = file, block, data
             rows += block.rows
         if group:
@@ -210,7 +248,17 @@ class Corpus:
                 self.change_guard.check_unchanged(number, data)
         for number, found in zip(numbers, yields, strict=True):
             self.bad_row_log.note(number, found)
-        lengths, bad = [found.rows for found in yields], [found.skipped for found in yields]
+        blocks, dropped = self.selected(positions, numbers, numbers, [found.rows for found in yields], epoch, games)
+        self.drops.note_blocks(numbers, {"bad_rows": [found.skipped for found in yields], **dropped})
+        return blocks
+
+    def selected(
+        self, positions: Positions, numbers: list[int], names: list[int], lengths: list[int], epoch: int, games: bool
+    ) -> tuple[list[Positions], dict[str, Array]]:
+        """Check, select and relabel the rows of blocks or of pieces, which lie end to end. Returns the drops too.
+
+        `numbers` are the blocks', and `names` tell each piece from all other pieces and blocks.
+        """
         if (sources := self.block_source[numbers].astype(np.int32)).any():
             positions.source[:] = np.repeat(sources, lengths)
         if self.label_check:
@@ -219,17 +267,13 @@ class Corpus:
             group_rows(positions, lengths)
         source = int(self.block_source[numbers[0]])
         selection = self.selection_of(source)
-        blocks, dropped = selection.apply(positions, numbers, lengths, epoch)
-        for number, rows in zip(numbers, blocks, strict=True):
+        blocks, dropped = selection.apply(positions, names, lengths, epoch)
+        for name, rows in zip(names, blocks, strict=True):
             if self.watcher:
-                self.watcher(number, rows)
+                self.watcher(name, rows)
             weight, repeats = self.sources[source].teacher_weight, not selection.rules.at_random
-            self.relabelling.apply(rows, weight, selection.seed, epoch, number, repeats)
-        for reason, counts in {"bad_rows": bad, **dropped}.items():
-            if reason not in self._drops:
-                self._drops.setdefault(reason, np.zeros(len(self.blocks), np.int64))  # another thread may be first
-            self._drops[reason][numbers] = counts
-        return blocks
+            self.relabelling.apply(rows, weight, selection.seed, epoch, name, repeats)
+        return blocks, dropped
 
     def read(self, numbers: Iterable[int] | None = None, epoch: int = 0, games: bool = True) -> Generator[Positions]:
         """Yield the selected rows of these blocks (default: all), one `Positions` for each, in order.
@@ -237,9 +281,9 @@ class Corpus:
         Without `games`, the rows' games are identified only if the selection needs them.
         """
         games |= self.selection.holds_out
-        with closing(Cursors()) as cursors:
-            groups = self._fetch(range(len(self.blocks)) if numbers is None else numbers, cursors)
-            with closing(ordered_map(lambda group: self._decode(group, epoch, games), groups, self.threads)) as decoded:
+        with closing(self.fetch(range(len(self.blocks)) if numbers is None else numbers)) as fetched:
+            decoded = ordered_map(lambda group: self._decode(group, epoch, games), self._grouped(fetched), self.threads)
+            with closing(decoded):
                 for blocks in decoded:
                     yield from blocks
 
@@ -275,7 +319,7 @@ class Corpus:
             selections = [self.selection_of(number) for number in range(len(self.sources))]
             key = "count " + hashlib.sha256(repr((files, selections, self.finds_games)).encode()).hexdigest()
             if key not in self.index.entries:
-                self.index.entries[key] = [len(rows) for rows in self.read_all("counting rows")]
+                self.index.entries[key] = [len(rows) for rows in self.untaught().read_all("counting rows")]
             return np.array(self.index.entries[key], np.int64)
         sizes = np.array([block.rows for block in self.blocks], np.float64)
         if any(source.weight for source in self.sources):

@@ -12,7 +12,7 @@ from chesseval.config.checks import build, within
 from chesseval.config.data import DataConfig, Filter, Reading, Source, as_filter, as_sources
 from chesseval.data.corpus import Corpus
 from chesseval.data.holdout import hash_share
-from chesseval.data.loader import Loader, Memory, Order
+from chesseval.data.loader import Loader, Memory, Order, changes
 from chesseval.data.opening import TrainingFiles
 from chesseval.data.selection import Selection
 from chesseval.data.stream import StreamPosition
@@ -102,7 +102,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
 
         sources = as_sources(filenames, build(Reading, reading))
         files = TrainingFiles.of(sources)
-        corpus = Corpus(sources, listed=files.trained)
+        corpus = Corpus(sources, listed=files.trained, shuffled=shuffle)
         corpus.announce()
         for note in files.notes():
             log.warning("%s", note)
@@ -165,8 +165,7 @@ class PositionVectorIterableDataset(IterableDataset[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next iteration resume from a saved position. Only its shuffle window is read again."""
         state = state if "format_version" in state else _from_version_1(state)
-        fingerprint = self._fingerprint()
-        if changed := [name for name, value in state["fingerprint"].items() if fingerprint[name] != value]:
+        if changed := changes(state["fingerprint"], self._fingerprint()):
             raise ConfigError(f"this state is of a data set with other {', '.join(changed)}")
         self._loader.position, self._loader.rows_given = StreamPosition(*state["position"]), state["rows_given"]
         self._epoch.fill_(self._loader.position.epoch)

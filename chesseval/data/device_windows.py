@@ -1,4 +1,4 @@
-"""Shuffling windows on an accelerator, and keeping blocks there. The result is the same as in `data.windows`."""
+"""Shuffling windows on an accelerator, and keeping pieces there. The result is the same as in `data.windows`."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 from chesseval.board.positions import Positions
 from chesseval.board.reflect import mirror_files
 from chesseval.data.batch import Batch
+from chesseval.data.cards import on_card
 from chesseval.data.windows import Span
 from chesseval.runtime.jit import Array, kernel
 
@@ -31,7 +32,7 @@ class DeviceShuffler:
     """Shuffles on a CUDA stream of its own, so that copies run beside the training steps. It is thread-safe."""
 
     def __init__(self, device: torch.device, rows: int, room: float, mirrors: bool) -> None:
-        """Blocks are kept if the estimated `rows` all fit in `room` bytes. Set `mirrors` if any will be mirrored."""
+        """Pieces are kept if the estimated `rows` all fit in `room` bytes. Set `mirrors` if any will be mirrored."""
         self._device, self._cuda = device, device.type == "cuda"
         self._stream = torch.cuda.Stream(device) if self._cuda else None
         self._training_stream = torch.cuda.current_stream(device) if self._cuda else None
@@ -43,16 +44,16 @@ class DeviceShuffler:
         with self._lock:
             return dict(self._kept)
 
-    def _upload(self, blocks: Mapping[int, Positions], images: bool) -> dict[int, Tensor]:
-        lengths = [len(rows) for rows in blocks.values()]
+    def _upload(self, pieces: Mapping[int, Positions], images: bool) -> dict[int, Tensor]:
+        lengths = [len(rows) for rows in pieces.values()]
         staged = torch.empty(sum(lengths), IMAGE + 4 * images, dtype=torch.int64, pin_memory=self._cuda)
-        for rows, words in zip(blocks.values(), np.split(staged.numpy(), np.cumsum(lengths[:-1])), strict=False):
+        for rows, words in zip(pieces.values(), np.split(staged.numpy(), np.cumsum(lengths[:-1])), strict=False):
             _pack(rows.boards, rows.cp, rows.result, rows.source, words, words.view(np.float32))
             if images:
                 image = rows.boards.copy()
                 mirror_files(Positions.of(image), np.ones(len(rows), bool))
                 words[:, IMAGE:] = image
-        uploaded = dict(zip(blocks, staged.to(self._device, non_blocking=True).split(lengths), strict=True))
+        uploaded = dict(zip(pieces, staged.to(self._device, non_blocking=True).split(lengths), strict=True))
         with self._lock:
             if staged.nbytes <= self._room and uploaded.keys() - self._kept.keys():
                 self._room -= staged.nbytes
@@ -63,11 +64,15 @@ class DeviceShuffler:
         return torch.from_numpy(array).to(self._device)
 
     def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Batch:
+        with on_card(self._device):
+            return self._window(spans, order, mirrored)
+
+    def _window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Batch:
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            fresh = {span.block: span.rows for span in spans if isinstance(span.rows, Positions)}
+            fresh = {span.piece: span.rows for span in spans if isinstance(span.rows, Positions)}
             images = self._mirrors and (self._room > 0 or bool(self._kept) or mirrored is not None)
             uploaded = self._upload(fresh, images) if fresh else {}
-            rows = torch.cat([uploaded.get(block, rows)[start:stop] for block, rows, start, stop in spans])
+            rows = torch.cat([uploaded.get(piece, rows)[start:stop] for piece, rows, start, stop in spans])
             if mirrored is not None:
                 rows[:, :LABELS] = torch.where(self._send(mirrored)[:, None], rows[:, IMAGE:], rows[:, :LABELS])
             rows = rows[:, :IMAGE].index_select(0, self._send(order))

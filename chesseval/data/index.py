@@ -3,20 +3,25 @@
 import hashlib
 import json
 import os
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from chesseval import __version__
 from chesseval.data.scanning import Named, scan_files
+from chesseval.errors import DataError
 from chesseval.formats.base import DataFile, Labels, Scan
 from chesseval.runtime.secrets import is_uri
 from chesseval.runtime.threads import ordered_map
+from chesseval.storage import cache
 from chesseval.storage.streams import Block, Stamp, errors_of, stamp_of
 from chesseval.storage.writing import write_bytes
 
-VERSION = 3
+VERSION = 4
+SLOW_SECONDS = 10  # Scans that take longer are kept in the cache, for other runs too.
 HASHED_BYTES = 1 << 30  # Larger data is known by its files' times, since reading all of it would hold up the start.
 
 
@@ -30,6 +35,10 @@ def _checksum(path: str) -> int:
         while data := file.read(1 << 20):
             checksum = zlib.crc32(data, checksum)
     return checksum
+
+
+def _encoded(entries: Mapping[str, Any]) -> bytes:
+    return json.dumps({"version": VERSION, "entries": entries}).encode()
 
 
 class Index:
@@ -55,12 +64,18 @@ class Index:
         stamps = list(ordered_map(stamp_of, paths, threads if any(map(is_uri, paths)) else 0))
         stamped = zip(named, stamps, strict=True)
         keys = [f"scan {identity(path, stamp)} {reading.reading_options()}" for (path, reading), stamp in stamped]
-        known = list(map(self._known, keys, paths))
+        kept = cache.entry(f"scans {paths}", (__version__, VERSION, keys)) / "index.json"
+        if not any(map(is_uri, paths)) or all(stamp.version for stamp in stamps):
+            self.entries = Index(kept).entries | self.entries
+        known, started = list(map(self._known, keys, paths)), time.monotonic()
         with closing(scan_files([item for item, file in zip(named, known, strict=True) if not file], threads)) as scans:
             for key, stamp, file in zip(keys, stamps, known, strict=True):
                 file = file or next(scans)
                 self.entries[key] = vars(file) | {"scan": vars(file.scan), "labels": vars(file.labels)}
                 yield file, stamp
+        if time.monotonic() - started > SLOW_SECONDS:
+            with suppress(DataError):  # Then the next run only takes as long.
+                cache.store(kept, [_encoded({key: self.entries[key] for key in keys})])
 
     def content_hash(self, files: Mapping[str, Stamp], threads: int) -> str:
         """Return a hash that changes whenever the content of one of these local files does."""
@@ -74,4 +89,4 @@ class Index:
         return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
 
     def save(self, path: Path) -> None:
-        write_bytes(path, json.dumps({"version": VERSION, "entries": self.entries}).encode())
+        write_bytes(path, _encoded(self.entries))

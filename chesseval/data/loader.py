@@ -1,6 +1,6 @@
 """The loader behind the data set. It gives a corpus's rows in a fixed order, from any position in that order."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,13 +13,21 @@ from chesseval.config.data import DataConfig
 from chesseval.data.batch import Batch
 from chesseval.data.corpus import Corpus
 from chesseval.data.device_windows import DeviceShuffler
+from chesseval.data.pieces import Pieces
 from chesseval.data.plan import plan_epoch
 from chesseval.data.stream import Stream, StreamPosition
 from chesseval.data.windows import HostShuffler, Shuffler
 from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
+from chesseval.runtime.machine import usable_memory
 
+KEPT_SHARE, ROW_BYTES = 0.15, 56  # The rows that are kept take at most this share of the memory.
 _ROWS_AT_ONCE = 256  # Single rows are cut from batches of this size.
+
+
+def changes(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """Name the parts in which a stored fingerprint differs. The first ones had no `places`, and read at one."""
+    return [name for name, value in {"places": 1, **stored}.items() if value != current.get(name)]
 
 
 @dataclass(frozen=True)
@@ -46,19 +54,25 @@ class Memory:
 
 class Loader:
     def __init__(self, corpus: Corpus, order: Order, memory: Memory, sizes: Array | None = None) -> None:
-        """Without `sizes`, the blocks' rows are counted on first use, once for all of a DataLoader's workers."""
+        """Without the blocks' `sizes`, the rows are counted on first use, once for all of a DataLoader's workers."""
         self.corpus = corpus
         self.order = order
         self._memory = memory
-        self._sizes = torch.full((len(corpus.blocks),), -1).share_memory_() if sizes is None else torch.tensor(sizes)
+        self._pieces = Pieces(corpus, None if order.seed is None else order.shuffle_rows)
+        if sizes is None:
+            self._sizes = torch.full(self._pieces.block.shape, -1).share_memory_()
+        else:
+            self._sizes = torch.tensor(self._pieces.estimated_sizes(sizes))
         self.position = StreamPosition()  # after the last complete batch that was given
         self.rows_given = 0  # single rows that were given since `position`
 
     @property
     def sizes(self) -> Array:
-        """Return the number of selected rows in each block. Counting them may raise the error for a bad row."""
+        """Return the number of selected rows in each piece. Counting them may raise the error for a bad row."""
         if (self._sizes < 0).any():
-            self._sizes.copy_(torch.from_numpy(self.corpus.sizes(exact=not self.order.endless)))
+            pieces, is_endless = self._pieces, self.order.endless
+            sizes = pieces.estimated_sizes(self.corpus.sizes(exact=False)) if is_endless else pieces.exact_sizes()
+            self._sizes.copy_(torch.from_numpy(sizes))
         return np.array(self._sizes.numpy())
 
     @cached_property
@@ -78,6 +92,7 @@ class Loader:
             "seed": selection.seed,
             "shuffle": order.seed is not None,
             "shuffle_rows": order.shuffle_rows,
+            "places": self._pieces.places,
             "endless": order.endless,
             "batch_size": None if order.endless else order.batch_size,
             "ranks": order.ranks,
@@ -86,18 +101,19 @@ class Loader:
     def epoch_length(self) -> int:
         """Count this rank's batches, or its single rows, in one epoch."""
         unit = self.order.batch_size or 1
-        spans = plan_epoch(self.corpus, self.sizes, None, 0, self.order.rank, self.order.ranks, unit)
+        spans = plan_epoch(self._pieces, self.sizes, None, 0, self.order.rank, self.order.ranks, unit)
         return -(-int(spans.rows.sum()) // unit)
 
     def _shuffler(self, replicas: int, in_worker: bool) -> Shuffler:
         memory, rows = self._memory, int(self.sizes.sum())
         repeats = self.order.endless and not self.corpus.changes_by_epoch
         if memory.device.type != "cuda":
-            return HostShuffler(rows, memory.kept_rows // replicas if repeats else 0)
+            room = min(memory.kept_rows, int(KEPT_SHARE * usable_memory() / ROW_BYTES))
+            return HostShuffler(rows, room // replicas if repeats else 0)
         if in_worker:
             raise ConfigError("a data set with a device has threads of its own; use it without a DataLoader's workers")
-        room = memory.device_share * torch.cuda.mem_get_info(memory.device)[0] if repeats else 0
-        return DeviceShuffler(memory.device, rows, room, self.order.mirror > 0)
+        free = memory.device_share * torch.cuda.mem_get_info(memory.device)[0] if repeats else 0
+        return DeviceShuffler(memory.device, rows, free, self.order.mirror > 0)
 
     def items(self, worker: int | None = None, workers: int = 1) -> Generator[Any]:
         """Give the batches or rows from `position` on. A DataLoader's `worker` gets its share of the rank's."""
@@ -108,7 +124,7 @@ class Loader:
         shuffler = self._shuffler(replicas, worker is not None)
         size = order.batch_size or _ROWS_AT_ONCE
         stream = Stream(
-            self.corpus, self.sizes, size, order.shuffle_rows, order.seed, replica, replicas, order.mirror, shuffler
+            self._pieces, self.sizes, size, order.shuffle_rows, order.seed, replica, replicas, order.mirror, shuffler
         )
         start = self.position
         with closing(stream.endless(start) if order.endless else stream.epoch(start, order.batch_size or 1)) as batches:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 from chesseval.config.data import Source
@@ -10,26 +11,29 @@ from chesseval.data.index import Index
 from chesseval.formats.base import DataFile
 from chesseval.formats.conventions import disagreements, settle_tables
 from chesseval.formats.pawn_worth import check_units
-from chesseval.formats.registry import holds_positions
+from chesseval.formats.registry import FORMATS, holds_positions
 from chesseval.formats.writers import ENDINGS
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.secrets import is_uri
+from chesseval.runtime.threads import ordered_map
 from chesseval.storage.paths import expand
-from chesseval.storage.streams import Stamp, split_member
+from chesseval.storage.streams import LARGE_BYTES, Stamp, split_cut, split_member, stored_size, unpack_if_large
+from chesseval.storage.text import is_recoded
 
 Listed = list[tuple[int, str]]  # files, each with the number of its source
 
-_SPLIT_OFF = re.compile(rf"\.val(?i:{'|'.join(map(re.escape, ENDINGS))})$")
+_SPLIT_OFF = re.compile(rf"\.val(?i:{'|'.join(map(re.escape, ENDINGS))})(::first \d+ bytes)?$")
 
 
 def list_files(sources: Sequence[Source]) -> Listed:
-    return [(number, path) for number, source in enumerate(sources) for path in expand(source.path, holds_positions)]
+    expanded = (expand(source.path, holds_positions, int(source.max_bytes or 0)) for source in sources)
+    return [(number, path) for number, paths in enumerate(expanded) for path in paths]
 
 
 def _inode(path: str) -> object:
     """Return a key that is equal for all the names of one file."""
     if is_uri(path):
-        return path
+        return split_cut(path)[0]
     file, member = split_member(path)
     status = Path(file).stat()
     return member, status.st_dev, status.st_ino or path  # some file systems give no numbers
@@ -76,6 +80,17 @@ class Expectations:
     own_units: Mapping[str, float] = field(default_factory=dict)  # by format: the unit, in place of an assumed one
     usual_units: Mapping[str, float] = field(default_factory=dict)  # by format: the unit to assume, and to check
     peers: Sequence[DataFile] = ()  # tables whose conventions hold where a file of their layout shows none
+
+
+def unpack_large_files(listed: Listed, threads: int) -> set[str]:
+    """Return the files that are now read from an unpacked copy in the cache."""
+    large = [path for _, path in listed if stored_size(path) > LARGE_BYTES]
+    return set(compress(large, ordered_map(unpack_if_large, large, threads)))
+
+
+def is_unpacked(file: DataFile, unpacked: Collection[str]) -> bool:
+    """Text in another encoding can still be read only from front to back."""
+    return file.path in unpacked and not (FORMATS[file.format].is_text and is_recoded(file.path))
 
 
 def open_files(

@@ -2,6 +2,7 @@
 
 The blocks are shuffled and laid end to end, and the rows are cut into one equal stretch for each replica. So every
 row is read once however many replicas there are, and only a block on a border is opened by two of them.
+A replica then deals its blocks into lanes, which it reads side by side, a piece at a time.
 """
 
 from dataclasses import dataclass
@@ -9,22 +10,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from chesseval.data.corpus import Corpus
+from chesseval.data.pieces import Pieces
 from chesseval.runtime.jit import Array
+from chesseval.storage.cursors import MAX_OPEN_STREAMS
 
-LANES = 8  # compressed files that are read side by side
+LEAST_PACKED_LANES = 8
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Each span is rows `low` to `high` of a block, out of the number of rows that the block is assumed to hold."""
+    """Each span is rows `low` to `high` of a piece, out of the number of rows that the piece is assumed to hold."""
 
-    block: Array
+    piece: Array
     low: Array
     high: Array
-    run: Array  # spans of one run must be read in order: they are one pass through a compressed file
+    run: Array  # spans of one run must be read in order: they are one pass through a block or a compressed file
 
     def __getitem__(self, which: Array | slice) -> "Spans":
-        return Spans(self.block[which], self.low[which], self.high[which], self.run[which])
+        return Spans(self.piece[which], self.low[which], self.high[which], self.run[which])
 
     @property
     def rows(self) -> Array:
@@ -33,7 +36,7 @@ class Spans:
     def stretch(self, start: int, stop: int) -> "Spans":
         """Return rows `start` to `stop` of all the spans laid end to end."""
         offset = np.cumsum(self.rows) - self.high
-        cut = Spans(self.block, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
+        cut = Spans(self.piece, np.maximum(self.low, start - offset), np.minimum(self.high, stop - offset), self.run)
         return cut[cut.rows > 0]
 
 
@@ -51,46 +54,58 @@ def source_rows(corpus: Corpus, sizes: Array) -> Array:
     return np.diff(np.rint(np.cumsum(weights) / weights.sum() * held.sum()), prepend=0).astype(np.int64)
 
 
-def _weighted(all_spans: Spans, corpus: Corpus, sizes: Array, rng: np.random.Generator | None) -> Spans:
+def _weighted(all_spans: Spans, pieces: Pieces, sizes: Array, rng: np.random.Generator | None) -> Spans:
     """Repeat or cut each source to its share. A cut starts at random, so that every row gets its turn."""
-    parts = [all_spans[:0]]
-    for source, wanted in enumerate(source_rows(corpus, sizes)):
-        source_spans = all_spans[corpus.block_source[all_spans.block] == source]
+    corpus, parts = pieces.corpus, [all_spans[:0]]
+    for source, wanted in enumerate(source_rows(corpus, np.bincount(pieces.block, sizes))):
+        source_spans = all_spans[corpus.block_source[pieces.block[all_spans.piece]] == source]
         source_spans = _shuffle_runs(source_spans, rng) if rng else source_spans
         total = int(source_spans.rows.sum())
         start = int(rng.integers(total)) if rng and total and wanted % total else 0
         for lap in range(-(-(start + wanted) // max(total, 1))):
             part = source_spans.stretch(start - lap * total, start + wanted - lap * total)
-            parts.append(Spans(part.block, part.low, part.high, part.run + lap * len(sizes)))
+            parts.append(Spans(part.piece, part.low, part.high, part.run + lap * len(sizes)))
     return Spans(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(all_spans)))
 
 
-def _interleave(spans: Spans, corpus: Corpus, rng: np.random.Generator) -> Spans:
-    """Spread each lane evenly over the epoch. Compressed files fill `LANES` lanes, and the rest one per weight."""
+def _lanes(spans: Spans, pieces: Pieces) -> Array:
+    """Deal the runs into lanes. A source with a weight has lanes of its own, and so have its compressed files."""
+    corpus, blocks = pieces.corpus, pieces.block[spans.piece]
     weights = np.array([source.weight or 0.0 for source in corpus.sources])
-    group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[spans.block]]
-    in_order = corpus.block_sequential[spans.block]
-    file_number = np.cumsum(in_order & (np.diff(spans.run, prepend=-1) != 0))
-    lane = group * (LANES + 1) + np.where(in_order, 1 + file_number % LANES, 0)
-    time = np.empty(len(lane))
-    for in_lane in (np.flatnonzero(lane == number) for number in np.unique(lane)):
-        rows = spans.rows[in_lane]
-        time[in_lane] = (np.cumsum(rows) - rows * rng.random(len(in_lane))) / rows.sum()
+    group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[blocks]]
+    share = (np.bincount(group, spans.rows) / max(spans.rows.sum(), 1))[group]
+    free_lanes = np.ceil(share * pieces.places).astype(int)
+    packed_lanes = np.maximum(share * min(pieces.places, MAX_OPEN_STREAMS), LEAST_PACKED_LANES).astype(int)
+    in_order, starts_run = corpus.block_sequential[blocks], np.diff(spans.run, prepend=-1) != 0
+    free, packed = (np.cumsum(starts_run & kind) for kind in (~in_order, in_order))
+    lane = np.where(in_order, pieces.places + packed % packed_lanes, free % free_lanes)
+    return group * (pieces.places + MAX_OPEN_STREAMS) + lane
+
+
+def _interleave(spans: Spans, pieces: Pieces, rng: np.random.Generator) -> Spans:
+    """Spread each lane evenly over the epoch. Runs have paces of their own, so that the lanes move on at odd times."""
+    lane, lengths = _lanes(spans, pieces), spans.rows
+    if pieces.places > 1:
+        lengths = lengths * rng.uniform(0.5, 1.5, len(lane))[np.cumsum(np.diff(spans.run, prepend=-1) != 0) - 1]
+    time, by_lane = np.empty(len(lane)), np.argsort(lane, kind="stable")
+    for in_lane in np.split(by_lane, np.flatnonzero(np.diff(lane[by_lane])) + 1):
+        own = lengths[in_lane]
+        time[in_lane] = (np.cumsum(own) - own * rng.random(len(own))) / own.sum()
     return spans[np.argsort(time, kind="stable")]
 
 
 def plan_epoch(
-    corpus: Corpus, sizes: Array, seed: int | None, epoch: int, replica: int, replicas: int, unit: int
+    pieces: Pieces, sizes: Array, seed: int | None, epoch: int, replica: int, replicas: int, unit: int
 ) -> Spans:
     """Return one replica's spans, which start at a multiple of `unit` rows. A seed of None keeps the files' order."""
-    rng = None if seed is None else np.random.default_rng([seed, epoch])
-    numbers = np.arange(len(sizes))
-    run = np.where(corpus.block_sequential, np.searchsorted(corpus.block_file, corpus.block_file), numbers)
-    spans = Spans(numbers, np.zeros_like(sizes), sizes, run)[sizes > 0]
+    corpus, rng = pieces.corpus, None if seed is None else np.random.default_rng([seed, epoch])
+    firsts = np.searchsorted(corpus.block_file, corpus.block_file)
+    run = np.where(corpus.block_sequential, firsts, np.arange(len(firsts)))[pieces.block]
+    spans = Spans(np.arange(len(sizes)), np.zeros_like(sizes), sizes, run)[sizes > 0]
     if any(source.weight for source in corpus.sources):
-        spans = _weighted(spans, corpus, sizes, rng)
+        spans = _weighted(spans, pieces, sizes, rng)
     if rng:
         spans = _shuffle_runs(spans, rng)
     units = -(-int(spans.rows.sum()) // unit)
     spans = spans.stretch(*(unit * -(-units * r // replicas) for r in (replica, replica + 1)))
-    return _interleave(spans, corpus, rng) if rng else spans
+    return _interleave(spans, pieces, rng) if rng else spans

@@ -30,6 +30,7 @@ class Relabelling:
     factor: float = 1.0  # multiplies every score but a mate's, last of all
     plies: int = 0  # up to this many random moves are played before the teacher scores a row
     variants: int | None = None  # after so many epochs the moves repeat, and the teacher's scores are known already
+    is_idle: bool = False  # It only says which rows would be taught.
     _kept: dict[object, Array] = field(default_factory=dict)
     _kept_rows: int = 0
 
@@ -42,12 +43,15 @@ class Relabelling:
                 self._kept_rows += len(rows)
         return scores
 
+    def forget_scores(self) -> None:
+        self._kept, self._kept_rows = {}, 0
+
     def teaches(self, weight: float | None) -> bool:
         return bool(self.teacher and (self.weight if weight is None else weight))
 
     def apply(self, rows: Positions, weight: float | None, seed: int, epoch: int, block: int, repeats: bool) -> None:
         """Relabel a block's rows in place. If they are the same in each epoch, their scores can be kept."""
-        if self.teaches(weight) and len(rows):
+        if self.teaches(weight) and len(rows) and not self.is_idle:
             variant = epoch % (self.variants or epoch + 1) if self.plies else 0
             key = (block, variant) if repeats and (self.variants or not self.plies) else None
             if self.plies:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesseval.data.corpus import Corpus
 from chesseval.data.filters import describe_drops
+from chesseval.data.pieces import Pieces
 from chesseval.data.plan import plan_epoch
 from chesseval.data.shuffling import permutation
 from chesseval.data.windows import HostShuffler, Shuffler, Span
@@ -38,8 +38,8 @@ _Window = tuple[StreamPosition, Any]  # a window's start, and the rows that the 
 class Stream:
     """Gives batches as `Positions`, or in whatever other form the `shuffler` makes."""
 
-    corpus: Corpus
-    sizes: Array  # from `Corpus.sizes`
+    pieces: Pieces
+    sizes: Array  # of the pieces
     batch_size: int
     window_rows: int
     seed: int | None  # None: in the order of the files
@@ -50,22 +50,23 @@ class Stream:
 
     def _read(self, start: StreamPosition, unit: int, closed: threading.Event) -> Iterator[_Unshuffled]:
         """Yield the spans of each window from `start` to the end of its epoch."""
-        plan = plan_epoch(self.corpus, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
-        kept = self.shuffler.kept()
-        kept = {block: kept[block] for block in self.corpus.change_guard.untouched(kept)}
+        plan = plan_epoch(self.pieces, self.sizes, self.seed, start.epoch, self.replica, self.replicas, unit)
+        kept, block_of = self.shuffler.kept(), self.pieces.block
+        untouched = set(self.pieces.corpus.change_guard.untouched(block_of[list(kept)].tolist()))
+        kept = {piece: rows for piece, rows in kept.items() if block_of[piece] in untouched}
         total = int(plan.rows.sum())
         count = -(-total // self.window_rows)  # windows of equal size, so that the last is as well mixed as the others
         window_of = (np.cumsum(plan.rows) - plan.rows) * count // max(total, 1)
-        unread = [block for block in plan.block[window_of >= start.window].tolist() if block not in kept]
-        with closing(self.corpus.read(unread, start.epoch, games=False)) as blocks:
+        unread = plan[(window_of >= start.window) & ~np.isin(plan.piece, list(kept))]
+        with closing(self.pieces.read(unread.piece, unread.run, start.epoch)) as read:
             for number in np.unique(window_of[window_of >= start.window]).tolist():
-                in_window, spans = plan[window_of == number], []
-                columns = in_window.block, self.sizes[in_window.block], in_window.low, in_window.high
-                for block, size, low, high in np.stack(columns, axis=1).tolist():
+                in_window, spans = plan[slice(*np.searchsorted(window_of, [number, number + 1]))], []
+                columns = in_window.piece, self.sizes[in_window.piece], in_window.low, in_window.high
+                for piece, size, low, high in np.stack(columns, axis=1).tolist():
                     if closed.is_set():
                         return
-                    rows = kept[block] if block in kept else next(blocks)
-                    spans.append(Span(block, rows, len(rows) * low // size, len(rows) * high // size))
+                    rows = kept[piece] if piece in kept else next(read)
+                    spans.append(Span(piece, rows, len(rows) * low // size, len(rows) * high // size))
                 yield StreamPosition(start.epoch, number), spans
 
     def _shuffled(self, start: StreamPosition, spans: list[Span]) -> _Window:
@@ -107,7 +108,8 @@ class Stream:
         empty_epochs = 0
         while not closed.is_set():
             if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
-                raise DataError(f"no rows are left to train on; dropped: {describe_drops(self.corpus.dropped)}")
+                dropped = describe_drops(self.pieces.corpus.dropped)
+                raise DataError(f"no rows are left to train on; dropped: {dropped}")
             empty_epochs += 1
             for position, spans in self._read(start, 1, closed):
                 if any(span.start != span.stop for span in spans):
@@ -118,7 +120,7 @@ class Stream:
     def endless(self, start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
         """Yield full batches from `start` on, across epochs, each with the position after it."""
         closed = threading.Event()
-        at_once = min(-(-self.corpus.threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
+        at_once = min(-(-self.pieces.corpus.threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
         with (
             closing(self._read_on(start, closed)) as read,
             closing(prefetched(lambda window: self._shuffled(*window), read, at_once)) as windows,

@@ -1,4 +1,4 @@
-"""Making a shuffled window out of spans of blocks."""
+"""Making a shuffled window out of spans of pieces."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -16,8 +16,8 @@ _AHEAD = 12
 
 
 class Span(NamedTuple):
-    block: int
-    rows: Any  # all of the block's rows: `Positions`, or the form in which a shuffler has `kept` them
+    piece: int
+    rows: Any  # all of the piece's rows: `Positions`, or the form in which a shuffler has `kept` them
     start: int
     stop: int
 
@@ -26,7 +26,7 @@ class Shuffler(Protocol):
     """Makes shuffled windows. A window may be of any type that has a length and can be sliced."""
 
     def kept(self) -> Mapping[int, Any]:
-        """Return the blocks that are kept in memory, and so need not be read again."""
+        """Return the pieces that are kept in memory, and so need not be read again."""
 
     def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Any:
         """Lay the spans' rows end to end, mirror those that `mirrored` marks, and put them all in `order`."""
@@ -66,7 +66,7 @@ class HostShuffler:
     join = staticmethod(Positions.concat)
 
     def __init__(self, rows: int = 0, room: int = 0) -> None:
-        """Blocks are kept if the estimated `rows` all fit in a `room` of so many rows."""
+        """Pieces are kept if the estimated `rows` all fit in a `room` of so many rows."""
         self._kept: dict[int, Positions] = {}
         self._room = room if rows <= room else 0
         self._lock = threading.Lock()
@@ -75,10 +75,10 @@ class HostShuffler:
         with self._lock:
             return dict(self._kept)
 
-    def _keep(self, block: int, rows: Positions) -> None:
+    def _keep(self, piece: int, rows: Positions) -> None:
         with self._lock:
-            if block not in self._kept and self._room > 0:
-                self._kept[block] = rows
+            if piece not in self._kept and self._room > 0:
+                self._kept[piece] = rows
                 self._room -= len(rows)
 
     def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Positions:
@@ -88,8 +88,8 @@ class HostShuffler:
         window = Positions.of(aligned((len(order), 4), np.int64))  # so that no board lies across two cache lines
         mirrored = np.zeros(0, bool) if mirrored is None else mirrored
         done = 0
-        for block, rows, start, stop in spans:
-            self._keep(block, rows)
+        for piece, rows, start, stop in spans:
+            self._keep(piece, rows)
             taken, share = rows[start:stop], slice(done, done + stop - start)
             done = share.stop
             into = window.boards, window.cp, window.result, window.source if taken.source.any() else window.source[:0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +82,18 @@ class Decoded:
         return kept
 
 
+PADDING = 24  # zero bytes after a block: more than one record can read past its end
+
+
+class Piece(NamedTuple):
+    """The games that start in one of the equal shares of a block's bytes."""
+
+    data: bytes  # all of the block, and `PADDING`
+    number: int
+    shares: int
+    starts: dict[int, int]  # the byte at which each piece starts, as far as decoding has found that
+
+
 @dataclass(frozen=True)
 class Format:
     name: str
@@ -96,6 +108,10 @@ class Format:
     is_text: bool = False
     # If the score unit is only a convention, it is checked on this many bytes of the first block.
     unit_sample: int = 0
+    # Reads a loose block from the path's open stream, if the scan lays out such blocks.
+    read_loose: Callable[[str, Any, Block], tuple[Block, bytes]] | None = None
+    # Decodes a piece of each of some blocks, if they are too large to wait in memory. Returns each piece's rows too.
+    decode_pieces: Callable[[Sequence[Piece]], tuple[Decoded, list[int]]] | None = None
 
     @property
     def reads_itself(self) -> bool:

@@ -1,5 +1,7 @@
 """Stockfish's binpack: chunks of chains, each a 32-byte stem followed by a bit stream of moves and score changes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from chesseval.board.bits import highest, lowest, nth_bit, popcount, shr, without_lowest
@@ -7,20 +9,15 @@ from chesseval.board.faults import BAD_KINGS, BAD_MOVE, BAD_PIECE, BAD_RESULT, C
 from chesseval.board.moves import CASTLES, encode_move, is_playable, pawn_move, play, settle_en_passant, targets
 from chesseval.board.positions import KING, MAX_PIECES, NO_SQUARE, PAWN, ROOK, Positions
 from chesseval.board.state import CASTLING, COLOUR, EN_PASSANT, FULLMOVE, HALFMOVE, TURN, kind_at, new_states, pack
-from chesseval.config.data import Reading
-from chesseval.errors import DataError
-from chesseval.formats.base import Decoded, Format, Scan
+from chesseval.formats.base import PADDING, Decoded, Format, Piece
+from chesseval.formats.chunks import MAGIC, chunks_from, scan_chunks
 from chesseval.formats.records import int16_at
-from chesseval.formats.stockfish import BINPACK_MOVE_TYPES, LABELS, follow_games
+from chesseval.formats.stockfish import BINPACK_MOVE_TYPES, LABELS, mark_games, starts_game
 from chesseval.runtime.jit import Array, inline, kernel, routine
 from chesseval.runtime.simd import item
-from chesseval.storage.streams import Block, content_size, opened
 
-MAGIC = b"BINP"
-MAX_CHUNK_BYTES = 100 << 20
 STEM_BYTES = 34  # with the count of the chain's further records
-_LONGEST_CHAIN = 1 << 16
-_PADDING = 24  # zero bytes after the payload: more than one record can read past its end
+_FULL = -1  # in place of a fault: the output has no room
 
 
 @inline
@@ -111,11 +108,14 @@ def _read_score(data: Array, at: int, previous: int) -> tuple[int, int]:
 
 @kernel
 def _read_chains(
-    data: Array, byte: int, state: Array, boards: Array, scores: Array, results: Array
+    data: Array, byte: int, stop: int, state: Array, boards: Array, scores: Array, results: Array
 ) -> tuple[int, int, int]:
-    """Decode chains from `byte` while the output has room. Return the next byte, the row count and a fault."""
-    size, row = len(data) - _PADDING, 0
-    while byte < size and row + _LONGEST_CHAIN <= len(boards):
+    """Decode chains from `byte` up to the first game that starts at or after `stop`.
+
+    Returns the next byte, the number of rows and a fault. The output keeps a spare row, to stand for a fault.
+    """
+    size, row = len(data) - PADDING, 0
+    while byte < size and (row or byte < stop):
         fault = CUT_OFF if byte + STEM_BYTES > size else _read_stem(data, byte, state)
         if fault:
             return byte, row, fault
@@ -134,6 +134,8 @@ def _read_chains(
             if further:
                 return byte, row, BAD_MOVE
             move = 0
+        if row + further + 2 > len(boards):
+            return byte, row, _FULL
         for i in range(further + 1):
             if i:
                 play(state, move)
@@ -145,45 +147,52 @@ def _read_chains(
             state[FULLMOVE] = (ply + i >> 1) + 1
             pack(state, move, boards[row])
             scores[row], results[row] = score, result
+            if byte >= stop and not i and starts_game(boards, results, row):
+                return byte, row, OK
             row += 1
         byte = at + 7 >> 3
     return byte, row, OK
 
 
+def _decode_piece(piece: Piece, rows: Positions, faults: Array, starts: Array) -> int | None:
+    """Decode a piece into these arrays. Returns its number of rows, or None if they do not fit.
+
+    Decoding cannot resume after a fault, so one bad row stands for the rest of the chunk.
+    """
+    data, size = np.frombuffer(piece.data, np.uint8), len(piece.data) - PADDING
+    columns, state = (rows.boards, rows.cp, rows.result), new_states(1)[0]
+    known = next((number for number in range(piece.number, 0, -1) if number in piece.starts), 0)
+    for number in range(known, piece.number + 1):  # The pieces before it are decoded only to find its start.
+        stop = size * (number + 1) // piece.shares
+        byte, count, fault = _read_chains(data, piece.starts.get(number, 0), stop, state, *columns)
+        if fault == _FULL or count == len(rows):
+            return None
+        piece.starts[number + 1] = size if fault else byte
+    if fault:
+        rows.boards[count], faults[count] = 0, fault
+    found = rows[: count + bool(fault)]
+    mark_games(found.boards, found.cp, found.result, starts)
+    return len(found)
+
+
+def decode_pieces(pieces: Sequence[Piece]) -> tuple[Decoded, list[int]]:
+    room = sum(len(piece.data) // piece.shares for piece in pieces) // 2 + 1024
+    while True:
+        rows, faults, starts = Positions.blank(room), np.zeros(room, np.uint8), np.empty(room, bool)
+        lengths: list[int] = []
+        for piece in pieces:
+            at = sum(lengths)
+            if (count := _decode_piece(piece, rows[at:], faults[at:], starts[at:])) is None:
+                break
+            lengths.append(count)
+        else:
+            total = sum(lengths)
+            return Decoded(rows[:total], faults[:total], starts=starts[:total]), lengths
+        room *= 2
+
+
 def decode(payload: bytes) -> Decoded:
-    """Decode one chunk. Decoding cannot resume after a fault, so one bad row stands for the rest of the chunk."""
-    data, state = np.frombuffer(payload + bytes(_PADDING), np.uint8), new_states(1)[0]
-    parts = []
-    byte, fault = 0, OK
-    while byte < len(payload) and not fault:
-        part = Positions.blank(min(len(payload), 1 << 21) // 3 + _LONGEST_CHAIN + 1)
-        byte, rows, fault = _read_chains(data, byte, state, part.boards[:-1], part.cp, part.result)
-        parts.append(part[: rows + bool(fault)])
-    positions = Positions.concat(parts)
-    faults = np.zeros(len(positions), np.uint8)
-    faults[-1:] = fault
-    return follow_games(Decoded(positions, faults))
-
-
-def scan(path: str, _reading: Reading) -> Scan:
-    """Make a block of each chunk. Errors count in chunks, since the number of records before one is not known."""
-    blocks: list[Block] = []
-    size, start = content_size(path), 0
-    with opened(path) as stream:
-        while start < size:
-            stream.seek(start)
-            header = stream.read(8)
-            place = f"{path}, chunk {len(blocks) + 1}"
-            length = int.from_bytes(header[4:], "little")
-            if not MAGIC.startswith(header[:4]):
-                raise DataError(f"{place}: it does not start with BINP")
-            if length > MAX_CHUNK_BYTES:
-                raise DataError(f"{place}: it claims {length:,} bytes; the limit is {MAX_CHUNK_BYTES >> 20} MiB")
-            start += 8 + length
-            if start > size:
-                raise DataError(f"{place}: the file is truncated, {start - size:,} bytes short")
-            blocks.append(Block(start - length, start, len(blocks) + 1, length // 3 + 1))
-    return Scan(blocks)
+    return decode_pieces([Piece(payload + bytes(PADDING), 0, 1, {})])[0]
 
 
 FORMAT = Format(
@@ -191,7 +200,9 @@ FORMAT = Format(
     counts_in="chunk",
     labels=LABELS,
     recognise=lambda head: head.startswith(MAGIC),
-    scan=scan,
+    scan=scan_chunks,
     unit_sample=1 << 17,
     decode=lambda _file, _block, data: decode(data),
+    read_loose=chunks_from,
+    decode_pieces=decode_pieces,
 )

@@ -21,7 +21,8 @@ from chesseval.board.state import (
     unpack,
 )
 from chesseval.errors import DataError
-from chesseval.formats.binpack import MAGIC, STEM_BYTES, choice_bits
+from chesseval.formats.binpack import STEM_BYTES, choice_bits
+from chesseval.formats.chunks import MAGIC
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import BINPACK_MOVE_TYPES, NO_SCORE, UNITS_PER_PAWN
 from chesseval.runtime.jit import Array, i64, inline, kernel, routine

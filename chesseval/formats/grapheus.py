@@ -9,7 +9,7 @@ from chesseval.formats import records
 from chesseval.formats.base import Decoded, Format, Labels, Scan
 from chesseval.formats.records import grant_castling, int16_at, read_pieces, state_fault
 from chesseval.runtime.jit import Array, i64, kernel
-from chesseval.storage.streams import read_head
+from chesseval.storage.streams import is_cut, read_head
 
 HEADER_BYTES = 1288
 
@@ -46,7 +46,7 @@ def scan(path: str, reading: Reading) -> Scan:
     found = records.scan_records(path, reading, header=HEADER_BYTES)
     head = read_head(path, HEADER_BYTES)[0]
     claimed, held = _rows_in_header(head), sum(block.rows for block in found.blocks)
-    if held != claimed or len(head) < HEADER_BYTES:
+    if held > claimed or (held < claimed and not is_cut(path)) or len(head) < HEADER_BYTES:
         cause = "has grown" if held > claimed else "is truncated"
         raise DataError(f"{path}: the file {cause}: its header says {claimed:,} records, and it holds {held:,}")
     return found

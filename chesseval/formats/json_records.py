@@ -24,7 +24,7 @@ from chesseval.formats.tables.keyed import KeySurvey
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.formats.tables.names import role_of_name, suggested_role
 from chesseval.runtime.jit import Array, kernel
-from chesseval.storage.streams import Block
+from chesseval.storage.streams import Block, is_cut
 from chesseval.storage.text import MAX_LINE_BYTES, read_text_head, text_blocks
 
 MAX_DEPTH = 64
@@ -193,6 +193,8 @@ def _listed_blocks(path: str) -> Iterator[tuple[Block, bytes]]:
             rows = lines.count(b"\n") + (not lines.endswith(b"\n"))
             yield Block(block.start, block.start + len(lines), first, rows), lines
             first += rows
+    if is_cut(path):
+        return
     try:
         json.loads(head[:start] + (rest or b""))
     except (ValueError, RecursionError):

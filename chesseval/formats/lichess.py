@@ -12,7 +12,7 @@ from chesseval.formats.json_records import parse_objects
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
 from chesseval.storage.streams import Block
-from chesseval.storage.text import text_blocks
+from chesseval.storage.text import line_blocks, lines_from
 
 _LINE = pl.Struct({"cp": pl.Float64, "mate": pl.Float64, "line": pl.String})
 _RECORD = pl.Struct({"fen": pl.String, "evals": pl.List(pl.Struct({"pvs": pl.List(_LINE), "depth": pl.Int64}))})
@@ -34,7 +34,9 @@ def recognise(head: bytes) -> bool:
 
 
 def scan(path: str, _reading: Reading) -> Scan:
-    return Scan([block for block, _ in text_blocks(path)], joinable=True)
+    return Scan(line_blocks(path, lambda _block, _data: None), joinable=True)
 
 
-FORMAT = Format("lichess", "line", Labels(), recognise, scan, decode, uses_polars=True, is_text=True)
+FORMAT = Format(
+    "lichess", "line", Labels(), recognise, scan, decode, uses_polars=True, is_text=True, read_loose=lines_from
+)

@@ -15,7 +15,7 @@ from chesseval.formats.tables.columns import Column, choose_roles, fen_column
 from chesseval.formats.tables.evidence import EVIDENCE_ROLES, add_evidence
 from chesseval.formats.tables.names import role_of_name
 from chesseval.storage.row_groups import parquet_errors, read_rows, survey
-from chesseval.storage.streams import Block
+from chesseval.storage.streams import Block, sampled_blocks
 
 BLOCK_ROWS = 1 << 18  # polars' own row groups
 SAMPLED_ROWS = 64
@@ -56,7 +56,7 @@ def scan(path: str, reading: Reading) -> Scan:
 
     evidence: Counter[str] = Counter()
     if labels := {role: name for role, name in roles.names.items() if role in EVIDENCE_ROLES}:
-        for block in blocks:
+        for block in sampled_blocks(blocks):
             with parquet_errors(path):
                 add_evidence(_select(path, labels, block), reading.decimal, evidence)
     found = roles.scan(blocks, {"columns": roles.names, "decimal": reading.decimal}, evidence, roles.notes())

@@ -13,7 +13,7 @@ from chesseval.config.data import Reading
 from chesseval.errors import DataError
 from chesseval.formats.base import Decoded, Format, Labels, Scan
 from chesseval.runtime.jit import Array, inline, routine
-from chesseval.storage.streams import Block, content_size, opened
+from chesseval.storage.streams import Block, content_size, is_cut, opened
 
 RECORD_BYTES = 32
 BLOCK_RECORDS = 1 << 15
@@ -22,7 +22,7 @@ GAMES_BYTES = 1 << 18
 
 def scan_records(path: str, _reading: Reading, size: int = RECORD_BYTES, header: int = 0) -> Scan:
     records, spare = divmod(max(content_size(path) - header, 0), size)
-    if spare:
+    if spare and not is_cut(path):
         raise DataError(f"{path}, record {records + 1}: the file is truncated, {spare} bytes into a {size}-byte record")
     spans = ((first, min(first + BLOCK_RECORDS, records)) for first in range(0, records, BLOCK_RECORDS))
     blocks = [Block(header + first * size, header + end * size, first + 1, end - first) for first, end in spans]
@@ -51,7 +51,7 @@ def scan_games(path: str, complete_games: Callable[[bytes], tuple[int, int]]) ->
             data = data[size:]
             if len(data) > GAMES_BYTES:
                 raise DataError(f"{path}, record {first}: a game of over {GAMES_BYTES // 4:,} moves; this is damage")
-    if data:
+    if data and not is_cut(path):
         raise DataError(f"{path}, record {first}: the file is truncated in the middle of a game")
     return Scan(blocks, joinable=True)
 

@@ -6,7 +6,7 @@ from chesseval.board.bits import popcount
 from chesseval.board.moves import CASTLES, ORDINARY, PROMOTES, TAKES_EN_PASSANT
 from chesseval.board.positions import Marker, turn_of
 from chesseval.formats.base import Decoded, Labels
-from chesseval.runtime.jit import Array, kernel
+from chesseval.runtime.jit import Array, inline, kernel
 
 UNITS_PER_PAWN = 208
 LABELS = Labels("stm", "stm", pawn_units=UNITS_PER_PAWN, result_coding="signed")
@@ -18,27 +18,39 @@ SFBIN_MOVE_TYPES = (ORDINARY, PROMOTES, TAKES_EN_PASSANT, CASTLES)
 _PLACEHOLDER = int(Marker.PLACEHOLDER)
 
 
+@inline
+def _ply(boards: Array, row: int) -> int:
+    return 2 * (boards[row, 3] >> 16 & 0xFFFF) + turn_of(boards[row, 3])
+
+
+@inline
+def starts_game(boards: Array, results: Array, row: int) -> bool:
+    """Say whether a row cannot be of the same game as the one before it. The results are for the side to move."""
+    plies = _ply(boards, row) - _ply(boards, row - 1)
+    is_same_result = results[row] == (-results[row - 1] if plies & 1 else results[row - 1])
+    return not (
+        0 < plies <= LONGEST_GAP and popcount(boards[row, 0]) <= popcount(boards[row - 1, 0]) and is_same_result
+    )
+
+
 @kernel
-def _follow_games(boards: Array, scores: Array, results: Array, starts: Array) -> None:
-    last_ply = last_pieces = 0
-    last_result = last_score = np.float32(0)
+def mark_games(boards: Array, scores: Array, results: Array, starts: Array) -> None:
+    """Find where games start. A 0 one move after a clear advantage, in a decided game, is a placeholder."""
+    last_score = np.float32(0)
     for row in range(len(boards)):
-        turn, score = turn_of(boards[row, 3]), scores[row]
-        ply, pieces = 2 * (boards[row, 3] >> 16 & 0xFFFF) + turn, popcount(boards[row, 0])
-        result = -results[row] if turn else results[row]
-        starts[row] = not (0 < ply - last_ply <= LONGEST_GAP and pieces <= last_pieces and result == last_result)
-        if starts[row] or ply != last_ply + 1 or popcount(boards[row, 0] ^ boards[row - 1, 0]) > 4:
+        score, result = scores[row], results[row]
+        starts[row] = row == 0 or starts_game(boards, results, row)
+        is_next = not starts[row] and _ply(boards, row) == _ply(boards, row - 1) + 1
+        if not is_next or popcount(boards[row, 0] ^ boards[row - 1, 0]) > 4:
             last_score = np.float32(0)
         if score == 0 and result != 0 and abs(last_score) > 100:
             boards[row, 3] |= _PLACEHOLDER << 48
         elif score != NO_SCORE:
             last_score = score
-        last_ply, last_pieces, last_result = ply, pieces, result
 
 
 def follow_games(decoded: Decoded) -> Decoded:
-    """Find where games start. A 0 one move after a clear advantage, in a decided game, is a placeholder."""
     positions = decoded.positions
     decoded.starts = np.empty(len(positions), bool)
-    _follow_games(positions.boards, positions.cp, positions.result, decoded.starts)
+    mark_games(positions.boards, positions.cp, positions.result, decoded.starts)
     return decoded

@@ -20,7 +20,15 @@ from chesseval.formats.tables.quick import split_quickly
 from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
 from chesseval.runtime.jit import Array, kernel
 from chesseval.storage.streams import Block
-from chesseval.storage.text import count_byte, count_lines, looks_like_text, read_text_head, text_blocks
+from chesseval.storage.text import (
+    count_byte,
+    count_lines,
+    line_at,
+    line_blocks,
+    lines_from,
+    looks_like_text,
+    read_text_head,
+)
 
 _UNIT_SEPARATOR = 0x1F
 
@@ -106,16 +114,17 @@ def _check_last_result(path: str, block: Block, results: pl.Series) -> None:
     spellings = results.fill_null("").str.strip_chars()
     last, others = spellings[-1], spellings[:-1].unique()
     if len(results) >= 10 and len(others) < 10 and last not in others and others.str.starts_with(last).any():
-        raise DataError(f"{path}, line {block.first + block.rows - 1}: the file is truncated in its last result")
+        line = (block.first or line_at(path, block.start)) + block.rows - 1
+        raise DataError(f"{path}, line {line}: the file is truncated in its last result")
 
 
 def scan(path: str, reading: Reading) -> Scan:
     layout, notes, roles = sniff(path, read_text_head(path)[0], reading)
     layout["decimal"] = reading.decimal
     labels = [role for role in EVIDENCE_ROLES if role in layout["roles"]]
-    evidence, blocks = Counter[str](), []
-    for block, data in text_blocks(path, skip_lines=layout.pop("skip")):
-        blocks.append(block)
+    evidence, skipped = Counter[str](), layout.pop("skip")
+
+    def look_at(block: Block, data: bytes) -> None:
         if labels and (quick := split_quickly(data, block.rows, layout)):
             add_label_evidence(quick.cp, quick.result, bool(quick.has_point[:ENOUGH_ROWS].any()), evidence)
         elif labels:
@@ -123,7 +132,18 @@ def scan(path: str, reading: Reading) -> Scan:
             add_evidence(cells.filter(faults == 0), reading.decimal, evidence)
             if not data.endswith(b"\n") and layout["roles"].get("result") == layout["width"] - 1 and not faults[-1]:
                 _check_last_result(path, block, cells["result"])
-    return roles.scan(blocks, layout, evidence, notes)
+
+    return roles.scan(line_blocks(path, look_at, skipped), layout, evidence, notes)
 
 
-FORMAT = Format("table", "line", INFERRED_LABELS, looks_like_text, scan, decode, uses_polars=True, is_text=True)
+FORMAT = Format(
+    "table",
+    "line",
+    INFERRED_LABELS,
+    looks_like_text,
+    scan,
+    decode,
+    uses_polars=True,
+    is_text=True,
+    read_loose=lines_from,
+)

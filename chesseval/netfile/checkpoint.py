@@ -5,7 +5,6 @@ The piece-square table is stored as numbers, and so a net with a user's `model.f
 
 import json
 import pickle
-import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +22,7 @@ from chesseval.features.table import FeatureTable
 from chesseval.model.architecture import Architecture
 from chesseval.model.tensors import Weights
 from chesseval.netfile.migrations import upgraded, upgraded_provenance
-from chesseval.storage.writing import atomic
+from chesseval.storage.writing import atomic, give_second_name
 
 FORMAT_VERSION = 3
 
@@ -71,8 +70,7 @@ class Checkpoint:
             if sink.error:
                 raise sink.error
         for each in copies:
-            with Path(path).open("rb") as source, atomic(Path(each)) as file:
-                shutil.copyfileobj(source, file)
+            give_second_name(Path(path), Path(each))
 
     @classmethod
     def load(cls, path: Path, trust_code: bool = False) -> "Checkpoint":

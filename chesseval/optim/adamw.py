@@ -12,6 +12,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -83,7 +84,8 @@ class AdamW:
 
     def prepare(self, lr: float) -> None:
         self._steps += 1
-        self.factors = torch.tensor([factors(self.config, layer, lr, self._steps) for layer in self.layers.values()])
+        each = [factors(self.config, layer, lr, self._steps) for layer in self.layers.values()]
+        self.factors = torch.from_numpy(np.array(each, np.float32))  # `torch.tensor` takes longer, at every step
         for name in self._soap.names:
             if self.parameters[name].requires_grad:
                 self._soap.prepare(name, lr)

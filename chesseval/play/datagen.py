@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
 
 import chess
 import numpy as np
@@ -23,6 +22,7 @@ from chesseval.play.shards import DatagenSettings, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.runtime.threads import ordered_map
+from chesseval.storage.folders import Folder
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def _usable(game: Game, name: str, settings: DatagenSettings) -> tuple[Positions
 
 def generate(
     settings: DatagenSettings,
-    folder: Path,
+    folder: Folder,
     count: int | None,
     shard_size: int,
     workers: int,
@@ -58,6 +58,7 @@ def generate(
     positive("--minutes", minutes)
     deadline = time.monotonic() + 60 * (minutes or math.inf)
     openings = Openings(settings.book, settings.random_plies, settings.seed, settings.start)
+    openings.keep_share(settings.rank, settings.ranks)
     openings.check()
     dropped: Counter[str] = Counter()
     finished = threading.Event()

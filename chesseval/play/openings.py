@@ -84,6 +84,16 @@ class Openings:
         """Return balanced openings that are not datagen's, on which a net may have been trained."""
         return cls(book, random_plies, seed, start, "match")
 
+    def keep_share(self, rank: int, ranks: int) -> None:
+        """Leave the other ranks of a job their own openings, whatever their seeds. A short book gets random moves."""
+        if ranks == 1:
+            return
+        self._seed += f"/rank {rank}"
+        if len(self._book) >= ranks:
+            self._order = self._order[self._order % ranks == rank]
+        else:
+            self._random_plies = max(self._random_plies, AMPLE_PLIES)
+
     def check(self, count: int | None = None) -> None:
         """Raise now the error of any bad book position among the first `count` openings."""
         for number in self._order[: count or CHECKED_OPENINGS]:
@@ -94,7 +104,7 @@ class Openings:
         return not self._random_plies and count > len(self._book) * STARTS[self._start]
 
     def _drawn(self, number: int) -> chess.Board:
-        start = self._book[self._order[number % len(self._book)]]
+        start = self._book[self._order[number % len(self._order)]]
         if self._start != "standard":  # A step that shares no factor with the number of starts visits each once.
             count = STARTS[self._start]
             start = _shuffled_start((random.Random(self._seed).randrange(count) + 569_579 * number) % count, count)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from chesseval.play.shards import DatagenSettings, open_shards
 from chesseval.runtime.progress_bar import progress_bar
 from chesseval.runtime.signals import stop_requests
 from chesseval.runtime.threads import ordered_map
+from chesseval.storage.folders import Folder
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def _tasks(corpus: Corpus, skip: int, count: int | None) -> Iterator[Positions]:
 
 
 def relabel(
-    corpus: Corpus, settings: DatagenSettings, folder: Path, count: int | None, shard_size: int, workers: int
+    corpus: Corpus, settings: DatagenSettings, folder: Folder, count: int | None, shard_size: int, workers: int
 ) -> int:
     """Write the first `count` rows (default: all), or as many as there is time for before Ctrl-C. Returns how many."""
     if settings.output == "viri" or settings.limit.clock:

@@ -3,9 +3,8 @@
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,8 @@ from chesseval.play.engine import SEARCH_VERSION
 from chesseval.play.player import Limit
 from chesseval.play.pool import PlayerPool, check_limit, program_of
 from chesseval.play.referee import Adjudication
+from chesseval.storage.folders import Folder
 from chesseval.storage.state import StateFormat
-from chesseval.storage.writing import claimed, write_bytes
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +55,8 @@ class DatagenSettings:
     trust_code: bool = False
     start: str = "standard"
     hindsight: float = 0.0  # the decay of `with_hindsight`; 0 keeps the engine's own scores
+    rank: int = 0  # among the processes of one job, each of which has other openings
+    ranks: int = 1
 
     def __post_init__(self) -> None:
         within("--hindsight", self.hindsight, 0, 1)
@@ -90,43 +91,47 @@ def new_seed() -> int:
     return secrets.randbelow(2**31)
 
 
-def seed_of(folder: Path) -> int:
+def seed_of(folder: Folder) -> int:
     """Return the seed that a folder was begun with. A new folder draws its own, so that no two hold the same games."""
     return stored_setting(folder, "seed", new_seed())
 
 
-def stored_setting(folder: Path, name: str, default: Any) -> Any:
+def _manifest(folder: Folder) -> AbstractContextManager[dict[str, Any] | None]:
+    if (size := folder.sizes().get(MANIFEST)) is None:
+        return nullcontext()
+    return FORMAT.parsing(folder.path_of(MANIFEST), size, lambda: folder.read(MANIFEST))
+
+
+def stored_setting(folder: Folder, name: str, default: Any) -> Any:
     """Return a setting that a folder was begun with, or `default` for a new folder."""
-    if not (folder / MANIFEST).is_file():
-        return default
-    with FORMAT.reading(folder / MANIFEST) as manifest:
-        return type(default)(manifest["settings"][name])
+    with _manifest(folder) as manifest:
+        return type(default)(manifest["settings"][name]) if manifest else default
 
 
-def positions_in(folder: Path) -> int:
-    if not (folder / MANIFEST).is_file():
-        return 0
-    with FORMAT.reading(folder / MANIFEST) as manifest:
-        return int(manifest["positions"])
+def positions_in(folder: Folder) -> int:
+    with _manifest(folder) as manifest:
+        return int(manifest["positions"]) if manifest else 0
 
 
 class Shards:
-    def __init__(self, folder: Path, settings: DatagenSettings, shard_size: int, makers: dict[str, str]) -> None:
+    def __init__(self, folder: Folder, settings: DatagenSettings, shard_size: int, makers: dict[str, str]) -> None:
         """`makers` holds digests of the engine and the book, which tell them from others of the same names."""
         self._folder, self._settings, self._shard_size, self._makers = folder, settings, shard_size, makers
         self._sizes: dict[str, int] = {}  # bytes, by file name
         self.files = self.games = self._written_rows = self._waiting_rows = 0
         self._waiting: list[Positions] = []
         self._search_version = SEARCH_VERSION  # of the built-in engine, when the last rows were added
-        if (folder / MANIFEST).exists():
-            self._read_manifest()
-        elif any(folder.glob("part-*")):
+        self._last_manifest: bytes | None = None  # as this command has read or written it
+        if MANIFEST in (found := folder.sizes()):
+            self._read_manifest(found)
+        elif any(name.startswith("part-") for name in found):
             raise ConfigError(f"{folder} is in use already; choose another --out")
 
-    def _read_manifest(self) -> None:
-        path = self._folder / MANIFEST
+    def _read_manifest(self, found: dict[str, int]) -> None:
         current = self._settings.for_manifest()
-        with FORMAT.reading(path) as manifest:
+        with _manifest(self._folder) as manifest:
+            assert manifest
+            self._last_manifest = self._folder.read(MANIFEST)
             changed = [f"{key} {value}" for key, value in manifest["settings"].items() if current[key] != value]
             self.files, self.games, self._written_rows = (int(manifest[key]) for key in ("files", "games", "positions"))
             self._sizes, self._search_version = dict(manifest["sizes"]), int(manifest["search_version"])
@@ -138,18 +143,24 @@ class Shards:
             problem = f"the {' and the '.join(replaced)} changed since {self._folder} was begun"
             raise ConfigError(f"{problem}; put that back, or choose another --out")
         for shard in map(self._shard, range(self.files)):
-            if not shard.is_file() or shard.stat().st_size != self._sizes.setdefault(shard.name, shard.stat().st_size):
-                problem = f"{shard} {'has changed' if shard.exists() else 'is missing'}"
-                raise DataError(f"{problem}, and {path.name} counts its rows; put it back, or choose another --out")
+            if shard not in found or found[shard] != self._sizes.setdefault(shard, found[shard]):
+                problem = f"{self._folder.path_of(shard)} {'has changed' if shard in found else 'is missing'}"
+                raise DataError(f"{problem}, and {MANIFEST} counts its rows; put it back, or choose another --out")
 
-    def _shard(self, number: int) -> Path:
-        return self._folder / f"part-{number:05d}.{self._settings.output}"
+    def _shard(self, number: int) -> str:
+        return f"part-{number:05d}.{self._settings.output}"
+
+    def _check_alone(self) -> None:
+        is_begun = self._last_manifest or MANIFEST in self._folder.sizes()
+        if is_begun and self._folder.read(MANIFEST) != self._last_manifest:
+            raise ConfigError(f"{self._folder} is being filled by another command too; choose another --out")
 
     def _write_manifest(self) -> None:
         counts = {"files": self.files, "games": self.games, "positions": self._written_rows, "sizes": self._sizes}
         content = {"settings": self._settings.for_manifest(), "makers": self._makers, **counts}
         content["search_version"] = self._search_version
-        FORMAT.write(self._folder / MANIFEST, content)
+        self._folder.write(MANIFEST, encoded := FORMAT.encoded(content))
+        self._last_manifest = encoded
 
     @property
     def total(self) -> int:
@@ -173,11 +184,12 @@ class Shards:
             content = b"".join(encode_games(game, np.arange(len(game)) == 0) for game in self._waiting)
         else:
             content = encode(Positions.concat(self._waiting), f".{output}")
+        self._check_alone()
         if not self.files:
             self._write_manifest()
         shard = self._shard(self.files)
-        write_bytes(shard, content)
-        self._sizes[shard.name] = len(content)
+        self._folder.write(shard, content)
+        self._sizes[shard] = len(content)
         self.files += 1
         self.games += len(self._waiting)
         self._written_rows = self.total
@@ -186,10 +198,10 @@ class Shards:
 
 
 @contextmanager
-def open_shards(folder: Path, settings: DatagenSettings, shard_size: int, makers: dict[str, str]) -> Iterator[Shards]:
+def open_shards(folder: Folder, settings: DatagenSettings, shard_size: int, makers: dict[str, str]) -> Iterator[Shards]:
     """Lock and open the folder. However the work ends, the waiting rows are written."""
     within("--shard-size", shard_size, 1)
-    with claimed(folder):
+    with folder.claimed():
         shards = Shards(folder, settings, shard_size, makers)
         try:
             yield shards

@@ -33,8 +33,9 @@ def progress_bar(unit: str, items: Iterable[Any] = (), hidden: bool = False, **o
 @contextmanager
 def quiet() -> Iterator[None]:
     """Hide all notices and bars."""
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

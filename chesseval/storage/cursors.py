@@ -1,5 +1,6 @@
 """Reading the blocks of many files."""
 
+import io
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -45,7 +46,8 @@ class Cursors:
             return nearest
         with ExitStack() as stack:
             stream, sequential = (open_text if text else open_stream)(path, stack)
-            return _Cursor(path, stream, sequential, stack.pop_all())
+            is_unpacked = isinstance(stream, io.BufferedReader)  # A packed file's copy in the cache.
+            return _Cursor(path, stream, sequential and not is_unpacked, stack.pop_all())
 
     def close(self) -> None:
         while self._open:

@@ -2,15 +2,20 @@
 
 import fnmatch
 import glob
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
+from chesseval.config.data import LEAST_BYTES
 from chesseval.errors import DataError
 from chesseval.runtime.secrets import hidden, is_uri
-from chesseval.storage.objects import list_objects
-from chesseval.storage.streams import MEMBER, errors_of, members, split_member
+from chesseval.runtime.threads import ordered_map
+from chesseval.storage import hub
+from chesseval.storage.remote import CONNECTIONS, files_under, forget, is_web, pages_of
+from chesseval.storage.streams import MEMBER, cut_to, errors_of, members, split_cut, split_member, stored_size
 
 IsData = Callable[[str], bool]
 
@@ -85,11 +90,24 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatch.fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
 
 
+def is_parquet(path: str) -> bool:
+    return name_of(split_cut(path)[0]).endswith(".parquet")
+
+
+def _is_object(uri: str) -> bool:
+    """Asking for an object needs no right to list. An empty one only marks a folder."""
+    forget(uri)
+    try:
+        return not uri.endswith("/") and "/" in uri.partition("://")[2] and pages_of(uri).size > 0
+    except DataError:
+        return False
+
+
 def _objects(uri: str, is_data: IsData) -> list[str]:
-    if split_member(uri)[1] or ("*" not in uri and (uri.endswith(".parquet") or uri.startswith("http"))):
+    if split_member(uri)[1] or is_web(uri) or ("*" not in uri and not uri.startswith(hub.SCHEME) and _is_object(uri)):
         return [uri]
     folder = uri.partition("*")[0].rpartition("/")[0] if "*" in uri else uri.rstrip("/")
-    names = list_objects(folder)
+    names = list(files_under(folder))
     pattern = [part for part in uri[len(folder) :].split("/") if part]
     if not names and not pattern:
         return [uri]
@@ -111,7 +129,7 @@ def _files(path: Path, is_data: IsData) -> list[str]:
 
 
 def _unpacked(file: str, is_data: IsData) -> list[str]:
-    if file.endswith(".parquet") or (names := members(file)) is None:
+    if is_parquet(file) or (names := members(file)) is None:
         return [file]
     if _SIGNS_OF_A_SPREADSHEET & set(names):
         raise DataError(f"{file}: this is a spreadsheet; save it as CSV")
@@ -120,12 +138,27 @@ def _unpacked(file: str, is_data: IsData) -> list[str]:
     return found
 
 
-def expand(spec: str, is_data: IsData = lambda _: False) -> list[str]:
+def _first_bytes(files: Iterable[str], budget: int) -> Iterator[str]:
+    """Yield whole files while they fit, and then the start of one more. The later ones are never opened."""
+    for file in files:
+        if (size := stored_size(file)) > budget:
+            yield from [cut_to(file, budget)] * (budget >= LEAST_BYTES)
+            return
+        budget -= size
+        yield file
+
+
+def expand(spec: str, is_data: IsData = lambda _: False, max_bytes: int = 0) -> list[str]:
     """Return the files, sorted. An existing name is never taken for a glob. `is_data` judges a folder's .json."""
     spec = hidden(spec)
     path = Path(spec).expanduser()
     if found := _objects(spec, is_data) if is_uri(spec) else _files(path, is_data):
-        return [name for file in found for name in _unpacked(file, is_data)]
+        for file in filter(is_uri, found):
+            forget(split_member(file)[0])
+        threads = CONNECTIONS if is_uri(spec) and not max_bytes else 0
+        with closing(ordered_map(lambda file: _unpacked(file, is_data), found, threads)) as unpacked:
+            names = itertools.chain.from_iterable(unpacked)
+            return list(_first_bytes(names, max_bytes) if max_bytes else names)
     if path.is_dir():
         raise DataError(f"{spec}: the folder holds no data files")
     hint = "; in an override, several paths are written [a,b]" if "," in path.name else ""

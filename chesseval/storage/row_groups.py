@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from chesseval.errors import DataError
-from chesseval.storage.streams import Stamp, errors_of, mapped, open_anywhere, stamp_of
+from chesseval.storage.streams import Stamp, errors_of, mapped, open_anywhere, split_cut, stamp_of
 
 LARGEST_GROUP = 1 << 20  # rows; pandas' and pyarrow's default
 MAX_ROWS_PER_BYTE = 1000
@@ -39,7 +39,7 @@ def parquet_errors(path: str) -> Iterator[None]:
 @contextmanager
 def _opened(path: str) -> Iterator[Any]:
     with errors_of(path), ExitStack() as stack:
-        stream = open_anywhere(path, stack)
+        stream = open_anywhere(split_cut(path)[0], stack)
         with parquet_errors(path):
             yield _reader(stream)
 
@@ -67,6 +67,8 @@ def survey(path: str, rows: int) -> tuple[list[Any], list[tuple[int, int]]]:
         bounds, size = _bounds(file), stamp_of(path).size
         if not 0 <= min(np.diff(bounds), default=0) <= bounds[-1] <= MAX_ROWS_PER_BYTE * size + LARGEST_GROUP:
             raise DataError(f"{path}: it claims {bounds[-1]:,} rows; the limit is {MAX_ROWS_PER_BYTE:,} for each byte")
+        if limit := split_cut(path)[1]:  # Each group is taken to have its share of the bytes.
+            bounds = [bound for bound in bounds if bound <= max(bounds[-1] * limit / size, bounds[:2][-1])]
         cuts = [*range(0, bounds[-1], rows), bounds[-1]]
         if rows < max(np.diff(bounds), default=0) <= LARGEST_GROUP:
             cuts = sorted(set(bounds))
@@ -79,7 +81,7 @@ def _regrouped(path: str, _stamp: Stamp, names: tuple[str, ...]) -> IO[bytes]:
 
     copy = TemporaryFile()  # noqa: SIM115
     with errors_of(path), ExitStack() as stack:
-        file, writer = _reader(open_anywhere(path, stack), buffer_size=1 << 20), None
+        file, writer = _reader(open_anywhere(split_cut(path)[0], stack), buffer_size=1 << 20), None
         for batch in file.iter_batches(_REGROUPED, columns=list(names), use_threads=False):
             writer = writer or stack.enter_context(pq.ParquetWriter(copy, batch.schema, compression="lz4"))
             writer.write_batch(batch)

@@ -10,9 +10,19 @@ from typing import Any
 import numpy as np
 
 from chesseval.errors import DataError
-from chesseval.storage.streams import HEAD_BYTES, Block, errors_of, open_stream
+from chesseval.storage.streams import (
+    HEAD_BYTES,
+    Block,
+    errors_of,
+    is_cut,
+    loose_blocks,
+    open_stream,
+    sampled_blocks,
+    stored_size,
+)
 
 TEXT_BLOCK_BYTES = 1 << 21
+LOOSE_BYTES = 1 << 26  # A larger file of lines is not read until its rows are wanted.
 MAX_LINE_BYTES = 1 << 23
 MAX_EMPTY_LINES = 1 << 21  # twice the rows of a spreadsheet
 _SHORTEST_LINE = 4  # bytes, on average
@@ -50,6 +60,11 @@ def open_text(path: str, stack: ExitStack) -> tuple[Any, bool]:
     if encoding.startswith("utf-8") and (b"\n" in head or b"\r" not in head):
         return stream, sequential
     return _Recoded(stream, encoding), True
+
+
+def is_recoded(path: str) -> bool:
+    with errors_of(path), ExitStack() as stack:
+        return isinstance(open_text(path, stack)[0], _Recoded)
 
 
 def read_text_head(path: str) -> tuple[bytes, bool]:
@@ -93,7 +108,7 @@ def text_blocks(
         line = 1 + skip_lines
         while True:
             more = stream.read(size)
-            cut = border(data) if more else len(data)
+            cut = border(data) if more or is_cut(path) else len(data)
             if len(data) - cut > MAX_LINE_BYTES:
                 raise DataError(f"{path}, line {line}: a line or record is longer than {MAX_LINE_BYTES >> 20} MiB")
             if cut:
@@ -106,3 +121,41 @@ def text_blocks(
             if not more:
                 return
             data = data[cut:] + more
+
+
+def lines_from(path: str, stream: Any, block: Block) -> tuple[Block, bytes]:
+    """Read the lines that start in a loose block. Returns them with their exact range and number."""
+    stream.seek(block.start - 1)
+    start = block.start - 1 + len(stream.readline(MAX_LINE_BYTES))
+    data = stream.read(max(block.end - start, 0))
+    if data and not data.endswith(b"\n"):
+        data += (rest := stream.readline(MAX_LINE_BYTES))
+        if len(rest) == MAX_LINE_BYTES:
+            place = f"{path}, line {line_at(path, block.end)}"
+            raise DataError(f"{place}: a line or record is longer than {MAX_LINE_BYTES >> 20} MiB")
+    data = data[: after_last_line(data)] if is_cut(path) else data
+    return Block(start, start + len(data), 0, count_lines(data) if data else 0), data
+
+
+def line_at(path: str, offset: int) -> int:
+    """Return the number of the line that holds a byte. This reads all before it, so it is only for an error."""
+    with errors_of(path), ExitStack() as stack:
+        stream, starts = open_text(path, stack)[0], range(0, offset, TEXT_BLOCK_BYTES)
+        return 1 + sum(count_byte(stream.read(min(TEXT_BLOCK_BYTES, offset - start)), b"\n") for start in starts)
+
+
+def line_blocks(path: str, look_at: Callable[[Block, bytes], None], skip_lines: int = 0) -> list[Block]:
+    """Return the blocks of a file with a row on each line. `look_at` sees each, or a sample of a large file's."""
+    with errors_of(path), ExitStack() as stack:
+        stream, sequential = open_text(path, stack)
+        blocks, size = [], stored_size(path)
+        for block, data in text_blocks(path, skip_lines=skip_lines):
+            look_at(block, data)
+            blocks.append(block)
+            if size > LOOSE_BYTES and not sequential:
+                loose = loose_blocks(block.end, size, TEXT_BLOCK_BYTES, block.rows / len(data))
+                for sampled, lines in (lines_from(path, stream, each) for each in sampled_blocks(loose)):
+                    if lines:
+                        look_at(sampled, lines)
+                return [block, *loose]
+        return blocks

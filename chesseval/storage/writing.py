@@ -53,6 +53,18 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
         file.write(content)
 
 
+def give_second_name(path: Path, name: Path) -> None:
+    """Make a hard link, which takes neither time nor room; or a copy, on a file system that has no links."""
+    partial = name.with_name(f".{name.name}.{os.getpid()}{PARTIAL}")
+    try:
+        partial.hardlink_to(path)
+    except OSError:
+        with path.open("rb") as source, atomic(name) as file:
+            shutil.copyfileobj(source, file)
+    else:
+        rename(partial, name)
+
+
 def write_json(path: Path, content: Any) -> None:
     write_bytes(path, (json.dumps(content, indent=2) + "\n").encode())
 

@@ -80,12 +80,10 @@ def _positions(stage: Stage, data: StageData, epochs: int, batch: int) -> float:
         return stage.share * train.steps * (batch if train.batch_size == AUTO else train.batch_size)
     if train.positions is not None:
         return stage.share * train.positions
-    return stage.share * (epochs if train.epochs == AUTO else train.epochs) * int(data.train.sizes(exact=True).sum())
+    return stage.share * (epochs if train.epochs == AUTO else train.epochs) * data.epoch_rows
 
 
-def _for_the_optimiser(
-    config: Config, stages: Sequence[tuple[Stage, StageData]], origin: Origin, world: World
-) -> Choices:
+def _by_the_length(config: Config, stages: Sequence[tuple[Stage, StageData]], origin: Origin, world: World) -> Choices:
     """Choose once for all stages, by their whole length and the largest data. Each choice builds on those before."""
     rows = max(data.distinct_rows for _, data in stages)
     moved_rows, on_cpu = max(_rows_of(*stage) for stage in stages), world.device.type == "cpu"
@@ -100,12 +98,20 @@ def _for_the_optimiser(
     size = batch.value if config.train.batch_size == AUTO else config.train.batch_size
     rate = rules.learning_rate(work, positions(size), size)
     decay = rules.weight_decay(work)
-    return {"train.epochs": epochs, "train.batch_size": batch, "optim.lr": rate, "optim.weight_decay": decay}
+    choices = {"train.epochs": epochs, "train.batch_size": batch, "optim.lr": rate, "optim.weight_decay": decay}
+
+    is_steered = any(stage.config.is_steered for stage, _ in stages)
+    val_rows, inputs = max(data.val_rows for _, data in stages), origin.architecture.inputs.size
+    interval = rules.least_interval(work, val_rows, inputs)
+    choices["train.val_every"] = validation = rules.val_every(positions(size), interval, size, is_steered)
+    val_every = validation.value if config.train.val_every == AUTO else config.train.val_every
+    return choices | {"train.checkpoint_every": rules.checkpoint_every(positions(size), interval, size, val_every)}
 
 
 def _has_auto(config: Config) -> bool:
     train, optim = config.train, config.optim
-    return AUTO in (train.batch_size, optim.lr, optim.weight_decay) or (train.counts_epochs and train.epochs == AUTO)
+    keys = train.batch_size, train.val_every, train.checkpoint_every, optim.lr, optim.weight_decay
+    return AUTO in keys or (train.counts_epochs and train.epochs == AUTO)
 
 
 def settled(
@@ -118,7 +124,7 @@ def settled(
     choices = {"loss.scale": next(filter(None, scales), None) or _scale_of_scores(stages[0][0].config, data[0])}
     choices["data.holdout"] = holdout or rules.holdout_share(data[0].train.stored_rows)
     if any(map(_has_auto, [config, *(stage.config for stage in staged)])):
-        choices |= _for_the_optimiser(config, stages, origin, world)
+        choices |= _by_the_length(config, stages, origin, world)
 
     values = asdict(config)
     if not config.train.counts_epochs and config.train.epochs == AUTO:

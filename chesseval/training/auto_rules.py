@@ -25,6 +25,12 @@ RATE_BY_POSITIONS = {1e6: 0.024, 16e6: 0.0115, 1e8: 0.008, PUBLISHED_POSITIONS: 
 RATE_FACTOR_BY_ROWS = {1e5: 3.5, 4e5: 3, 1.4e6: 1.35, 4e6: 1}  # The noise of a high rate holds off overfitting.
 DECAY_BY_ROWS = {1e5: 0.26, 4.3e6: 0.1, PUBLISHED_ROWS: 0.01}
 
+VALIDATIONS, CHECKPOINTS = 100, 20  # in a run, where they are cheap enough
+STEERED_STEPS = 1000  # between the validations that early stopping and the plateau schedule count
+# A validation and a checkpoint each take a hundredth of the time of so many positions on a CPU.
+POSITIONS_A_REPORT, POSITIONS_A_VAL_ROW, POSITIONS_AN_INPUT = 4e6, 50, 1000
+GPU_FACTOR = 16  # An estimate: a GPU makes the steps so much faster, but not the disk.
+
 
 class Choice(NamedTuple):
     value: Any
@@ -104,3 +110,30 @@ def learning_rate(work: Workload, positions: float, batch: int) -> Choice:
 
 def weight_decay(work: Workload) -> Choice:
     return Choice(_rounded(_on(DECAY_BY_ROWS, work.rows_ever)), f"for about {in_round_words(work.rows_ever)} rows")
+
+
+def least_interval(work: Workload, val_rows: int, inputs: int) -> float:
+    """Return the positions beside which a validation and a checkpoint are cheap. The width slows all three alike."""
+    on_one_cpu = POSITIONS_A_REPORT + POSITIONS_A_VAL_ROW * val_rows + POSITIONS_AN_INPUT * inputs
+    return on_one_cpu * work.ranks * (1 if work.on_cpu else GPU_FACTOR)
+
+
+def _steps(positions: float, batch: int) -> int:
+    return max(int(float(f"{positions / batch:.2g}")), 1)
+
+
+def val_every(positions: float, interval: float, batch: int, is_steered: bool) -> Choice:
+    if is_steered:
+        return Choice(STEERED_STEPS, "early stopping and the plateau schedule count validations")
+    if positions / VALIDATIONS > interval:
+        return Choice(_steps(positions / VALIDATIONS, batch), f"{VALIDATIONS} times in the run")
+    return Choice(_steps(interval, batch), "as often as costs little time")
+
+
+def checkpoint_every(positions: float, interval: float, batch: int, val_every: int) -> Choice:
+    """A checkpoint that goes with a validation shares its copy of the weights."""
+    steps = _steps(max(positions / CHECKPOINTS, interval), batch)
+    reason = (
+        f"{CHECKPOINTS} times in the run" if positions / CHECKPOINTS > interval else "as often as costs little time"
+    )
+    return Choice(steps if steps < val_every else round(steps / val_every) * val_every, reason)

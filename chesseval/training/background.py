@@ -6,18 +6,20 @@ from contextlib import nullcontext
 
 import torch
 
+from chesseval.data.cards import on_card
+
 
 class Background:
     """This runs one job at a time on a thread, and on a GPU on its own stream. A job sees all earlier steps."""
 
     def __init__(self, device: torch.device) -> None:
-        self._pool = ThreadPoolExecutor(1)
+        self._device, self._pool = device, ThreadPoolExecutor(1)
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._job: Future[None] | None = None
 
     def start(self, job: Callable[[], None]) -> None:
         def on_stream() -> None:
-            with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            with on_card(self._device), torch.cuda.stream(self._stream) if self._stream else nullcontext():
                 job()
 
         self.wait()

@@ -15,6 +15,7 @@ from chesseval.config.model import ModelConfig
 from chesseval.config.run import Config, TrainConfig
 from chesseval.data.convert import Conversion, convert
 from chesseval.data.corpus import Corpus
+from chesseval.data.pieces import Pieces
 from chesseval.data.stream import Stream, StreamPosition
 from chesseval.formats.writers import BINPACK, encode
 from chesseval.netfile.evaluator import load
@@ -45,7 +46,8 @@ def write_samples(folder: Path, rows: int, every_format: bool) -> dict[str, Path
 def reading_speed(path: Path) -> float:
     """Measure positions a second of processor time, from the file to shuffled batches, as the best of 3 epochs."""
     corpus = Corpus(as_sources(str(path)), threads=0)
-    stream = Stream(corpus, corpus.sizes(exact=False), BATCH_SIZE, Config().data.shuffle_rows, seed=0)
+    pieces = Pieces(corpus, window_rows := Config().data.shuffle_rows)
+    stream = Stream(pieces, pieces.estimated_sizes(corpus.sizes(exact=False)), BATCH_SIZE, window_rows, seed=0)
     speeds = []
     for epoch in range(3):
         started = time.process_time()

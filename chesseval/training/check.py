@@ -12,7 +12,8 @@ import torch
 
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import Backend, BackendState, Setup, Step
-from chesseval.backends.choice import TOLERANCE, choose_backend, gradient_errors
+from chesseval.backends.choice import choose_backend
+from chesseval.backends.trial import TOLERANCE, gradient_errors
 from chesseval.config.run import Config, LossConfig
 from chesseval.data.batch import Batch
 from chesseval.data.dataset import PositionVectorIterableDataset
@@ -57,7 +58,7 @@ def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backen
     """Return the backend that a run would get, after its first steps."""
     architecture, world = Architecture.of(config.model), World.join(config)
     loss, optim = LossConfig.outside_a_run(**vars(config.loss)), replace(config.optim, lr=LR, weight_decay=WEIGHT_DECAY)
-    setup = Setup(architecture, loss, optim, BATCH_SIZE, world)
+    setup = Setup(architecture, loss, optim, BATCH_SIZE, world, graphs=config.train.cuda_graphs)
     backend = choose_backend(
         config.train.backend, setup, BackendState(initial_weights(architecture, 0)), lambda: batches[0]
     )

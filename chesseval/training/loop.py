@@ -32,7 +32,7 @@ def run_stages(plan: RunPlan, observers: Observers) -> Ending:
     state = plan.origin.state
     while True:
         stage = plan.stages.pop(0)
-        backend = stage.new_backend(state.take_tensors())
+        backend = stage.new_backend(state.take_tensors(), observers.wait)
         ending = run_stage(stage, state, backend, observers)
         observers.clock.end_stage(backend.seconds)
         if stage.must_settle(state):

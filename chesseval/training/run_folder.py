@@ -112,9 +112,13 @@ class RunFolder:
             if number > step:
                 path.replace(path.with_name(f"decayed-{number:09d}.pt"))
 
-    def prune(self, newest: int, every: int | None) -> None:
-        """Delete numbered checkpoints, except the `newest` and those at multiples of `every`."""
-        for step, path in list(self.numbered_checkpoints().items())[::-1][newest:]:
+    def prune(self, count: int, every: int | None) -> None:
+        """Delete numbered checkpoints, except those at multiples of `every`, and `count` from all over the run."""
+        found = self.numbered_checkpoints()
+        steps = [step for step in found if not every or step % every or step == max(found)]
+        while len(steps) > count:  # The one goes whose neighbours are the nearest to each other; the newest goes last.
+            gaps = [after - before for before, after in zip([0, *steps], steps[1:], strict=False)] or [0]
+            step = steps.pop(gaps.index(min(gaps)))
             if not every or step % every:
                 with suppress(PermissionError):  # Windows cannot delete an open file; the next call tries again.
-                    path.unlink()
+                    found[step].unlink()

@@ -1,8 +1,8 @@
 """One stage of a run, as planned: its data, its length, its schedule and when it ends."""
 
 import logging
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from chesseval.backends.choice import choose_backend
 from chesseval.config.run import Config
 from chesseval.data.batch import Batch
 from chesseval.data.dataset import PositionVectorIterableDataset
-from chesseval.data.loader import Loader
+from chesseval.data.loader import Loader, changes
 from chesseval.data.stream import StreamPosition
 from chesseval.model.architecture import Architecture
 from chesseval.model.loss import ResultWeights
@@ -37,6 +37,7 @@ _IN_WORDS = {  # for the keys of `TrainState.stream` and `TrainState.conditions`
     "holdout": "data.holdout",
     "holdout_by_game": "data.holdout_by",
     "shuffle_rows": "data.shuffle_rows",
+    "places": "the number of places that a window mixes",
     "ranks": "the number of ranks",
     "counted": "epochs in place of steps",
     "steps": "the number of steps",
@@ -61,11 +62,6 @@ class StagePlan:
     def is_last(self) -> bool:
         return not self.later_steps
 
-    @property
-    def is_steered(self) -> bool:
-        """Whether the validation loss decides the learning rate or the stage's end."""
-        return bool(self.config.train.early_stopping or self.config.schedule.kind == "plateau")
-
     @cached_property
     def validator(self) -> Validator:
         return Validator(self.config, self.data)
@@ -78,14 +74,18 @@ class StagePlan:
         """The step at which the run ends, unless a stage stops early."""
         return state.stage_starts[-1] + self.steps + sum(self.later_steps)
 
-    def new_backend(self, tensors: BackendState) -> Backend:
+    def new_backend(self, tensors: BackendState, wait_for_observers: Callable[[], None]) -> Backend:
         config = self.config
         if tensors.optimiser and tensors.optimiser["kind"] != (config.optim._target_ or adamw.KIND):
             log.warning("the optimiser was %s, so the new one starts without a state", tensors.optimiser["kind"])
             tensors = tensors._replace(optimiser=None)
         batch_size = self.loader.order.batch_size or 1
         setup = Setup(self.architecture, config.loss, config.optim, batch_size, self.world, config.seed)
-        return choose_backend(config.train.backend, setup, tensors, lambda: Batch.of(self.data.sample()))
+        setup = replace(setup, graphs=config.train.cuda_graphs, before_capture=wait_for_observers)
+        backend = choose_backend(config.train.backend, setup, tensors, lambda: Batch.of(self.data.sample()))
+        if self.world.device.type == "cuda" and backend.name != "reference":
+            self.data.teach_on_kernels()
+        return backend
 
     def begin(self, state: TrainState, backend: Backend) -> None:
         """Bring the state into this stage, and say where it was made under other settings."""
@@ -95,7 +95,7 @@ class StagePlan:
             log.log(level, "the validation rows or the loss changed, so the best loss so far is forgotten")
             state.record = ValidationRecord(drops=state.record.drops)
 
-        changed = [_IN_WORDS.get(name, name) for name, value in state.stream.items() if value != self.stream.get(name)]
+        changed = [_IN_WORDS.get(name, name) for name in changes(state.stream, self.stream)]
         if not state.stream_positions:
             state.stream_positions = [StreamPosition(int(state.step > 0))] * self.world.size
         elif changed:

@@ -1,6 +1,7 @@
 """A stage's data: what it trains on, validates on, tests on and predicts for."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cache, cached_property
@@ -34,7 +35,7 @@ from chesseval.inference.vectors import GAME_POSITIONS, game_rows
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.teacher import Teacher
 from chesseval.runtime.jit import Array
-from chesseval.runtime.machine import bundled
+from chesseval.runtime.machine import bundled, usable_memory
 from chesseval.storage.writing import atomic
 from chesseval.training.auto_rules import Choice, holdout_share
 from chesseval.training.centring import BALANCED_CP, LEAST_ROWS
@@ -46,15 +47,26 @@ MAX_ROWS_READ = 4_000_000  # in search of held-out rows, unless that gives too f
 ENOUGH_HELD_OUT = 20_000
 ROWS_PER_WEIGHT = 3
 CHECK_ROWS = 2048
+BYTES_A_READER = 1 << 29  # of the usable memory, for each thread of the loader; its blocks and windows take a third
+COUNTED_ROWS, SAMPLED_ROWS = 20_000_000, 4_000_000  # An epoch of more stored rows is estimated from a sample.
 ESTIMATED_FROM_ROWS, FITTED_ROWS = 200_000, 1_000_000
 BALANCED_ROWS, BALANCED_BLOCKS = 40_000, 4
+
+
+def _selected_rows(corpus: Corpus, source: int) -> float:
+    """Estimate the rows that a source gives, from its part of a sample."""
+    blocks = np.flatnonzero(corpus.block_source == source)
+    stored = np.array([corpus.blocks[block].rows for block in blocks])
+    sample = corpus.spread(blocks, math.ceil(len(blocks) * SAMPLED_ROWS / corpus.stored_rows))
+    return sum(map(len, corpus.read(sample))) * stored.sum() / max(stored[np.searchsorted(blocks, sample)].sum(), 1)
 
 
 class Library:
     """This opens what a run's stages read, each thing once."""
 
     def __init__(self, config: Config, world: World, index: Index) -> None:
-        self.index, self._threads = index, world.threads if config.data.workers is None else config.data.workers
+        affordable = max(min(world.threads, usable_memory() // BYTES_A_READER), 1)
+        self.index, self._threads = index, affordable if config.data.workers is None else config.data.workers
         self._corpora: dict[str, Corpus] = {}
         self.teacher = cache(lambda path: Teacher(path, config.trust_code, world.threads, world.device))
         self.tables = cache(Tablebase)
@@ -66,8 +78,9 @@ class Library:
         return self.holdout.value
 
     def corpus(self, sources: list[Source], expected: Expectations, listed: Listed | None = None) -> Corpus:
+        """Only training data comes `listed`, and only that is shuffled."""
         if (key := repr((sources, listed, expected.usual_units))) not in self._corpora:
-            corpus = self._corpora[key] = Corpus(sources, self._threads, self.index, expected, listed)
+            corpus = self._corpora[key] = Corpus(sources, self._threads, self.index, expected, listed, bool(listed))
             corpus.announce()
             corpus.check_labels()
         return self._corpora[key]
@@ -79,6 +92,7 @@ class StageData:
     def __init__(self, config: Config, library: Library, stored_stream: Mapping[str, Any] | None = None) -> None:
         """`stored_stream` is the fingerprint of the loader in the checkpoint that the run goes on from."""
         self._config, self._library = config, library
+        self._was_counted = (stored_stream or {}).get("counted", False)
         data, embedded = config.data, bundled("default_data", "data")
         sources = [Source(path=str(embedded / name)) for name in ("train", "openings")]
         val = [Source(path=str(embedded / "val"))]
@@ -143,6 +157,12 @@ class StageData:
     def holds_out(self) -> bool:
         return self._holdout > 0
 
+    @property
+    def val_rows(self) -> int:
+        """Estimate the rows of a validation, without reading any."""
+        sets = self._val.values()
+        return sum(min(round(rows.stored_rows * rows.selection.high), self._config.data.val_rows) for rows in sets)
+
     def val_sources(self, name: str) -> list[Source]:
         return self._val[name].sources
 
@@ -168,6 +188,18 @@ class StageData:
             problem = f"about {rows:,} positions are too few for {architecture.weight_count:,} weights"
             log.warning("%s; expect overfitting: use more data or a smaller model.hidden", problem)
 
+    @property
+    def is_countable(self) -> bool:
+        """A run that has begun with counted rows keeps its length."""
+        return self._was_counted or self.train.stored_rows <= COUNTED_ROWS
+
+    @cached_property
+    def epoch_rows(self) -> int:
+        corpus = self.train.untaught()
+        if self.is_countable:
+            return int(corpus.sizes(exact=True).sum())
+        return round(sum(_selected_rows(corpus, source) for source in np.unique(corpus.block_source)))
+
     @cached_property
     def distinct_rows(self) -> int:
         """Estimate the rows that a long run meets, which include those that are skipped at random."""
@@ -192,6 +224,13 @@ class StageData:
             return 1.0
         rows = game_rows(GAME_POSITIONS)
         return typical_size(teacher(rows.boards)) / typical_size(rows.cp)
+
+    def teach_on_kernels(self) -> None:
+        """The scores that plain PyTorch has given differ in their last bits, so they are not used again."""
+        if teacher := self.train.relabelling.teacher:
+            assert isinstance(teacher, Teacher)
+            teacher.use_kernels(self.sample().boards)
+            self.train.relabelling.forget_scores()
 
     def sample(self) -> Positions:
         """Read the first few training rows."""

@@ -78,12 +78,21 @@ class World:
         """Return this rank as a world of one."""
         return replace(self, rank=0, size=1)
 
+    def start_adding_up(self, tensor: Tensor) -> Callable[[], None]:
+        """Return a function that waits until the tensor holds its sum over the ranks."""
+        with _together():
+            work = dist.all_reduce(tensor, async_op=True)
+
+        def wait() -> None:
+            with _together():
+                work.wait()
+
+        return wait
+
     def add_up(self, *tensors: Tensor) -> None:
         """Replace each tensor by its sum over the ranks."""
-        if self.size > 1:
-            with _together():
-                for work in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
-                    work.wait()
+        for wait in list(map(self.start_adding_up, tensors)) if self.size > 1 else []:
+            wait()
 
     def anyone(self, flag: bool) -> bool:
         if self.size == 1:

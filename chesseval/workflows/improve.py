@@ -22,6 +22,7 @@ from chesseval.play.elo import Sprt
 from chesseval.play.match import MatchSettings
 from chesseval.play.player import Limit
 from chesseval.play.shards import DatagenSettings, positions_in, stored_setting
+from chesseval.storage.folders import Folder
 from chesseval.storage.writing import claimed
 from chesseval.training.resume import first_weights
 from chesseval.training.run_folder import RunFolder
@@ -134,8 +135,8 @@ class _Improvement:
         except NetError as error:
             log.warning("generation %s keeps the scale of its labels, since %s", number, error)
 
-    def _games(self, number: int) -> Path:
-        return self._state.home(number) / "games"
+    def _games(self, number: int) -> Folder:
+        return Folder(self._state.home(number) / "games")
 
     def _sizes(self, last: int) -> list[int]:
         """Return the positions of each generation up to this one, from generation 0, which has none."""

@@ -95,7 +95,7 @@ class Trials:
     def _train(self, name: str, keys: Keys) -> dict[str, Any]:
         config, started = self.config(keys), self._state.seconds
         lean = {"train.dashboard": False, "train.keep_checkpoints": 0, "train.checkpoint_every": CHECKPOINT_STEPS}
-        if not (config.train.early_stopping or config.schedule.kind == "plateau"):
+        if not config.is_steered:
             lean["train.val_every"] = CHECKPOINT_STEPS
         with quiet():
             summary = finished_run(with_keys(config, lean), self.folder(name))

@@ -1,4 +1,4 @@
-# The net of Stockfish's master branch: (HalfKAv2_hm + threats + pawn pairs -> 1024)x2 with PSQT, and 8 stacks of 32 -> 32 -> 1.
+# The net of Stockfish's commit 762dd1d: (HalfKAv2_hm + threats + pawn pairs -> 1024)x2 with PSQT, and 8 stacks of 32 -> 32 -> 1.
 family: sfnnv16
 hidden: 1024
 features: halfkav2_hm

@@ -6,4 +6,4 @@ data:
   teacher_plies: 6
   taught_rows: 100_000_000
 filter: {drop_in_check: true}
-train: {positions: 600_000_000, val_every: 5000, checkpoint_every: 5000}
+train: {positions: 600_000_000}

@@ -7,26 +7,39 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from chesseval.backends.base import Step
+from chesseval.backends.cuda import fused
 from chesseval.backends.cuda.backend import GraphBackend
 from tests.backends.test_backends import mixed_batch, setting
 from tests.support import random_net
 
+# Each card's target, and the shared memory that one program may have on it.
+CARDS = {
+    "sm_75": (GPUTarget("cuda", 75, 32), 64 << 10),
+    "sm_89": (GPUTarget("cuda", 89, 32), 99 << 10),
+    "sm_90": (GPUTarget("cuda", 90, 32), 227 << 10),
+    "sm_120": (GPUTarget("cuda", 120, 32), 99 << 10),
+    "gfx1100": (GPUTarget("hip", "gfx1100", 32), 64 << 10),
+}
 launch = triton.JITFunction.run
 
 
 def compile_only(kernel, *arguments, **options):
-    assert launch(kernel, *arguments, **options | {"warmup": True}).asm["cubin"].startswith(b"\x7fELF")
-    print(capability, kernel.__name__)
+    compiled = launch(kernel, *arguments, **options | {"warmup": True})
+    assert compiled.kernel.startswith(b"\x7fELF") and compiled.metadata.shared <= room, kernel.__name__
+    print(name, kernel.__name__)
 
 
 triton.JITFunction.run = compile_only
-for capability in map(int, sys.argv[1:]):
+fused.LARGE_WEIGHTS = 0
+batch = mixed_batch(step=99)
+backends = [GraphBackend(*setting(random_net(name), batch)) for name in ("threats", "stockfish15")]
+for number, name in enumerate(sys.argv[1:]):
+    target, room = CARDS[name]
     card = SimpleNamespace(
-        get_current_device=lambda capability=capability: capability,
+        get_current_device=lambda number=number: number,
         get_current_stream=lambda _device: 0,
-        get_current_target=lambda capability=capability: GPUTarget("cuda", capability, 32),
+        get_current_target=lambda target=target: target,
     )
     triton.runtime.driver.set_active(card)
-    for name in ("threats", "stockfish15"):
-        batch = mixed_batch(step=9)
-        GraphBackend(*setting(random_net(name), batch)).step(batch, Step(0.01))
+    for backend in backends:
+        backend.step(batch, Step(0.01))

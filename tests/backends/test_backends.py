@@ -7,13 +7,12 @@ import pytest
 import torch
 
 import chesseval
-from chesseval.backends import choice
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import BackendState, Setup, Step
-from chesseval.backends.choice import disagreement
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.layout import LEVELS
 from chesseval.backends.cpu.network import TiledNetwork
+from chesseval.backends.trial import Trial
 from chesseval.config.optim import OptimConfig
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
@@ -89,9 +88,11 @@ def test_cpu_steps_follow_the_references(name, threads, loss):
     assert_close(*moved, 0.05)
 
 
-def triton_backend(*arguments):
+def triton_backend(setup, state):
     pytest.importorskip("triton")
-    return choice.triton_backend(*arguments)
+    from chesseval.backends.cuda.backend import GraphBackend, TritonBackend
+
+    return (TritonBackend if setup.runs_user_code else GraphBackend)(setup, state)
 
 
 BACKENDS = [(CpuBackend, "cpu"), (ReferenceBackend, "cpu"), (triton_backend, DEVICE)]
@@ -168,9 +169,11 @@ def test_a_backend_that_is_wrong_or_fails_is_found_out():
             return super().gradients(replace(batch, cp=-batch.cp), result_weight)
 
     net, batch = random_net("simple"), mixed_batch(step=9)
-    assert disagreement(ReferenceBackend, *setting(net, batch), batch) is None
-    assert "differs" in disagreement(Wrong, *setting(net, batch), batch)
-    assert "ZeroDivisionError" in disagreement(lambda *_: 1 / 0, *setting(net, batch), batch)
+    setup, state = setting(net, batch)
+    trial = Trial(setup, state, batch)
+    assert trial.disagreement(ReferenceBackend, setup) is trial.disagreement(CpuBackend, setup) is None
+    assert "differs" in trial.disagreement(Wrong, setup)
+    assert "ZeroDivisionError" in trial.disagreement(lambda *_: 1 / 0, setup)
 
 
 def test_a_batch_of_several_spans_with_one_huge_error_keeps_its_gradient():

@@ -71,6 +71,18 @@ def test_rows_that_many_positions_share(monkeypatch, chunked):
     assert_close(fast.gradients(batch, 0), plain.gradients(batch, 0), 0.002)
 
 
+def test_the_unused_rows_of_a_large_table_are_not_touched(monkeypatch):
+    monkeypatch.setattr("chesseval.backends.cuda.fused.LARGE_WEIGHTS", 0)
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda x, *size, **options: x.new_zeros(*size, **options) + 7)
+    net, batch = random_net("buckets", hidden=8), real_batch(few=4)
+    fast, plain = both(net, batch)
+    assert_close(fast.gradients(batch, 0.3), plain.gradients(batch, 0.3), 0.002)
+    for backend in (fast, plain):
+        backend.step(batch, Step(0.001, 0.3))
+    moved = [(side.weights()["feature_weight"].cpu() != net.weights["feature_weight"]).any(1) for side in (fast, plain)]
+    assert torch.equal(*moved) and not moved[0].all()
+
+
 @pytest.mark.parametrize("model", [{}, {"perspectives": False, "mirror": False}])
 def test_listed_rows_are_the_hosts(model):
     from chesseval.backends.cuda.listing import list_rows
@@ -119,7 +131,8 @@ def test_the_feature_transformer_gives_a_cpus_sums_and_gradients():
     assert_close(*found, 0.001)
 
 
-def test_the_kernels_compile_for_sm75_and_sm90(tmp_path):
+def test_the_kernels_compile_for_five_cards_and_fit_their_shared_memory(tmp_path):
     settings = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    out, _ = finished(python("-m", "tests.backends.compile_triton", 75, 90, env=settings))
-    assert len(set(out.splitlines())) == 2 * 16
+    cards = "sm_75", "sm_89", "sm_90", "sm_120", "gfx1100"
+    out, _ = finished(python("-m", "tests.backends.compile_triton", *cards, env=settings))
+    assert len(set(out.splitlines())) == len(cards) * 17

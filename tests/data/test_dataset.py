@@ -14,6 +14,7 @@ from chesseval import Batch, ChessevalError, PositionVectorIterableDataset, fen_
 from chesseval.config.data import Filter, as_sources
 from chesseval.data.corpus import Corpus
 from chesseval.data.device_windows import DeviceShuffler
+from chesseval.data.pieces import Pieces
 from chesseval.data.plan import plan_epoch
 from chesseval.data.selection import Selection
 from chesseval.data.stream import Stream, StreamPosition
@@ -116,9 +117,9 @@ def test_weights_set_the_shares_and_rows_know_their_source(shards):
 def test_blocks_come_in_another_order_and_a_cut_starts_elsewhere_in_each_epoch(shards):
     def plans(*sources):
         corpus = Corpus(as_sources(list(sources)))
-        return [plan_epoch(corpus, corpus.sizes(exact=True), 0, epoch, 0, 1, 1) for epoch in range(9)]
+        return [plan_epoch(Pieces(corpus, None), corpus.sizes(exact=True), 0, epoch, 0, 1, 1) for epoch in range(9)]
 
-    assert len({tuple(plan.block) for plan in plans(*shards)}) > 1
+    assert len({tuple(plan.piece) for plan in plans(*shards)}) > 1
     assert len({tuple(sorted(plan.high)) for plan in plans({"path": shards[0], "weight": 3}, shards[1])}) > 4
 
 
@@ -135,7 +136,7 @@ def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, nu
     monkeypatch.setattr(records, "BLOCK_RECORDS", 50)
     corpus = Corpus(as_sources(write(tmp_path / "a.bf", encode(positions_of(numbered), ".bf"))), threads)
     corpus = corpus.select(Selection(Filter(drop_in_check=True, random_skip=0.2)))
-    stream = Stream(corpus, corpus.sizes(exact=False), 96, 200, seed=3, mirror=0.5)
+    stream = Stream(Pieces(corpus, 200), corpus.sizes(exact=False), 96, 200, seed=3, mirror=0.5)
     whole = list(itertools.islice(stream.endless(StreamPosition()), 30))
     for done in (1, 8, 9, 10, 25):
         rest = itertools.islice(stream.endless(whole[done - 1][1]), 30 - done)
@@ -155,7 +156,7 @@ def test_a_device_gives_the_hosts_batches_and_reads_once_what_it_has_room_for(
     files = [write(tmp_path / f"{i}.bf", encode(positions_of(numbered[i::2]), ".bf")) for i in range(2)]
     corpus = Corpus(as_sources([{"path": files[0], "weight": 3}, {"path": files[1], "weight": 1}]), threads)
     corpus = corpus.select(Selection(Filter(drop_in_check=True)))
-    stream = Stream(corpus, sizes := corpus.sizes(exact=False), 96, 200, seed=3, mirror=mirror)
+    stream = Stream(Pieces(corpus, 200), sizes := corpus.sizes(exact=False), 96, 200, seed=3, mirror=mirror)
     wanted = list(itertools.islice(stream.endless(StreamPosition()), 130))
 
     reads, read = [], Cursors.read

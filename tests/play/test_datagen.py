@@ -5,6 +5,7 @@ from pathlib import Path
 
 import chess
 import numpy as np
+import pytest
 
 from chesseval.board.fen_writer import to_fens
 from tests.support import ROOT, as_csv, finished, material, python, read, stockfish, write
@@ -68,10 +69,11 @@ def test_a_kill_before_the_manifest_counts_a_shard_loses_and_repeats_nothing(cli
 
     def write_and_die(path, content):
         write(path, content)
-        raise KeyboardInterrupt
+        if path.name.startswith("part-"):
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("chesseval.play.shards.write_bytes", write_and_die)
+        patch.setattr("chesseval.storage.folders.write_bytes", write_and_die)
         cli(*common, "--out", "broken", status=130)
     cli(*common, "--out", "broken", "--timeout", 99)
     assert to_fens(read("broken")) == to_fens(read("whole"))
@@ -111,3 +113,17 @@ def test_minutes_end_a_command_after_a_whole_game_and_the_next_goes_on(cli, trai
         assert len(set(read("timed").game)) == games
     cli(*common, "--positions", len(read("timed")), "--out", "counted")
     assert to_fens(read("timed")) == to_fens(read("counted"))
+
+
+@pytest.mark.parametrize("names", [("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")])
+@pytest.mark.parametrize("book", [0, 1, 4])
+def test_each_rank_plays_games_of_its_own_into_one_folder(cli, trained, monkeypatch, rows, names, book):
+    fens = "\n".join(row.fen for row in rows[:book])
+    words = "--nodes", 30, "--seed", 0, "--to", "viri", "--positions", 601, "--out", "a"
+    openings = ["--book", write(Path("book.fen"), fens)] * bool(book)
+    monkeypatch.setenv(names[1], "2")
+    for rank in ("0", "1"):
+        monkeypatch.setenv(names[0], rank)
+        cli("datagen", "--engine", trained, *words, *openings)
+    first, second = read("a/rank-00000"), read("a/rank-00001")
+    assert len(read("a")) == 601 and not np.isin(first.game, second.game).any()

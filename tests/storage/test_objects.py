@@ -1,6 +1,7 @@
 """Against a mock of S3 on this machine."""
 
 import io
+import shutil
 import threading
 from types import SimpleNamespace
 
@@ -10,21 +11,26 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 from chesseval import PositionVectorIterableDataset
+from chesseval.board.positions import Positions
 from chesseval.config.data import as_sources
 from chesseval.data.corpus import Corpus
 from chesseval.errors import DataError
+from chesseval.storage import cache
 from tests.formats.test_parquet import table
 from tests.support import as_csv, assert_rows, read
 
 
 @pytest.fixture
 def store(monkeypatch):
-    s3, state = DomainDispatcherApplication(create_backend_app), SimpleNamespace(refusals=0, sent=0)
+    s3, state = DomainDispatcherApplication(create_backend_app), SimpleNamespace(refusals=0, sent=0, is_public=False)
 
     def serve(request, respond):
         if state.refusals:
             state.refusals -= 1
             respond("503 Slow Down", [("Content-Length", "0")])
+            return []
+        if state.is_public and (request.get("HTTP_AUTHORIZATION") or "list-type" in request["QUERY_STRING"]):
+            respond("403 Forbidden", [("Content-Length", "0")])
             return []
         body = b"".join(s3(request, respond))
         state.sent += len(body) * ("HTTP_RANGE" in request)
@@ -33,7 +39,7 @@ def store(monkeypatch):
     def put(name, rows):
         table(rows).write_parquet(content := io.BytesIO(), compression="uncompressed", row_group_size=500)
         body = as_csv(rows).encode() if name.endswith(".csv") else content.getvalue()
-        client.put_object(Bucket="games", Key=name, Body=body)
+        client.put_object(Bucket="games", Key=name, Body=body, ACL="public-read")
         return len(body)
 
     server = make_server("127.0.0.1", 0, serve, threaded=True)
@@ -69,8 +75,11 @@ def test_bytes_are_fetched_once_and_a_replaced_object_is_noticed(store, rows, na
     corpus = Corpus(as_sources(f"s3://games/{name}"))
     assert sum(map(len, corpus.read())) == 5 * len(rows) and 0 < store.sent <= size
     store.put(name, rows[::-1] * 5)
+    assert_rows(Positions.concat(list(corpus.read())), rows * 5)
+    shutil.rmtree(cache.root())
     with pytest.raises(DataError, match=f"{name}: .*changed"):
         list(corpus.read())
+    assert_rows(read(f"s3://games/{name}"), rows[::-1] * 5)
 
 
 def test_a_busy_store_is_asked_again(store, rows):
@@ -78,3 +87,21 @@ def test_a_busy_store_is_asked_again(store, rows):
     store.refusals = 4
     assert_rows(read("s3://games/b.parquet"), rows)
     assert not store.refusals
+
+
+def test_one_object_of_a_public_bucket_needs_no_right_to_list(store, rows, monkeypatch):
+    store.put("a.csv", rows)
+    store.is_public = True
+    with pytest.raises(DataError, match="AWS_SKIP_SIGNATURE=true"):
+        read("s3://games/a.csv")
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+    assert_rows(read("s3://games/a.csv"), rows)
+
+
+def test_datagen_fills_a_store_as_it_does_a_disk(store, cli, trained):
+    common = "datagen", "--engine", trained, "--nodes", 30, "--seed", 0, "--shard-size", 100
+    for out in ("s3://games/own", "disk"):
+        for count in (200, 400):
+            cli(*common, "--positions", count, "--out", out)
+    assert len(rows := read("s3://games/own")) == 400 and (rows.boards == read("disk").boards).all()
+    assert "other settings" in cli(*common, "--positions", 500, "--seed", 1, "--out", "s3://games/own", status=2).err

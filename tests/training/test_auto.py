@@ -13,6 +13,7 @@ from tests.support import VAL, as_lines, played_rows, write
 
 SMALL = "model.hidden=16", "train.dashboard=false", "threads=1"
 KEYS = {"train.epochs", "train.batch_size", "optim.lr", "optim.weight_decay", "data.holdout", "loss.scale"}
+KEYS |= {"train.val_every", "train.checkpoint_every"}
 
 
 def chosen(*overrides):

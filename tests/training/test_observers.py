@@ -1,11 +1,13 @@
 import math
 import threading
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from chesseval import ChessevalError, load
 from chesseval.backends.base import Step
+from chesseval.netfile.checkpoint import Checkpoint
 from chesseval.runtime.signals import stop_requests
 from chesseval.training.observers import base, elo
 from chesseval.training.observers.base import Moment, Observer
@@ -71,7 +73,30 @@ def test_checkpoints_are_pruned_and_each_holds_the_weights_of_its_own_step():
     overrides = "train.steps=20", "train.checkpoint_every=3", "train.keep_checkpoints=2", "train.keep_every=10"
     fake_run(*overrides, bonus=lambda step: step / 64)
     kept = sorted(Path("run/checkpoints").glob("step-*"))
-    assert [64 * load(path).checkpoint.weights["out_bias"].item() for path in kept] == [10, 18, 20]
+    assert [64 * load(path).checkpoint.weights["out_bias"].item() for path in kept] == [6, 10, 20]
+
+
+def test_the_kept_checkpoints_span_the_run_and_the_last_is_no_second_copy():
+    fake_run("train.steps=70", "train.checkpoint_every=1")
+    kept = sorted(Path("run/checkpoints").glob("step-*"))
+    steps = [0, *(int(path.stem[5:]) for path in kept)]
+    assert len(kept) == 8 and steps[-1] == 70 and max(b - a for a, b in pairwise(steps)) <= 2 * 70 / 8
+    assert kept[-1].samefile("run/checkpoints/last.pt")
+
+
+def test_a_long_wait_for_the_next_checkpoint_saves_the_last_one(monkeypatch):
+    saved, save = [], Checkpoint.save
+
+    def noted(checkpoint, *paths):
+        saved.extend((path.name, checkpoint.provenance["steps"]) for path in paths)
+        save(checkpoint, *paths)
+
+    monkeypatch.setattr(Checkpoint, "save", noted)
+    monkeypatch.setattr("chesseval.training.observers.checkpoints.UNSAVED_SECONDS", -1)
+    monkeypatch.setattr("chesseval.training.observers.checkpoints.SAVING_SHARE", 1e-12)
+    fake_run("train.steps=9", "train.log_every=2")
+    assert [step for name, step in saved if name == "last.pt"] == [2, 9]
+    assert [step for name, step in saved if name.startswith("step")] == [9]
 
 
 def test_a_checkpoint_holds_its_weights_once_even_after_a_validation():

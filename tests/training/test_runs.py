@@ -86,7 +86,7 @@ def test_ramp_early_stopping_and_pruning(train):
     assert sorted(path.stem for path in Path("run/checkpoints").iterdir()) == [
         "best",
         "last",
-        "step-000000006",
+        "step-000000004",
         "step-000000008",
     ]
     record, waited = ValidationRecord(), []

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from chesseval.model.tensors import Layer
+from chesseval.model.tensors import Layer, Weights
 from chesseval.optim.adamw import AdamW
 
 _TILE = 1024  # weights that one program takes, or one row if that is longer
@@ -16,12 +16,15 @@ _TILE = 1024  # weights that one program takes, or one row if that is longer
 @triton.jit
 def _update(
     weight: tl.tensor, grad: tl.tensor, mean: tl.tensor, square: tl.tensor, factors: tl.tensor, divisor: tl.tensor,
-    size: int, rest1: float, rest2: float, limit: float,
+    uses: tl.tensor, stride: int, size: int, rest1: float, rest2: float, limit: float,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LAZY: tl.constexpr,
 ) -> None:  # fmt: skip
     lane = tl.arange(0, BLOCK)[None, :]
-    at = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]) * WIDTH + lane
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    at = row[:, None] * WIDTH + lane
     mask = (lane < WIDTH) & (at < size)
+    if uses is not None:
+        mask &= (tl.load(uses + row * stride, row * WIDTH < size, 0) > 0)[:, None]
     gradient = tl.load(grad + at, mask, 0)
     if LAZY:
         mask &= tl.max((gradient != 0).to(tl.int32), 1)[:, None] > 0
@@ -42,6 +45,7 @@ class TritonAdamW(AdamW):
         super().__init__(*arguments)
         self._on_device = self.factors.to(next(iter(self.parameters.values())).device, copy=True)
         self.divisor = self._on_device.new_ones(())  # the number of rows if the gradients are sums, or else 1
+        self.uses: Weights = {}  # of each row, for the tables whose other rows have no gradient set
 
     def prepare(self, lr: float) -> None:
         super().prepare(lr)
@@ -57,5 +61,7 @@ class TritonAdamW(AdamW):
         block = triton.next_power_of_2(width)
         rows = max(_TILE // block, 1)
         tensors = weight.detach(), grad.contiguous(), mean, square, self._on_device[number], self.divisor
+        uses = self.uses.get(list(self.parameters)[number])
+        in_use = uses, 0 if uses is None else uses.stride(0)
         numbers = size, 1.0 - self.config.beta1, 1.0 - self.config.beta2, min(layer.limit, 3e38)
-        _update[(triton.cdiv(size, rows * width),)](*tensors, *numbers, width, rows, block, layer.sparse)
+        _update[(triton.cdiv(size, rows * width),)](*tensors, *in_use, *numbers, width, rows, block, layer.sparse)

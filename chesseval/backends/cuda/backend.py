@@ -9,6 +9,7 @@ import torch
 from chesseval.backends.autograd import AutogradBackend
 from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cuda.adamw import TritonAdamW
+from chesseval.backends.cuda.exchange import add_up_rows
 from chesseval.backends.cuda.fused import Fused
 from chesseval.backends.cuda.listing import lists_on_device
 from chesseval.backends.cuda.modules import triton_kernels
@@ -47,13 +48,15 @@ class GraphBackend:
         self.network, self.custom_loss = parts.network, parts.custom_loss
         self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
         self.seconds: dict[str, float] = {}
-        assert isinstance(self.network, Network) and isinstance(self._parts.optimiser, TritonAdamW)
+        assert isinstance(self.network, Network) and isinstance(parts.optimiser, TritonAdamW)
+        self._optimiser, self._before_capture = parts.optimiser, setup.before_capture
+        self.capture_problem: str | None = None
         self._fused = Fused.of(self.network, setup.loss)
         device = setup.world.device
         self._result_weight, self._weight_given = torch.zeros(0, device=device), math.nan
         self._step_totals = torch.zeros(len(Totals._fields), device=device)
-        self._parts.optimiser.divisor = self._step_totals[ROWS]
-        capturable = device.type == "cuda" and lists_on_device(setup.architecture.inputs)
+        self._optimiser.divisor = self._step_totals[ROWS]
+        capturable = setup.graphs and device.type == "cuda" and lists_on_device(setup.architecture.inputs)
         self._stream = torch.cuda.Stream(device) if capturable else None
         self._drop_graphs()
 
@@ -81,9 +84,11 @@ class GraphBackend:
         assert self._batch is not None
         self._parts.clear_gradients()
         if self._fused:
-            totals, grads = self._fused.gradients(self._batch, self._result_weight)
-            for name, values in self._parts.parameters.items():
-                values.grad = grads[name] if values.requires_grad else None
+            totals, grads, uses = self._fused.gradients(self._batch, self._result_weight)
+            trained = {name: values for name, values in self._parts.parameters.items() if values.requires_grad}
+            for name, values in trained.items():
+                values.grad = grads[name]
+            self._optimiser.uses = {name: counts for name, counts in uses.items() if name in trained}
         else:
             predicted, outputs = self.network.outputs(self._batch)
             totals = self._parts.totals_of(predicted, self._batch, outputs, self._result_weight)
@@ -91,13 +96,17 @@ class GraphBackend:
         self._step_totals.copy_(totals.detach())
 
     def _add_up(self) -> None:
-        if self._world.size > 1:
-            self._world.add_up(self._step_totals)
-            self._parts.add_up_gradients(self._parts.parameters.values())
+        if self._world.size == 1:
+            return
+        parameters, uses = self._parts.parameters, self._optimiser.uses
+        self._world.add_up(self._step_totals)
+        self._parts.add_up_gradients(values for name, values in parameters.items() if name not in uses)
+        if uses:
+            add_up_rows(self._world, {name: x.grad for name, x in parameters.items() if x.grad is not None}, uses)
 
     def _apply(self) -> None:
         self._parts.totals += self._step_totals
-        self._parts.optimiser.step()
+        self._optimiser.step()
 
     def _whole_step(self) -> None:
         self._sum_gradients()
@@ -105,8 +114,10 @@ class GraphBackend:
         self._apply()
 
     def _captured(self, part: Callable[[], None]) -> torch.cuda.CUDAGraph:
+        """If a capture fails, PyTorch leaves its stream current, and the outer block puts that right."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):  # the loader goes on
+        capture = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")  # The loader goes on.
+        with torch.cuda.stream(torch.cuda.current_stream()), capture:
             part()
         return graph
 
@@ -116,7 +127,7 @@ class GraphBackend:
         self._parts.prepare(step)
         self._copy_in(batch, step.result_weight)
         self._launch()
-        self._parts.optimiser.finish()
+        self._optimiser.finish()
 
     def _launch(self) -> None:
         self._taken += 1
@@ -128,6 +139,7 @@ class GraphBackend:
                 self._whole_step()
             return torch.cuda.current_stream().wait_stream(self._stream)
         if not self._graphs:
+            self._before_capture()
             self._parts.clear_gradients()
             parts = [self._sum_gradients, self._apply] if self._world.size > 1 else [self._whole_step]
             try:
@@ -135,7 +147,8 @@ class GraphBackend:
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:
-                log.warning("the step could not be captured in a CUDA graph, and runs without one: %s", error)
+                self.capture_problem = f"the step could not be captured: {error}"
+                log.warning("%s; it runs without a CUDA graph", self.capture_problem)
                 self._stream = None
                 return self._whole_step()
         self._graphs[0].replay()
@@ -149,4 +162,7 @@ class GraphBackend:
         self._sum_gradients()
         self._add_up()
         rows = max(float(self._step_totals[ROWS]), 1)
-        return {name: grad / rows for name, grad in self._parts.copied_gradients().items()}
+        grads = self._parts.copied_gradients()
+        for name, uses in self._optimiser.uses.items():
+            grads[name][uses.cpu() == 0] = 0
+        return {name: grad / rows for name, grad in grads.items()}

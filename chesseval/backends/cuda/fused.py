@@ -15,6 +15,8 @@ from chesseval.model.network import Network
 from chesseval.model.operations import Psqt
 from chesseval.model.tensors import BIAS, Weights
 
+LARGE_WEIGHTS = 1 << 22  # In a larger first layer, a step touches only the rows that the batch uses.
+
 
 class Fused:
     def __init__(self, network: Network, wide: Wide, loss: LossConfig) -> None:
@@ -30,8 +32,11 @@ class Fused:
         return cls(network, wide, loss) if wide and tail.fits(head, wide.dense) else None
 
     @torch.no_grad()
-    def gradients(self, batch: Batch, result_weight: Tensor) -> tuple[Tensor, Weights]:
-        """Return the `Totals` and the gradient of the summed loss."""
+    def gradients(self, batch: Batch, result_weight: Tensor) -> tuple[Tensor, Weights, Weights]:
+        """Return the `Totals`, the gradient of the summed loss, and the uses of each row of the large tables.
+
+        The gradient of a row without a use is not set.
+        """
         net, architecture, dense = self._network, self._network.architecture, self._wide.dense
         lists, buckets = list_rows(net, batch.x), net.buckets(batch.x)
         tallied = tally(lists, architecture.inputs.size)
@@ -44,4 +49,7 @@ class Fused:
         grads = found.tensors | {BIAS: bias_grad, dense.weight: weight_grad}
         if architecture.head.psqt:
             grads |= psqt_gradients(net, lists, buckets, found.psqt)
-        return found.totals, grads | table_gradients(architecture, lists, tallied, deltas)
+        is_large = architecture.inputs.size * architecture.config.hidden > LARGE_WEIGHTS
+        grads |= table_gradients(architecture, lists, tallied, deltas, zeroed=not is_large)
+        uses = {table.weight: tallied.uses[table.rows] for table in architecture.tables if is_large}
+        return found.totals, grads, uses

@@ -8,6 +8,7 @@ from torch import Tensor
 from chesseval.backends.cuda.invert import tally
 from chesseval.backends.cuda.listing import Lists, list_rows
 from chesseval.backends.cuda.sums import Deltas, accumulate, table_gradients
+from chesseval.data.cards import on_card
 from chesseval.model.architecture import Architecture
 from chesseval.model.first_layer import FirstLayer
 from chesseval.model.tensors import BIAS
@@ -34,11 +35,14 @@ class _Accumulators(torch.autograd.Function):
         architecture, lists, tallied = context.kept
         scale = torch.linalg.vector_norm(d_out, torch.inf).clamp(min=1e-30)
         values = torch.div(d_out, scale, out=d_out.new_empty(d_out.shape, dtype=torch.float16))
-        grads = table_gradients(architecture, lists, tallied, Deltas(values, scale)) | {BIAS: d_out.sum(dim=(0, 1))}
+        with on_card(d_out.device):
+            grads = table_gradients(architecture, lists, tallied, Deltas(values, scale))
+        grads[BIAS] = d_out.sum(dim=(0, 1))
         return None, None, *(grads[name] for name in _names(architecture))
 
 
 def triton_kernels(layer: FirstLayer, boards: Tensor) -> tuple[Tensor, Tensor | None]:
-    lists = list_rows(layer, boards)
-    sums = _Accumulators.apply(layer, lists, *(layer.layers[name] for name in _names(layer.architecture)))
+    with on_card(boards.device):
+        lists = list_rows(layer, boards)
+        sums = _Accumulators.apply(layer, lists, *(layer.layers[name] for name in _names(layer.architecture)))
     return sums, lists.padded() if "psqt" in layer.layers else None

@@ -8,6 +8,7 @@ import math
 
 import triton
 import triton.language as tl
+from triton.language import target_info
 
 from chesseval.backends.cuda.sums import nearest
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
@@ -59,6 +60,15 @@ def _as_used(weight: tl.tensor, mask: tl.tensor, SCALE: tl.constexpr) -> tl.tens
 
 
 @triton.jit
+def _product(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    """Only NVIDIA's cards have both kinds of TF32. Others multiply in full precision."""
+    if target_info.is_cuda():
+        return tl.dot(a, b, input_precision=PRECISION)
+    else:
+        return tl.dot(a, b, input_precision="ieee")
+
+
+@triton.jit
 def dense(
     x: tl.tensor, weight: tl.tensor, bucket: tl.tensor, out: tl.tensor,
     BUCKETS: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr, SCALE: tl.constexpr,
@@ -67,7 +77,7 @@ def dense(
     cell, mask = _cells(OUTPUTS, INPUTS, out.shape[1], x.shape[1])
     for each in range(BUCKETS):
         matrix = _as_used(weight + each * OUTPUTS * INPUTS + cell, mask, SCALE)
-        out += tl.where(bucket == each, tl.dot(x, tl.trans(matrix), input_precision="tf32x3"), 0.0)
+        out += tl.where(bucket == each, _product(x, tl.trans(matrix), "tf32x3"), 0.0)
     return out
 
 
@@ -81,8 +91,8 @@ def dense_backward(
     d_in = tl.zeros_like(x)
     for each in range(BUCKETS):
         own, at = tl.where(bucket == each, d_out, 0.0), each * OUTPUTS * INPUTS + cell
-        d_in += tl.dot(own, _as_used(weight + at, mask, SCALE), input_precision="tf32")
-        tl.store(grad + at, tl.dot(tl.trans(own), x, input_precision="tf32"), mask)
+        d_in += _product(own, _as_used(weight + at, mask, SCALE), "tf32")
+        tl.store(grad + at, _product(tl.trans(own), x, "tf32"), mask)
     return d_in
 
 

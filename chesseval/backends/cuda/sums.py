@@ -145,6 +145,24 @@ def _sum_rows(
         number += tl.num_programs(0)
 
 
+@triton.jit
+def _sum_factors(
+    rows: tl.tensor, ends: tl.tensor, uses: tl.tensor, stride: int, grad: tl.tensor, shared: tl.tensor,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
+) -> None:  # fmt: skip
+    """For each row of a factoriser, add up the gradients of those of its rows that are in use."""
+    factor, unit = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at, end = tl.load(ends + factor - 1, factor > 0, 0), tl.load(ends + factor)
+    running = tl.zeros((BLOCK,), tl.float32)
+    while at < end:
+        entry = at + tl.arange(0, AT_ONCE)
+        row = tl.load(rows + entry, entry < end, 0)
+        is_used = tl.load(uses + row * stride, entry < end, 0) > 0
+        running += tl.sum(tl.load(grad + row[:, None] * WIDTH + unit, is_used[:, None] & (unit < WIDTH), 0), 0)
+        at += AT_ONCE
+    tl.store(shared + factor * WIDTH + unit, running, unit < WIDTH)
+
+
 def _integer_weights(layer: FirstLayer, uses: Tensor) -> Tensor:
     """Return the weights as int16 [row][unit], with the factorisers added in. Only the rows in use are filled."""
     architecture, width = layer.architecture, layer.config.hidden
@@ -173,11 +191,12 @@ def accumulate(layer: FirstLayer, lists: Lists, uses: Tensor, dtype: torch.dtype
     return sums
 
 
-def _row_gradients(lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Tensor:
+def _row_gradients(lists: Lists, tallied: invert.RowUses, deltas: Deltas, zeroed: bool) -> Tensor:
     inverse = invert.invert(lists, tallied)
     size, width = len(tallied.uses), deltas.values.shape[2]
     capacity = lists.slots * min(lists.room, _CHUNKED_ENTRIES) // invert.CHUNK + 1
-    chunks, grad = inverse.slots.new_empty(capacity, width), deltas.scale.new_zeros(size, width)
+    chunks = inverse.slots.new_empty(capacity, width)
+    grad = deltas.scale.new_zeros(size, width) if zeroed else deltas.scale.new_empty(size, width)
     block, blocks = _CHUNKS.blocks(width)
     _sum_chunks[min(capacity, lists.slots // 2 + 1), blocks](
         inverse.slots, inverse.ends, inverse.unmixed, size, deltas.values, chunks, capacity,
@@ -193,20 +212,31 @@ def _row_gradients(lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Ten
 
 @cache
 def _rows_by_factor(architecture: Architecture, number: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return a table's rows in the order of their factoriser's rows, and where each of those begins."""
+    """Return a table's rows in the order of their factoriser's rows, and where each of those ends."""
     factor = architecture.tables[number].factor
     assert factor is not None
-    counts = np.bincount(factor)
-    rows, starts = factor.argsort(kind="stable"), counts.cumsum() - counts
-    return torch.from_numpy(rows).to(device), torch.from_numpy(starts).to(device)
+    rows, ends = factor.argsort(kind="stable"), np.bincount(factor).cumsum()
+    return torch.from_numpy(rows).to(device), torch.from_numpy(ends).to(device)
 
 
-def table_gradients(architecture: Architecture, lists: Lists, tallied: invert.RowUses, deltas: Deltas) -> Weights:
-    """Return the gradients of each input block's weights and factoriser."""
-    grad, found = _row_gradients(lists, tallied, deltas), {}
+def _factor_gradient(rows: Tensor, ends: Tensor, uses: Tensor, grad: Tensor, zeroed: bool) -> Tensor:
+    if zeroed:
+        return functional.embedding_bag(rows, grad, functional.pad(ends[:-1], (1, 0)), mode="sum")
+    width = grad.shape[1]
+    shared, (block, blocks) = grad.new_empty(len(ends), width), _ROWS.blocks(width)
+    arrays = rows, ends, uses, uses.stride(0), grad, shared
+    _sum_factors[len(ends), blocks](*arrays, width, block, _ROWS.rows, num_warps=_ROWS.warps)
+    return shared
+
+
+def table_gradients(
+    architecture: Architecture, lists: Lists, tallied: invert.RowUses, deltas: Deltas, zeroed: bool = True
+) -> Weights:
+    """Return the gradients of each input block's weights and factoriser. Unless `zeroed`, unused rows hold rubbish."""
+    grad, found = _row_gradients(lists, tallied, deltas, zeroed), {}
     for number, table in enumerate(architecture.tables):
         found[table.weight] = grad[table.rows]
         if table.factor is not None:
-            rows, starts = _rows_by_factor(architecture, number, grad.device)
-            found[table.factor_weight] = functional.embedding_bag(rows, grad[table.rows], starts, mode="sum")
+            by_factor, uses = _rows_by_factor(architecture, number, grad.device), tallied.uses[table.rows]
+            found[table.factor_weight] = _factor_gradient(*by_factor, uses, grad[table.rows], zeroed)
     return found

@@ -28,6 +28,7 @@ class Moment:
     state: TrainState
     taken: Step | None = None  # the step just taken; None as a fork begins, or as a stage ends without another step
     interrupted: bool = False
+    is_long_unsaved: bool = False  # only on rank 0, by its clock; nothing that shapes the net may depend on this
 
     @property
     def ending(self) -> Ending | None:

@@ -82,12 +82,18 @@ class Observers:
             self._between_steps(moment, backend)
         return moment.ending
 
+    def wait(self) -> None:
+        """Wait for the work that goes on beside the steps."""
+        if self._observers:
+            self._background.wait()
+
     def _between_steps(self, moment: Moment, backend: Backend) -> None:
         if self._world.leads:
             for each in (self._logging, *self._observers):
                 each.between_steps(moment, backend)
 
     def _observe(self, moment: Moment, backend: Backend) -> ValidationRecord:
+        moment.is_long_unsaved = any(isinstance(x, Checkpoints) and x.is_long_unsaved for x in self._observers)
         snapshot = Snapshot.of(moment, backend, self._first_step)
         due = [each for each in self._observers if each.due(moment)]
         if moment.taken:

@@ -11,7 +11,7 @@ class Validation(Observer):
 
     @staticmethod
     def holds_up(moment: Moment) -> bool:
-        return moment.stage.is_steered
+        return moment.stage.config.is_steered
 
     def run(self, snapshot: Snapshot) -> None:
         state, validator = snapshot.state, snapshot.stage.validator

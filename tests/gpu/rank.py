@@ -1,0 +1,26 @@
+"""One rank of a command, under the stand-in, with every table taken for a large one. It prints what happened."""
+
+import json
+import os
+import sys
+
+import torch.distributed as dist
+
+from chesseval.backends.cuda import fused
+from chesseval.cli.main import main
+from tests.gpu import stand_in
+
+os.chdir(sys.argv[1])
+fused.LARGE_WEIGHTS, sizes, all_reduce = 0, [], dist.all_reduce
+
+
+def counted(tensor, **options):
+    sizes.append(tensor.numel() * tensor.is_floating_point())
+    return all_reduce(tensor, **options)
+
+
+dist.all_reduce = counted
+with stand_in.two_cards() as machine:
+    status = main(sys.argv[2:])
+print(json.dumps({"contexts": sorted(machine.contexts), "replays": machine.replays, "largest_gradient": max(sizes)}))
+sys.exit(status)
