@@ -69,17 +69,23 @@ def _weighted(all_spans: Spans, pieces: Pieces, sizes: Array, rng: np.random.Gen
 
 
 def _lanes(spans: Spans, pieces: Pieces) -> Array:
-    """Deal the runs into lanes. A source with a weight has lanes of its own, and so have its compressed files."""
-    corpus, blocks = pieces.corpus, pieces.block[spans.piece]
+    """Deal the runs into lanes. A source with a weight has lanes of its own, and so have its compressed files.
+
+    The other lanes each take an equal stretch of the files, so that every part of the data is always being read.
+    """
+    corpus, starts_run = pieces.corpus, np.diff(spans.run, prepend=-1) != 0
+    blocks, run_of_span = pieces.block[spans.piece[starts_run]], np.cumsum(starts_run) - 1
+    rows, is_packed = np.bincount(run_of_span, spans.rows, len(blocks)), corpus.block_sequential[blocks]
     weights = np.array([source.weight or 0.0 for source in corpus.sources])
     group = np.where(weights > 0, np.arange(len(weights)) + 1, 0)[corpus.block_source[blocks]]
-    share = (np.bincount(group, spans.rows) / max(spans.rows.sum(), 1))[group]
-    free_lanes = np.ceil(share * pieces.places).astype(int)
+
+    free_rows, as_stored, before = rows * ~is_packed, np.argsort(blocks, kind="stable"), np.empty(len(blocks))
+    before[as_stored] = np.cumsum(free_rows[as_stored]) - free_rows[as_stored]
+    free = (pieces.places * before / max(free_rows.sum(), 1)).astype(int)
+    share = (np.bincount(group, rows) / max(rows.sum(), 1))[group]
     packed_lanes = np.maximum(share * min(pieces.places, MAX_OPEN_STREAMS), LEAST_PACKED_LANES).astype(int)
-    in_order, starts_run = corpus.block_sequential[blocks], np.diff(spans.run, prepend=-1) != 0
-    free, packed = (np.cumsum(starts_run & kind) for kind in (~in_order, in_order))
-    lane = np.where(in_order, pieces.places + packed % packed_lanes, free % free_lanes)
-    return group * (pieces.places + MAX_OPEN_STREAMS) + lane
+    lane = np.where(is_packed, pieces.places + np.cumsum(is_packed) % packed_lanes, free)
+    return (group * (pieces.places + MAX_OPEN_STREAMS) + lane)[run_of_span]
 
 
 def _interleave(spans: Spans, pieces: Pieces, rng: np.random.Generator) -> Spans:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
-from weakref import WeakValueDictionary
 
 from chesseval.errors import DataError
 from chesseval.runtime.progress_bar import progress_bar
@@ -21,6 +20,7 @@ from chesseval.storage.web import WebFile
 
 PAGE_BYTES = 1 << 20
 CONNECTIONS = 16
+LOCKS = 1024  # in each process, shared among the pages
 
 
 class Remote(Protocol):
@@ -55,11 +55,12 @@ class Pages:
     def fetch(self, number: int) -> Path:
         """Return the file of a page. No two threads download the same one."""
         path, start = self.folder / str(number), number * PAGE_BYTES
-        with _locks.setdefault((os.getpid(), path), threading.Lock()):
-            if not path.exists():
-                disk_cache.store(path, [data := self._remote.read(start, min(start + PAGE_BYTES, self.size))])
+        end = min(start + PAGE_BYTES, self.size)
+        with _locks.setdefault((os.getpid(), hash(path) % LOCKS), threading.Lock()):
+            if not path.exists() or path.stat().st_size != end - start:
+                disk_cache.store(path, [self._remote.read(start, end)])
                 for bar in _bars[-1:]:
-                    bar.update(len(data))
+                    bar.update(end - start)
         return path
 
     def numbers(self, start: int, end: int) -> range:
@@ -67,7 +68,7 @@ class Pages:
 
 
 _opened: dict[str, Pages] = {}
-_locks: WeakValueDictionary[tuple[int, Path], Any] = WeakValueDictionary()
+_locks: dict[tuple[int, int], Any] = {}
 _bars: list[Any] = []
 
 

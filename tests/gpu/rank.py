@@ -22,5 +22,6 @@ def counted(tensor, **options):
 dist.all_reduce = counted
 with stand_in.two_cards() as machine:
     status = main(sys.argv[2:])
-print(json.dumps({"contexts": sorted(machine.contexts), "replays": machine.replays, "largest_gradient": max(sizes)}))
+facts = {"contexts": sorted(machine.contexts), "replays": machine.replays}
+print(json.dumps(facts | {"zeroed": machine.largest_zeroing, "exchanged": max(sizes)}))
 sys.exit(status)

@@ -165,6 +165,8 @@ class Operations(TorchDispatchMode):
             tensor.untyped_storage().place = place
             if place != HOST and "empty" in name:
                 tensor.fill_(torch.nan if tensor.is_floating_point() else 99)
+        if graph and "zero" in name and result.is_floating_point():
+            machine.largest_zeroing = max(machine.largest_zeroing, result.numel())
         writes = made or (operation._schema.is_mutable and torch.Tag.inplace_view not in operation.tags)
         if graph and writes and "empty" not in name:
             outputs = {at: x.detach() for at, x in made.items()}
@@ -279,6 +281,7 @@ def two_cards():
     """Yield the machine, whose fields tell what has happened, and can bring about faults."""
     vars(thread).clear()
     vars(machine).update(contexts=set(), default_streams={}, launches=Counter(), captures=0, replays=0)
+    machine.largest_zeroing = 0  # in a graph
     vars(machine).update(capability=90, broken_kernels=(), idle_kernels=(), void_captures=())
     vars(machine).update(on_capture=lambda: None, replayed=lambda nodes: nodes)
     cuda = {
@@ -288,7 +291,7 @@ def two_cards():
         "set_device": lambda device: setattr(thread, "card", touched(device)),
         "mem_get_info": lambda device: (1 << 30, 1 << 30),
         "is_current_stream_capturing": lambda: bool(thread.graph),
-        **dict.fromkeys(["synchronize", "empty_cache", "manual_seed_all"], lambda *_: None),
+        **{name: lambda *_: None for name in ("synchronize", "empty_cache", "manual_seed_all")},
         **{"device": OnCard, "Stream": Stream, "Event": Event, "CUDAGraph": Graph},
         **{"current_stream": current_stream, "set_stream": set_stream},
     }

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(DEVICE == "cuda", reason="the
 
 TINY = "data.train=few.csv data.val=val.csv data.check=false filter=none threads=1 model.hidden=8 train.batch_size=2"
 TINY += " optim.lr=0.002 schedule=constant schedule.warmup=0 schedule.settle=0 train.steps=5"
-THREATS = "{name:threats,targets:{pawn:P}}"
+THREATS = "{name:threats,targets:{pawn:P,knight:'',bishop:'',rook:'',queen:''}}"  # few rows, for the interpreter
 ONE_VIEW = "model.perspectives=false", "train.dashboard=false"  # The interpreter takes half as long.
 
 
@@ -106,7 +107,7 @@ def test_a_users_head_loss_and_optimiser(machine, run):
 
 @pytest.mark.parametrize("make", [lambda: chesseval.FeatureTransformer(8), lambda: chesseval.build("model.hidden=8")])
 def test_a_module_works_on_a_card_that_is_not_current(machine, make):
-    batch, module, found = next(iter(chesseval.PositionVectorIterableDataset("few.csv", 2, check=False))), make(), []
+    batch, module, found = next(iter(chesseval.PositionVectorIterableDataset("few.csv", 2))), make(), []
     for device in ("cpu", "cuda:1"):
         module.to(device).zero_grad()
         module(batch.to(device)).square().sum().backward()
@@ -127,31 +128,34 @@ def test_graphs_can_be_turned_off(machine, run):
     assert machine.launches["tail"] and not machine.captures
 
 
-def test_a_later_capture_waits_for_a_save_and_may_fail(machine, run, monkeypatch):
-    """The last three steps settle, in a graph of their own."""
-    saving, save, overlaps, captured = threading.Event(), torch.save, [], threading.Event()
+SETTLING = "train.steps=6", "schedule.settle=0.5", *ONE_VIEW  # The last three steps have a graph of their own.
+
+
+def test_a_later_capture_waits_for_a_save(machine, run, monkeypatch):
+    save, is_saving, overlaps = torch.save, threading.Event(), []
 
     def slowly(*arguments):
-        if threading.current_thread() is not threading.main_thread() and not captured.is_set():
-            saving.set()
-            captured.wait(1)
-            saving.clear()
+        if threading.current_thread() is not threading.main_thread() and len(overlaps) < 2:
+            is_saving.set()
+            time.sleep(0.5)
+            is_saving.clear()
         save(*arguments)
 
     def on_capture():
-        overlaps.append(saving.is_set())
-        if machine.replays and Path("run").exists():
-            machine.void_captures = [machine.captures]
-            overlaps.append("done")
-            captured.set()
+        if Path("run").exists():
+            overlaps.append(is_saving.wait(0.2))
 
     monkeypatch.setattr(torch, "save", slowly)
     machine.on_capture = on_capture
-    settings = "train.steps=6", "schedule.settle=0.5", "train.checkpoint_every=5", *ONE_VIEW
-    assert "could not be captured" in run("run", *settings)["said"]
-    assert True not in overlaps and overlaps[-1] == "done"
+    run("run", *SETTLING, "train.checkpoint_every=5")
+    assert overlaps == [False, False]
+
+
+def test_after_a_failed_capture_the_steps_go_on_in_their_own_stream(machine, run):
+    machine.on_capture = lambda: Path("run").exists() and setattr(machine, "void_captures", [machine.captures])
+    assert "could not be captured" in run("run", *SETTLING)["said"]
     assert torch.cuda.current_stream() is machine.default_streams[1]
-    assert_like_a_cpu(run, "run", *settings)
+    assert_like_a_cpu(run, "run", *SETTLING)
 
 
 @pytest.mark.parametrize(
@@ -186,8 +190,8 @@ def test_two_ranks_with_large_tables_send_only_the_rows_in_use(_rows, run):
     )
     overrides = *TINY.split(), *large, "device=cuda", "run_dir=run"
     processes = ranks("-m", "tests.gpu.rank", Path.cwd(), "train", *overrides)
-    for rank, process in enumerate(processes):
-        facts = json.loads(finished(process)[0].splitlines()[-1])
+    for rank, said in enumerate([finished(process)[0] for process in processes]):
+        facts = json.loads(said.splitlines()[-1])
+        assert max(facts["zeroed"], facts["exchanged"]) < 4560 * 8 / 4, facts  # a quarter of the pawn pairs' table
         assert facts["contexts"] == [rank] and facts["replays"] >= 4
-        assert 0 < facts["largest_gradient"] < 4560 * 8 / 4  # of the table of pawn pairs
     assert_like_a_cpu(run, "run", *large)

@@ -63,6 +63,8 @@ def test_nothing_is_fetched_twice_and_an_expired_address_is_renewed(hub, rows, m
         assert sum(map(len, corpus.read())) == len(read(f"{HUB}/a.bf")) == 20 * len(rows)
     assert len(content) <= hub.sent <= len(content) + 3 and hub.resolved < hub.requests / 3
 
+    write(next(cache.root().glob("*/1")), b"cut short")
+    assert len(read(f"{HUB}/a.bf")) == 20 * len(rows)
     hub.files["a.bf"] = content[:3200]
     assert len(read(f"{HUB}/a.bf")) == 100 and len(list(cache.root().iterdir())) == 1
 
