@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import logging
 import os
@@ -42,6 +43,17 @@ def _own_folder(tmp_path, monkeypatch):
     torch.set_num_threads(1)
     logger = logging.getLogger("chesseval")
     logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def _tall_tiles(request, monkeypatch):
+    """The interpreter pays for each program, so tables get fewer of them. test_triton.py has the real tiles."""
+    is_interpreted = DEVICE == "cpu" and ("triton" in request.node.name or request.path.parent.name == "gpu")
+    if is_interpreted and request.path.name != "test_triton.py" and importlib.util.find_spec("triton"):
+        from chesseval.backends.cuda import adamw, sums
+
+        monkeypatch.setattr(sums, "_ROUND", sums._ROUND._replace(rows=32))
+        monkeypatch.setattr(adamw, "_TILE", 1 << 14)
 
 
 @pytest.fixture(autouse=True, scope="session")

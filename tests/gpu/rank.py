@@ -6,12 +6,13 @@ import sys
 
 import torch.distributed as dist
 
-from chesseval.backends.cuda import fused
+from chesseval.backends.cuda import adamw, fused, sums
 from chesseval.cli.main import main
 from tests.gpu import stand_in
 
 os.chdir(sys.argv[1])
 fused.LARGE_WEIGHTS, sizes, all_reduce = 0, [], dist.all_reduce
+adamw._TILE, sums._ROUND = 1 << 14, sums._ROUND._replace(rows=32)  # as in conftest.py
 
 
 def counted(tensor, **options):

@@ -55,16 +55,16 @@ def test_an_address_may_have_escapes_a_query_and_a_weak_tag(hub, rows, cli):
 def test_nothing_is_fetched_twice_and_an_expired_address_is_renewed(hub, rows, monkeypatch):
     monkeypatch.setattr(remote, "PAGE_BYTES", 1 << 14)
     monkeypatch.setattr("chesseval.formats.records.BLOCK_RECORDS", 1000)
-    hub.files["a.bf"] = content = encode(positions_of(rows * 20), ".bf")
+    hub.files["a.bf"] = content = encode(positions_of(rows * 40), ".bf")
     corpus = Corpus(as_sources(f"{HUB}/a.bf"))
     assert hub.sent < len(content) / 2 and hub.resolved == 1
     hub.signature += 1
     for _ in range(2):
-        assert sum(map(len, corpus.read())) == len(read(f"{HUB}/a.bf")) == 20 * len(rows)
+        assert sum(map(len, corpus.read())) == len(read(f"{HUB}/a.bf")) == 40 * len(rows)
     assert len(content) <= hub.sent <= len(content) + 3 and hub.resolved < hub.requests / 3
 
     write(next(cache.root().glob("*/1")), b"cut short")
-    assert len(read(f"{HUB}/a.bf")) == 20 * len(rows)
+    assert len(read(f"{HUB}/a.bf")) == 40 * len(rows)
     hub.files["a.bf"] = content[:3200]
     assert len(read(f"{HUB}/a.bf")) == 100 and len(list(cache.root().iterdir())) == 1
 

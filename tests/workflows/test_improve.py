@@ -8,6 +8,7 @@ import pytest
 from chesseval import load
 from chesseval.play import datagen, tally
 from chesseval.play.shards import positions_in
+from chesseval.storage.folders import Folder
 from chesseval.training.stage import StagePlan
 from chesseval.workflows import improve, improve_rules
 from tests.support import interrupted_in, played_rows, stockfish
@@ -87,7 +88,7 @@ def test_generations_grow_train_on_recent_games_and_end_with_the_time(cli, train
     monkeypatch.setattr(improve_rules, "FEWEST_POSITIONS", 200)
 
     def sizes():
-        return [positions_in(folder) for folder in sorted(Path("out").glob("*/games"))]
+        return [positions_in(Folder(folder)) for folder in sorted(Path("out").glob("*/games"))]
 
     monkeypatch.setattr(improve, "time", SimpleNamespace(monotonic=lambda: sum(sizes()) / 32))
     command = "improve", "--engine", trained, "--out", "out", *TINY, "model.hidden=32", "train.steps=0", "--games", 2
