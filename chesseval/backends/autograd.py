@@ -28,7 +28,6 @@ class AutogradBackend:
         self._parts = parts = TorchParts(setup, state, type(self).kernels, self.adamw)
         self.network, self.custom_loss = parts.network, parts.custom_loss
         self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
-        self.seconds: dict[str, float] = {}
 
     def _backward(self, batch: Batch, result_weight: float | Tensor) -> Tensor:
         """Leave the mean gradient over all ranks in the parameters, and return the totals."""

@@ -51,6 +51,7 @@ class Setup:
     seed: int = 0
     graphs: bool = True  # whether steps on a GPU may be recorded and replayed
     before_capture: Callable[[], None] = lambda: None  # waits for other threads' work on the GPU
+    gradient_sampling: float = 0.0  # see `backends.cpu.sampling`; other backends use every row
 
     @property
     def runs_user_code(self) -> bool:
@@ -74,7 +75,6 @@ class BackendState(NamedTuple):
 
 class Backend(Protocol):
     name: str
-    seconds: dict[str, float]  # spent in each phase of a step, where the backend can tell
     custom_loss: CustomLoss | None
     score: Callable[[Array], Array] | None  # centipawns for White, where that is cheaper than a copy of the weights
 
@@ -82,7 +82,7 @@ class Backend(Protocol):
         """Take one step on the mean loss of all ranks' labelled rows."""
 
     def gradients(self, batch: Batch, result_weight: float) -> Weights:
-        """Return the gradient that `step` would use."""
+        """Return the gradient that `step` would use, on average."""
 
     def take_totals(self) -> Callable[[], Totals]:
         """Return a function that gives all ranks' losses since the last call. Only it waits for the device."""

@@ -59,6 +59,7 @@ def signed(value: int) -> int:
     return value - (value >> 63 << 64)
 
 
+FILE_A, FILE_H = 0x0101010101010101, signed(0x8080808080808080)
 _MIX_A, _MIX_B = signed(0xBF58476D1CE4E5B9), signed(0x94D049BB133111EB)
 
 

@@ -9,7 +9,7 @@ never change.
 
 import numpy as np
 
-from chesseval.board.bits import mix, plus, popcount, swap_bytes, swap_wings
+from chesseval.board.bits import FILE_A, mix, plus, popcount, swap_bytes, swap_wings
 from chesseval.board.keys import position_key
 from chesseval.board.planes import planes_of
 from chesseval.board.positions import Positions, turn_of
@@ -18,7 +18,6 @@ from chesseval.runtime.jit import Array, inline, kernel
 SHORTEST_MEAN_GAME = 12  # rows; shorter runs are scraps of games, or chance
 LONGEST_GAME = 2000
 _SAMPLED_PAIRS = 2048
-_FILE_A = 0x0101010101010101
 
 
 @inline
@@ -54,7 +53,7 @@ def _on_files(pawns: int, mirrored: bool) -> int:
     """Return how many pawns stand on each file, in four bits for each."""
     counts = 0
     for file in range(8):
-        counts |= popcount(pawns & _FILE_A << file) << 4 * (7 - file if mirrored else file)
+        counts |= popcount(pawns & FILE_A << file) << 4 * (7 - file if mirrored else file)
     return counts
 
 

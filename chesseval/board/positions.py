@@ -81,6 +81,11 @@ class Positions:
         _take(rows.view(np.uint64), *self.columns(), *taken.columns())
         return taken
 
+    def compacted(self, rows: Array) -> "Positions":
+        """Move these rows, which must be in rising order, to the front in place, and return them."""
+        _take(rows.view(np.uint64), *self.columns(), *self.columns())
+        return self[: len(rows)]
+
     @property
     def black_to_move(self) -> Array:
         return self.boards.view(np.uint8)[:, 24] >= 128

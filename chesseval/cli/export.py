@@ -23,6 +23,8 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--c", type=Path, metavar="FILE.h", help="also generate a C header that evaluates the net")
     parser.add_argument("--rust", type=Path, metavar="FILE.rs", help="also generate a Rust module")
     parser.add_argument("--embed", action="store_true", help="put the weights into the generated source")
+    text = "start the C header's names with this in place of nnue, so that two nets fit in one program"
+    parser.add_argument("--prefix", metavar="NAME", help=text)
     text = "bunch the zeros that engines skip; scores stay the same"
     parser.add_argument("--reorder", action="store_true", help=text)
     parser.add_argument("--allow-overflow", action="store_true", help="write a net whose sums are not proven to fit")
@@ -34,7 +36,7 @@ def run(args: Namespace) -> None:
     from chesseval.inference.quantised import Quantised
     from chesseval.inference.reordering import reordered
     from chesseval.inference.vectors import game_boards
-    from chesseval.netfile.codegen import TEMPLATES, generate_source, require_templates
+    from chesseval.netfile.codegen import TEMPLATES, check_prefix, generate_source, require_templates
     from chesseval.netfile.evaluator import load
     from chesseval.netfile.sidecar import sidecar_path
     from chesseval.netfile.writing import FLOAT_ENDINGS, stage_export
@@ -48,6 +50,9 @@ def run(args: Namespace) -> None:
         raise ConfigError("--option is for the engine of --scale-like")
     if args.embed and not wanted:
         raise ConfigError("--embed is for generated source; add --c or --rust")
+    if args.prefix is not None and not args.c:
+        raise ConfigError("--prefix is for the C header; add --c. In Rust, each net is a module of its own")
+    check_prefix(prefix := "nnue" if args.prefix is None else args.prefix)
     if wanted and args.out.suffix.lower() in FLOAT_ENDINGS:
         raise ConfigError(f"source is generated for an engine's file, not for the float weights in {args.out}")
     scales = {name: value for name in ("qa", "qb") if (value := getattr(args, name)) is not None}
@@ -70,7 +75,7 @@ def run(args: Namespace) -> None:
         facts = stage_export(staging, source, args.out, args.allow_overflow, **scales)
         for language, path in wanted.items():
             written = load(staging.path_for(args.out), args.trust_code).integer_net
-            write_bytes(staging.path_for(path), generate_source(written, facts, language, args.embed).encode())
+            write_bytes(staging.path_for(path), generate_source(written, facts, language, args.embed, prefix).encode())
     report = {"net": str(args.out)} | ({"sidecar": str(sidecar_path(args.out))} if "layout" in facts else {})
     report |= {key: facts[key] for key in ("format", "summary", "bytes", "sha256")}
     report |= {f"{name}_difference_cp": cp for name, cp in facts.get("float_difference_cp", {}).items()}

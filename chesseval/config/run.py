@@ -68,6 +68,7 @@ class TrainConfig:
     dry_run: bool = False  # only print the config, with the reason for each chosen value
     backend: str = "auto"  # auto, or reference for plain PyTorch
     cuda_graphs: bool = True  # on a GPU, record a step once and replay it
+    gradient_sampling: float = 0.75  # on a CPU, rows with gradients below this share of the typical one are sampled
     log_every: int = 20  # the steps from one point of the training curves to the next
     val_every: OrAuto = AUTO  # the steps between two validations; the last step is validated too
     checkpoint_every: OrAuto = AUTO  # the steps between two step-N.pt; the last step is saved too
@@ -94,6 +95,7 @@ class TrainConfig:
         within("train.batch_size", number_or_auto(self, "train.batch_size", int), 1, 2**22)
         within("train.keep_checkpoints", self.keep_checkpoints, 0)
         one_of("train.backend", self.backend, ("auto", "reference"))
+        within("train.gradient_sampling", self.gradient_sampling, 0, 1)
         positive("train.timeout", self.timeout)
         for key in ("val_every", "checkpoint_every"):
             within(f"train.{key}", number_or_auto(self, f"train.{key}", int), 1)

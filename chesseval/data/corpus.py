@@ -32,7 +32,7 @@ from chesseval.data.opening import (
     unpack_large_files,
 )
 from chesseval.data.relabelling import Relabelling
-from chesseval.data.selection import Selection
+from chesseval.data.selection import KnownMasks, Selection, cut_into_blocks
 from chesseval.errors import DataError
 from chesseval.formats.base import DataFile
 from chesseval.formats.conventions import reading_key
@@ -89,7 +89,7 @@ class Corpus:
         self.change_guard = FileChangeGuard([file.path for file in self.files], self._stamps, self.block_file)
         self.bad_row_log = BadRowLog(self.block_source)
         self.label_check: LabelCheck | None = None
-        self.drops = DropCounts(len(self.blocks))
+        self.drops, self._masks = DropCounts(len(self.blocks)), KnownMasks()
 
     def check_labels(self) -> None:
         """Check the points of view of a few blocks now, and those of all others when they are first read."""
@@ -109,7 +109,7 @@ class Corpus:
         """Return a corpus of the same files with another selection of rows. Filters see the stored labels."""
         chosen = copy.copy(self)
         chosen.selection, chosen.relabelling = selection, relabelling or Relabelling()
-        chosen.drops = DropCounts(len(self.blocks))
+        chosen.drops, chosen._masks = DropCounts(len(self.blocks)), KnownMasks()
         return chosen
 
     def unfiltered(self) -> "Corpus":
@@ -240,6 +240,7 @@ class Corpus:
 
     def _decode(self, group: dict[int, FetchedBlock], epoch: int, games: bool) -> list[Positions]:
         numbers, parts = list(group), list(group.values())
+        games |= self.needs_games(numbers, self._masks)
         uses_polars = FORMATS[self.file_of(numbers[0]).format].uses_polars
         try:
             positions, yields = with_polars(decode_blocks, parts, games) if uses_polars else decode_blocks(parts, games)
@@ -248,12 +249,25 @@ class Corpus:
                 self.change_guard.check_unchanged(number, data)
         for number, found in zip(numbers, yields, strict=True):
             self.bad_row_log.note(number, found)
-        blocks, dropped = self.selected(positions, numbers, numbers, [found.rows for found in yields], epoch, games)
+        blocks, dropped = self.selected(
+            positions, numbers, numbers, [found.rows for found in yields], epoch, games, self._masks
+        )
         self.drops.note_blocks(numbers, {"bad_rows": [found.skipped for found in yields], **dropped})
         return blocks
 
+    def needs_games(self, names: list[int], masks: KnownMasks) -> bool:
+        """Say whether the games of these blocks or pieces must be found, to select their rows."""
+        return self.selection.holds_out and not masks.has(names)
+
     def selected(
-        self, positions: Positions, numbers: list[int], names: list[int], lengths: list[int], epoch: int, games: bool
+        self,
+        positions: Positions,
+        numbers: list[int],
+        names: list[int],
+        lengths: list[int],
+        epoch: int,
+        games: bool,
+        masks: KnownMasks,
     ) -> tuple[list[Positions], dict[str, Array]]:
         """Check, select and relabel the rows of blocks or of pieces, which lie end to end. Returns the drops too.
 
@@ -267,7 +281,13 @@ class Corpus:
             group_rows(positions, lengths)
         source = int(self.block_source[numbers[0]])
         selection = self.selection_of(source)
-        blocks, dropped = selection.apply(positions, names, lengths, epoch)
+        if masks.has(names):
+            keep, dropped = masks.mask(names), dict[str, Array]()
+        else:
+            keep, dropped = selection.kept(positions, names, lengths, epoch)
+            if dropped and not selection.rules.at_random:
+                masks.note(names, lengths, keep)
+        blocks = cut_into_blocks(positions, keep, lengths)
         for name, rows in zip(names, blocks, strict=True):
             if self.watcher:
                 self.watcher(name, rows)
@@ -280,7 +300,6 @@ class Corpus:
 
         Without `games`, the rows' games are identified only if the selection needs them.
         """
-        games |= self.selection.holds_out
         with closing(self.fetch(range(len(self.blocks)) if numbers is None else numbers)) as fetched:
             decoded = ordered_map(lambda group: self._decode(group, epoch, games), self._grouped(fetched), self.threads)
             with closing(decoded):

@@ -14,6 +14,7 @@ import numpy as np
 
 from chesseval.board.positions import Positions
 from chesseval.data.corpus import JOINED_ROWS, Corpus
+from chesseval.data.selection import KnownMasks
 from chesseval.formats.base import PADDING, Piece
 from chesseval.formats.reader import decode_pieces
 from chesseval.formats.registry import FORMATS
@@ -40,6 +41,7 @@ class Pieces:
     def __init__(self, corpus: Corpus, window_rows: int | None) -> None:
         """Without `window_rows`, nothing is shuffled, and nothing is cut."""
         self.corpus, self.places = corpus, 1
+        self._masks = KnownMasks()
         rows = np.array([block.rows for block in corpus.blocks], np.int64)
         has_decoder = np.array([bool(FORMATS[file.format].decode_pieces) for file in corpus.files])[corpus.block_file]
         self._shares = np.ones_like(rows)
@@ -84,7 +86,7 @@ class Pieces:
                 rows = next(blocks) if request.is_first else waiting.pop(request.visit)
                 if not request.is_last:
                     waiting[request.visit] = rows
-                yield rows if request.shares == 1 else rows[np.arange(request.number, len(rows), request.shares)]
+                yield rows[request.number :: request.shares]
 
     def _groups(self, pieces: Array, visits: Array) -> Generator[list[tuple[_Request, Piece]]]:
         """Yield the pieces with their bytes, in groups that can be decoded together."""
@@ -109,12 +111,12 @@ class Pieces:
 
     def _decoded(self, group: list[tuple[_Request, Piece]], epoch: int) -> list[Positions]:
         corpus, blocks = self.corpus, [request.block for request, _ in group]
-        games = corpus.selection.holds_out
+        names = [len(corpus.blocks) + request.piece for request, _ in group]
+        games = corpus.needs_games(names, self._masks)
         positions, lengths, bad = decode_pieces(corpus.file_of(blocks[0]), [piece for _, piece in group], games)
         if any(bad):  # Reading the whole block names the row, and stops unless bad rows are skipped.
             list(corpus.unfiltered().read(np.array(blocks)[np.array(bad) > 0]))
-        names = [len(corpus.blocks) + request.piece for request, _ in group]
-        selected, dropped = corpus.selected(positions, blocks, names, lengths, epoch, games)
+        selected, dropped = corpus.selected(positions, blocks, names, lengths, epoch, games, self._masks)
         corpus.drops.note_pieces(blocks, names, {"bad_rows": bad, **dropped})
         return selected
 

@@ -13,6 +13,8 @@ from chesseval.data.filters import broken_rules
 from chesseval.data.thinning import keep_chances, sample_mask
 from chesseval.runtime.jit import Array, kernel
 
+KNOWN_ROWS = 1 << 30  # rows whose masks are remembered
+
 
 @kernel
 def _drop(broken: Array, bounds: Array, keep: Array, counts: Array) -> None:
@@ -39,10 +41,10 @@ class Selection:
     def holds_out(self) -> bool:
         return (self.low, self.high) != (0, 1)
 
-    def apply(
+    def kept(
         self, positions: Positions, numbers: Sequence[int], lengths: Sequence[int], epoch: int
-    ) -> tuple[list[Positions], dict[str, Array]]:
-        """Return the rows that each block keeps, and how many it drops for each reason. The blocks lie end to end."""
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return a mask of the rows to keep, and how many each block drops for each reason. Blocks lie end to end."""
         bounds = np.cumsum([0, *lengths])
         keep = np.ones(len(positions), bool)
         dropped: dict[str, Array] = {}
@@ -58,10 +60,7 @@ class Selection:
         if self.rules.random_skip:
             blocks = zip(numbers, np.split(keep, bounds[1:-1]), strict=True)
             dropped["random_skip"] = np.array([self._skip(mask, number, epoch) for number, mask in blocks])
-        if not keep.all():
-            rows = np.flatnonzero(keep)
-            positions, bounds = positions[rows], np.searchsorted(rows, bounds)
-        return [positions[start:end] for start, end in itertools.pairwise(bounds.tolist())], dropped
+        return keep, dropped
 
     def _thin(self, positions: Positions, keep: Array, number: int, epoch: int) -> int:
         rows = np.flatnonzero(keep)
@@ -75,3 +74,35 @@ class Selection:
         skipped = rows[: round(self.rules.random_skip * len(rows))]
         keep[skipped] = False
         return len(skipped)
+
+
+class KnownMasks:
+    """The rows that each block keeps, as bits, so that later epochs need not filter them or find their games again."""
+
+    def __init__(self) -> None:
+        self._masks: dict[int, tuple[int, Array]] = {}  # by name: the block's length, and its bits
+        self._rows = 0
+
+    def has(self, names: Sequence[int]) -> bool:
+        return all(name in self._masks for name in names)
+
+    def note(self, names: Sequence[int], lengths: Sequence[int], keep: Array) -> None:
+        if self._rows < KNOWN_ROWS:
+            self._rows += len(keep)
+            for name, mask in zip(names, np.split(keep, np.cumsum(lengths[:-1], dtype=int)), strict=True):
+                self._masks[name] = len(mask), np.packbits(mask)
+
+    def mask(self, names: Sequence[int]) -> Array:
+        masks = map(self._masks.__getitem__, names)
+        return np.concatenate([np.unpackbits(bits, count=length) for length, bits in masks]).view(bool)
+
+
+def cut_into_blocks(positions: Positions, keep: Array, lengths: Sequence[int]) -> list[Positions]:
+    """Return the rows that each block keeps. `positions` may be changed."""
+    bounds = np.cumsum([0, *lengths])
+    if not keep.all():
+        rows = np.flatnonzero(keep)
+        bounds = np.searchsorted(rows, bounds)
+        # A copy costs more, but frees the memory of the dropped rows.
+        positions = positions.compacted(rows) if 3 * len(rows) > 2 * len(keep) else positions[rows]
+    return [positions[start:end] for start, end in itertools.pairwise(bounds.tolist())]

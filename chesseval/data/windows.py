@@ -8,7 +8,7 @@ import numpy as np
 
 from chesseval.board.positions import Positions
 from chesseval.board.reflect import mirror_board
-from chesseval.runtime.arrays import aligned
+from chesseval.runtime.arrays import Recycler
 from chesseval.runtime.jit import Array, kernel
 from chesseval.runtime.simd import item, prefetch
 
@@ -70,6 +70,7 @@ class HostShuffler:
         self._kept: dict[int, Positions] = {}
         self._room = room if rows <= room else 0
         self._lock = threading.Lock()
+        self._memory = Recycler()
 
     def kept(self) -> Mapping[int, Any]:
         with self._lock:
@@ -83,9 +84,13 @@ class HostShuffler:
 
     def window(self, spans: Sequence[Span], order: Array, mirrored: Array | None) -> Positions:
         """Training has no use for the rows' games, so they are left at 0."""
-        places = np.empty(len(order), np.uint32)
+        count = len(order)
+        boards, labels, places = np.split(self._memory.take(44 * count), [32 * count, 40 * count])
+        places, (cp, result) = places.view(np.uint32), labels.view(np.float32).reshape(2, count)
         _invert(order, places)
-        window = Positions.of(aligned((len(order), 4), np.int64))  # so that no board lies across two cache lines
+        window = Positions(
+            boards.view(np.int64).reshape(count, 4), cp, result, np.zeros(count, "i8"), np.zeros(count, "i4")
+        )
         mirrored = np.zeros(0, bool) if mirrored is None else mirrored
         done = 0
         for piece, rows, start, stop in spans:

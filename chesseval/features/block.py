@@ -3,12 +3,13 @@
 A block's class has `size`, `most` and `active(pieces, out)`, as docs/extending.md describes. Kernels call `active`
 through its address, so they are compiled once for all blocks. A class may add any of these:
 
-- `listed(pieces, table, out)` with an int32 array `table`: a faster form of `active` that takes pointers, is not
-  checked, and may write `listing.SLACK` entries too many. One cached function serves all options, through the table.
-- `changed(pieces, table, out)`, beside `listed`: the rows that differ between two boards, for the built-in engine.
-  `pieces` holds the 12 bitboards before and the 12 after, White's first, and then what White's and Black's view XOR
-  their squares with. For each change it writes three numbers: 0 if removed or 1 if added, White's row and Black's row,
-  with -1 for none. It returns the number of changes, which is at most twice `most`.
+- A fast form, which takes pointers and is not checked: an int32 array `table`, and the two functions below. One cached
+  function serves all options, through the table. In both, `pieces[24]` and `pieces[25]` are what White's and Black's
+  view XOR their squares with, and a row of -1 stands for none.
+  - `listed(pieces, table, out)` takes 12 bitboards, White's first. For each feature it writes White's row and Black's
+    row, and it returns the number of features. `out` has room for three times `most` entries, and `listing.SLACK`.
+  - `changed(pieces, table, out)` serves the built-in engine. It takes the 12 bitboards before and the 12 after. For
+    each change it writes 0 if removed or 1 if added, and the two rows. It returns their number, at most twice `most`.
 - `distinct = True`, if no row is ever listed twice for one view. That tightens the proof against overflow.
 - `between(pieces)`, which names the two squares behind each row, for `eval --explain`.
 """
@@ -67,11 +68,7 @@ class InputBlock:
     @property
     def has_fast_form(self) -> bool:
         """A subclass may have changed `active`, so an inherited `listed` does not count."""
-        return "listed" in vars(type(self.definition))
-
-    @property
-    def lists_changes(self) -> bool:
-        return self.has_fast_form and "changed" in vars(type(self.definition))
+        return {"listed", "changed"} <= vars(type(self.definition)).keys()
 
     def changes_address(self) -> int:
         return callback(self.definition.changed, _SIGNATURE).address
@@ -112,12 +109,12 @@ def _guarded(active: Callable[..., int], most: int) -> Any:
 
 
 @inline
-def append_bits(bits: int, base: int, out: Any, count: int) -> int:
-    """Append `base` plus each set bit's number to `out`. Four are written at once, to spare branches."""
+def append_bits(bits: int, base: int, factor: int, out: Any, count: int) -> int:
+    """Append `base` plus `factor` times each set bit's number to `out`. Four are written at once, to spare branches."""
     end = count + popcount(bits)
     while True:
         for i in range(4):
-            out[count + i], bits = base + lowest(bits), without_lowest(bits)
+            out[count + i], bits = base + factor * lowest(bits), without_lowest(bits)
         count += 4
         if count >= end:
             return end

@@ -1,7 +1,7 @@
 """All of a net's input blocks, from its config."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -105,20 +105,32 @@ class Inputs:
         """If the piece-square block is mirrored, the other blocks see each view with its king on files a to d."""
         return bool(self.blocks) and self.features.is_mirrored
 
+    @property
+    def pair_room(self) -> int:
+        """Return the size of the array `pairs` of `listing.list_both_views`."""
+        return 3 * self.most + listing.SLACK
+
     @cached_property
-    def lookup(self) -> listing.Lookup:
+    def entries(self) -> Array:
+        """Return the blocks as kernels take them."""
         blocks = [
             (*block.addresses(), first, block.size, block.most, self.mirrored)
             for block, first in zip(self.blocks, self.firsts[1:], strict=False)
         ]
-        return listing.Lookup(self.views, self.features.index, np.array(blocks, listing.BLOCK))
+        return np.array(blocks, listing.BLOCK)
+
+    @cached_property
+    def lookup(self) -> listing.Lookup:
+        is_fast = np.array([block.has_fast_form for block in self.blocks], bool)
+        blocks = self.entries[is_fast], self.entries[~is_fast]
+        return listing.Lookup(self.views, self.features.index, self.features.formulas(), *blocks)
 
     def listed(self, boards: Array, with_pieces: bool = True) -> tuple[Array, Array]:
         """Return the rows of all slots, end to end, and the offset at which each slot's rows end."""
         slots = len(boards) * self.views
-        scratch = np.zeros(listing.SCRATCH_SIZE, np.int64)
+        scratch, pairs = np.zeros(listing.SCRATCH_SIZE, np.int64), np.empty(self.pair_room, np.int32)
         rows, ends = np.empty(slots * self.most + listing.SLACK, np.int32), np.empty(slots, np.int64)
-        done = listing.list_boards(self.lookup, with_pieces, np.ascontiguousarray(boards), scratch, rows, ends)
+        done = listing.list_boards(self.lookup, with_pieces, np.ascontiguousarray(boards), scratch, pairs, rows, ends)
         self.check(scratch, boards[done : done + 1])
         return rows[: ends[-1] if slots else 0], ends
 
@@ -130,13 +142,13 @@ class Inputs:
         padded[np.arange(padded.shape[1]) < counts[:, None]] = rows
         return padded.reshape(len(boards), self.views, padded.shape[1])
 
-    def check(self, scratch: Array, board: Array | None = None, blocks: Sequence[InputBlock] = ()) -> None:
-        """Raise the fault that listing has left in `scratch`, if any. `blocks` are those listed, if not all were."""
-        kind, number, value = scratch[listing.FAULT :].tolist()
+    def check(self, scratch: Array, board: Array | None = None) -> None:
+        """Raise the fault that listing has left in `scratch`, if any."""
+        kind, number, value = scratch[listing.FAULT : listing.SCRATCH_SIZE].tolist()
         if not kind:
             return
         scratch[listing.FAULT] = 0
-        block = (blocks or self.blocks)[number]
+        block = [block for block in self.blocks if not block.has_fast_form][number]
         most = f"`most` = {block.most}"
         cause = {
             listing.EXCEPTION: f"raised an error, or went outside an array; `out` has room for {most} rows",

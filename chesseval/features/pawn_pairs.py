@@ -8,17 +8,25 @@ import numpy as np
 
 from chesseval.board.bits import lowest, shr, signed, without_lowest
 from chesseval.features.block import append_bits
-from chesseval.runtime.jit import Array
+from chesseval.runtime.jit import Array, i64, inline
 
 _RANKS_2_TO_7 = 0x00FFFFFFFFFFFF00
 _NEIGHBOURS = np.array([signed((7 << file >> 1 & 0xFF) * 0x0101010101010101) for file in range(8)])
+_MOST = 5 * 15 + 4 * 36  # 30 pawns that fill five files
+
+
+@inline
+def _row(black: int, square: int, other: int, view: int, flip: int) -> int:
+    a = 48 * (shr(black, square) & 1 ^ view) + (square ^ flip) - 8
+    b = 48 * (shr(black, other) & 1 ^ view) + (other ^ flip) - 8
+    return (max(a, b) * (max(a, b) - 1) >> 1) + min(a, b)
 
 
 class PawnPairs:
     """A pawn's number is 48 x side + square - 8, and a pair's row is high x (high - 1) / 2 + low."""
 
     size = 96 * 95 // 2
-    most = 5 * 15 + 4 * 36  # 30 pawns that fill five files
+    most = _MOST
     type, lr, weight_decay = "int8", 0.5, 2.0
     table = np.zeros(1, np.int32)
     distinct = True
@@ -43,17 +51,17 @@ class PawnPairs:
 
     @staticmethod
     def listed(pieces: Any, _table: Any, out: Any) -> int:
-        count, ours = 0, pieces[0] & _RANKS_2_TO_7
-        for side in range(2):
-            pawns = highs = pieces[6 * side] & _RANKS_2_TO_7
-            while highs:
-                square, highs = lowest(highs), without_lowest(highs)
-                high, near = 48 * side + square - 8, _NEIGHBOURS[square & 7]
-                first = high * (high - 1) // 2 - 8
-                count = append_bits(near & pawns & ~(-1 << square), first + 48 * side, out, count)
-                if side:
-                    count = append_bits(near & ours, first, out, count)
-        return count
+        black = pieces[6] & _RANKS_2_TO_7
+        others, end = pieces[0] & _RANKS_2_TO_7 | black, 2 * _MOST
+        while others:
+            square, others = lowest(others), without_lowest(others)
+            end = append_bits(others & _NEIGHBOURS[square & 7], 64 * square, i64(1), out, end)
+        flips = pieces[24], pieces[25]
+        for i in range(end - 2 * _MOST):
+            squares = out[2 * _MOST + i]
+            for view in range(2):
+                out[2 * i + view] = _row(black, squares >> 6, squares & 63, view, flips[view])
+        return end - 2 * _MOST
 
     @staticmethod
     def changed(pieces: Any, _table: Any, out: Any) -> int:
@@ -71,8 +79,6 @@ class PawnPairs:
                     other, near = lowest(near), without_lowest(near)
                     out[3 * count] = added
                     for view in range(2):
-                        a = 48 * (shr(black, square) & 1 ^ view) + (square ^ pieces[24 + view]) - 8
-                        b = 48 * (shr(black, other) & 1 ^ view) + (other ^ pieces[24 + view]) - 8
-                        out[3 * count + 1 + view] = (max(a, b) * (max(a, b) - 1) >> 1) + min(a, b)
+                        out[3 * count + 1 + view] = _row(black, square, other, view, pieces[24 + view])
                     count += 1
         return count

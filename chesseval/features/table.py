@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from chesseval.board.positions import PIECE_OF_CODE
 from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
 
@@ -62,6 +63,20 @@ class FeatureTable:
         """Return whether a position and its mirror image, left to right, have the same features."""
         other = np.arange(64) ^ 7
         return bool((self.index == self.index[other][..., other]).all())
+
+    def formulas(self) -> Array:
+        """Return int32 [king][first row, flip, own planes, enemy planes], or nothing if the table has no such form.
+
+        A piece's row is then the first row + 64 x its plane + (its square XOR the flip). The planes are four bits for
+        each of a board's codes (see `board.positions`), from the lowest.
+        """
+        starts, flips = self.index.min(axis=2), self.index[:, 0].argmin(axis=1)
+        firsts = starts.min(axis=1)
+        planes = ((starts - firsts[:, None]) // 64).clip(max=15)
+        rebuilt = firsts[:, None, None] + 64 * planes[..., None] + (np.arange(64) ^ flips[:, None, None])
+        words = (planes[:, PIECE_OF_CODE].reshape(64, 2, 8) << 4 * np.arange(8)).sum(axis=2)
+        found = np.column_stack([firsts, flips, words]).astype(np.int32)
+        return found if (rebuilt == self.index).all() else found[:0]
 
     def king_groups(self) -> Array:
         """Number the king squares, so that those that use the same features share a number."""

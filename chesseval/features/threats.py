@@ -7,18 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.board.attacks import EMPTY_BOARD_ATTACKS, KING_ATTACKS, KNIGHT_ATTACKS, bishop_attacks, rook_attacks
-from chesseval.board.bits import lowest, shr, signed, without_lowest
-from chesseval.board.positions import MAX_PIECES, PAWN
+from chesseval.board.attacks import (
+    EMPTY_BOARD_ATTACKS,
+    KING_ATTACKS,
+    KNIGHT_ATTACKS,
+    bishop_attacks,
+    piece_attacks,
+    rook_attacks,
+)
+from chesseval.board.bits import FILE_A, FILE_H, lowest, popcount, shr, without_lowest
+from chesseval.board.positions import KING, KNIGHT, MAX_PIECES, PAWN
 from chesseval.config.checks import one_of
 from chesseval.errors import ConfigError
 from chesseval.features.block import append_bits, changed_squares
 from chesseval.runtime.jit import Array, i64, inline
+from chesseval.runtime.simd import item
 
 KINDS = "PNBRQK"
 TARGETS = {"pawn": "NR", "knight": "PNBRQ", "bishop": "PNBR", "rook": "PNBR", "queen": "PNBRQ", "king": ""}
 ORDER = ("side", "kind", "target_side", "target_kind", "square")
-_FILE_A, _FILE_H = 0x0101010101010101, signed(0x8080808080808080)
+_MOST = 8 * MAX_PIECES
+_WANTED, _MUTUAL = 12 * 64 * 12, 12 * 64 * 12 + 6  # places in `Threats.table`
 
 
 def _empty_board_attacks() -> Array:
@@ -79,6 +88,50 @@ def _note(added: int, piece: int, square: int, targets: int, planes: Any, out: A
     return count
 
 
+@inline
+def _row(table: Any, piece: int, square: int, target: int, attacked: int) -> int:
+    """Return the row of an attack as one view sees it, or -1, whether or not it is the one of a pair that counts."""
+    start = table[12 * (64 * piece + square) + target]
+    return start + popcount(item(EMPTY_BOARD_ATTACKS, 64 * piece + square) & ~(-1 << attacked)) | start >> 31
+
+
+@inline
+def _counts_once(table: Any, piece: int, target: int) -> bool:
+    """Return whether two such pieces attack each other, and only the threat from the higher square counts."""
+    return ((abs(piece - target) == 6) | ((piece == target) & (piece != 0) & (piece != 6))) & (table[_MUTUAL] == 0)
+
+
+@inline
+def _other_side(piece: int) -> int:
+    return piece + (6 if piece < 6 else -6)
+
+
+@inline
+def _wanted(pieces: Any, table: Any, kind: int) -> int:
+    found = 0
+    for target in range(6):
+        found |= (pieces[target] | pieces[6 + target]) & -(table[_WANTED + kind] >> target & 1)
+    return found
+
+
+@inline
+def _list_attacks(pieces: Any, table: Any, occupied: int, out: Any, at: int) -> int:
+    """Append 64 x square + square attacked for each threat, but only one way for a pair that counts once."""
+    once, wanted, white, black = table[_MUTUAL] - 1, _wanted(pieces, table, i64(PAWN)), pieces[0], pieces[6]
+    at = append_bits((white & ~FILE_A) << 7 & wanted, i64(-64 * 7), i64(65), out, at)
+    at = append_bits((white & ~FILE_H) << 9 & wanted, i64(-64 * 9), i64(65), out, at)
+    at = append_bits(shr(black & ~FILE_A, 9) & wanted & ~(white & once), i64(64 * 9), i64(65), out, at)
+    at = append_bits(shr(black & ~FILE_H, 7) & wanted & ~(white & once), i64(64 * 7), i64(65), out, at)
+    for kind in range(KNIGHT, KING + 1):
+        alike, wanted = pieces[kind] | pieces[6 + kind], _wanted(pieces, table, kind)
+        squares = alike if wanted else 0
+        while squares:
+            square, squares = lowest(squares) & 63, without_lowest(squares)
+            targets = piece_attacks(kind, square, occupied) & wanted & ~(squares & once)
+            at = append_bits(targets, 64 * square, i64(1), out, at)
+    return at
+
+
 class Threats:
     """The defaults give the 59,808 rows of Stockfish and of most engines that have threats.
 
@@ -88,7 +141,7 @@ class Threats:
     """
 
     distinct = True
-    most = 8 * MAX_PIECES
+    most = _MOST
     type, lr, weight_decay, factoriser = "int8", 0.5, 2.0, False
 
     def __init__(
@@ -115,9 +168,11 @@ class Threats:
         counted_starts[:] = counted.cumsum().reshape(counted.shape) - counted
         self.starts = np.where(lengths > 0, starts, -1).reshape(12, 64, 12)
         self.size = int(lengths.sum())
+        # The fast form's table is small enough for a cache: `starts`, each kind's targets as bits, and `mutual`.
+        self.table = np.array([*self.starts.ravel(), *wanted @ (1 << np.arange(6)), self.mutual], np.int32)
 
     @cached_property
-    def table(self) -> Array:
+    def rows(self) -> Array:
         """Return int32 [attacker, square, square attacked, target]: each threat's row, or -1."""
         table = np.full((12, 64, 64, 12), -1, np.int32)
         attacker, square, attacked = np.nonzero(self.attacks)
@@ -142,7 +197,7 @@ class Threats:
 
     @property
     def active(self) -> Callable[[Array, Array], int]:
-        table = self.table
+        table = self.rows
 
         def active(pieces: Array, out: Array) -> int:
             placed = [(at, piece) for piece in range(12) for at in range(64) if shr(i64(pieces[piece]), at) & 1]
@@ -160,24 +215,26 @@ class Threats:
     def between(self, pieces: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
         """Yield each two squares of a view's `pieces`, with the row that they have if nothing stands between them."""
         for (square, piece), (attacked, target) in itertools.permutations(pieces.items(), 2):
-            yield square, attacked, int(self.table[piece, square, attacked, target])
+            yield square, attacked, int(self.rows[piece, square, attacked, target])
 
     @staticmethod
     def listed(pieces: Any, table: Any, out: Any) -> int:
         """List all attacks first and then look up their rows, with few branches, since attacks are unpredictable."""
-        planes = _planes(pieces, i64(0))
+        planes, flips = _planes(pieces, i64(0)), (pieces[24], pieces[25])
         occupied = pieces[0] | planes[0] | planes[1] | planes[2] | planes[3]
-        attacks = count = 0
-        beside = shr(occupied & ~_FILE_A, 1) | (occupied & ~_FILE_H) << 1
-        idle_pawns = pieces[0] & ~shr(beside, 8) | pieces[6] & ~(beside << 8)
-        squares = occupied & ~idle_pawns
-        while squares:
-            square, squares = lowest(squares) & 63, without_lowest(squares)
-            piece = _piece_at(planes, square)
-            attacks = append_bits(_attacked(piece, square, occupied), (64 * piece + square) * 64, out, attacks)
-        for i in range(attacks):
-            row = out[count] = table[12 * out[i] + _piece_at(planes, out[i] & 63)]
-            count += row >= 0
+        count = _list_attacks(pieces, table, occupied, out, i64(2 * _MOST)) - 2 * _MOST
+        for i in range(count):
+            origin, end = out[2 * _MOST + i] >> 6, out[2 * _MOST + i] & 63
+            piece, target = _piece_at(planes, origin), _piece_at(planes, end)
+            counts_once = _counts_once(table, piece, target)
+            for view in range(2):
+                square, attacked = origin ^ flips[view], end ^ flips[view]
+                turn = -i64(counts_once & (square < attacked))
+                other_piece, other_square = (piece ^ target) & turn, (square ^ attacked) & turn
+                out[2 * i + view] = _row(
+                    table, piece ^ other_piece, square ^ other_square, target ^ other_piece, attacked ^ other_square
+                )
+                piece, target = _other_side(piece), _other_side(target)
         return count
 
     @staticmethod
@@ -202,10 +259,16 @@ class Threats:
                 piece = _piece_at(planes, square)
                 count = _note(added, piece, square, _attacked(piece, square, standing), planes, out, count)
         for i in range(count):
-            attacker, target = out[3 * i + 1], out[3 * i + 2]
+            piece, origin, target, end = (
+                out[3 * i + 1] >> 6,
+                out[3 * i + 1] & 63,
+                out[3 * i + 2] >> 6,
+                out[3 * i + 2] & 63,
+            )
+            counts_once = _counts_once(table, piece, target)
             for view in range(2):
-                flip = pieces[24 + view]
-                out[3 * i + 1 + view] = table[12 * (64 * (attacker ^ flip) + (target & 63 ^ flip)) + (target >> 6)]
-                attacker += 384 if attacker < 384 else -384  # Black's view changes the colours.
-                target += 384 if target < 384 else -384
+                square, attacked = origin ^ pieces[24 + view], end ^ pieces[24 + view]
+                row = _row(table, piece, square, target, attacked)
+                out[3 * i + 1 + view] = row | -i64(counts_once & (square < attacked))
+                piece, target = _other_side(piece), _other_side(target)
         return count

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesseval.board.bits import highest, lowest, nth_bit, popcount, shr, without_lowest
+from chesseval.board.bits import highest, lowest, nth_bit, popcount, shr, swap_bytes, without_lowest
 from chesseval.board.faults import BAD_KINGS, BAD_MOVE, BAD_PIECE, BAD_RESULT, CUT_OFF, OK, TOO_MANY_PIECES
 from chesseval.board.moves import CASTLES, encode_move, is_playable, pawn_move, play, settle_en_passant, targets
 from chesseval.board.positions import KING, MAX_PIECES, NO_SQUARE, PAWN, ROOK, Positions
@@ -14,7 +14,7 @@ from chesseval.formats.chunks import MAGIC, chunks_from, scan_chunks
 from chesseval.formats.records import int16_at
 from chesseval.formats.stockfish import BINPACK_MOVE_TYPES, LABELS, mark_games, starts_game
 from chesseval.runtime.jit import Array, inline, kernel, routine
-from chesseval.runtime.simd import item
+from chesseval.runtime.simd import word_at
 
 STEM_BYTES = 34  # with the count of the chain's further records
 _FULL = -1  # in place of a fault: the output has no room
@@ -23,10 +23,7 @@ _FULL = -1  # in place of a fault: the output has no room
 @inline
 def _bits(data: Array, at: int, count: int) -> int:
     """Return up to 24 bits from bit `at`, the most significant first."""
-    window = 0
-    for i in range(4):
-        window = window << 8 | item(data, (at >> 3) + i)
-    return window >> 32 - (at & 7) - count & (1 << count) - 1
+    return shr(swap_bytes(word_at(data, at >> 3)), 64 - (at & 7) - count) & (1 << count) - 1
 
 
 @inline

@@ -21,7 +21,6 @@ from chesseval.model.scorecard import Scorecard
 from chesseval.model.tensors import Weights
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import usable_cores
-from chesseval.runtime.threads import ThreadPool
 
 KERNEL_ROWS = 8192  # fewer rows than this are not worth loading, or compiling, the CPU kernels
 
@@ -76,9 +75,20 @@ class Scorer:
 
     @cached_property
     def _tiled(self) -> TiledNetwork:
-        tiled = TiledNetwork(self.architecture, ThreadPool(self._threads), 4 * KERNEL_ROWS)
+        tiled = TiledNetwork(self.architecture, self._threads, 4 * KERNEL_ROWS)
         tiled.load(self.weights)
         return tiled
+
+    def for_another_thread(self) -> "Scorer":
+        """Return a scorer that shares this one's weights, and runs a built-in architecture on the calling thread."""
+        other = Scorer(self.architecture, self.weights, 1)
+        other._tiled = TiledNetwork(self.architecture, 1, 4 * KERNEL_ROWS)
+        other._tiled.net = self._tiled.net
+        return other
+
+    @property
+    def uses_cpu_kernels(self) -> bool:
+        return self.device.type == "cpu" and bool(self.architecture.built_in_head)
 
     def score_boards(self, boards: Array, quantised: bool = False) -> Array:
         """Return centipawns for White. `quantised` gives what the exported net gives in an engine."""
@@ -90,9 +100,9 @@ class Scorer:
 
     def score_many(self, boards: Array) -> Array:
         """Score the boards in the way that suits large blocks, however few they are."""
-        on_cpu = self.device.type == "cpu"
-        if on_cpu and self.architecture.built_in_head:
+        if self.uses_cpu_kernels:
             return self._tiled.predict(boards)
+        on_cpu = self.device.type == "cpu"
         device_rows = 4 * KERNEL_ROWS if self._tuned else KERNEL_ROWS
         return _in_parts(self.accelerated, torch.from_numpy(boards).to(self.device), BATCH if on_cpu else device_rows)
 

@@ -4,6 +4,7 @@ Only numbers reach the source, and names that `plain_name` has passed; never a n
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,16 +13,18 @@ import jinja2
 import numpy as np
 
 from chesseval.board.attacks import EMPTY_BOARD_ATTACKS
+from chesseval.errors import ConfigError
 from chesseval.features.halfka import HalfKAv2Hm
-from chesseval.features.inputs import FEATURE_SETS
+from chesseval.features.inputs import FEATURE_SETS, Inputs
 from chesseval.features.pawn_pairs import PawnPairs
 from chesseval.features.piece_square import PieceSquare
 from chesseval.features.threats import Threats
 from chesseval.inference.quantised import Quantised
 from chesseval.model.architecture import Architecture
 from chesseval.netfile.layout import Layout
-from chesseval.netfile.lowering import LANES, Lowering
+from chesseval.netfile.lowering import Lowering, widest_lanes
 from chesseval.netfile.parts import Values
+from chesseval.runtime.arrays import round_up
 from chesseval.runtime.jit import Array
 
 TEMPLATES = {"c": "net.h.jinja", "rust": "net.rs.jinja"}
@@ -115,11 +118,35 @@ def _template(language: str) -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters |= {"rows": _rows, "bitboards": _bitboards, "kind": lambda thing: type(thing).__name__}
+    environment.globals |= {"gcd": math.gcd, "round_up": round_up}
     environment.filters["literals"] = lambda content: _literals(content, _ESCAPES[language])
     return environment.get_template(TEMPLATES[language])
 
 
-def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embed: bool = False) -> str:
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch("[a-z][a-z0-9_]{0,31}", prefix):
+        raise ConfigError(
+            f"a prefix has up to 32 lowercase letters, digits and _, and starts with a letter; not {prefix!r}"
+        )
+
+
+def _with_prefix(source: str, prefix: str) -> str:
+    """Rename all that the C header defines. The user's switch NNUE_PORTABLE serves all headers alike."""
+    check_prefix(prefix)
+    return re.sub(
+        r"\b(nnue_|NNUE_(?!PORTABLE))", lambda found: f"{prefix if found[0].islower() else prefix.upper()}_", source
+    )
+
+
+def _frames(inputs: Inputs) -> Array:
+    """Number the king squares, so that the number changes just when a king's move changes any other row."""
+    wings = inputs.mirrored * (np.arange(64) >> 2 & 1)
+    return np.unique(2 * inputs.features.king_frames() + wings, return_inverse=True)[1]
+
+
+def generate_source(
+    net: Quantised, sidecar: dict[str, Any], language: str, embed: bool = False, prefix: str = "nnue"
+) -> str:
     """`net` and `sidecar` describe the file that the source loads. If it is to `embed` the net, it has no padding."""
     require_templates(net.architecture)
     layout = Layout(net.architecture)
@@ -128,7 +155,8 @@ def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embe
     held = _source_tensors(architecture, () if embed else layout.tensors)
     blocks = list(zip(architecture.inputs.blocks, architecture.tables[1:], strict=True))
     dtypes = {name: tensor.dtype for name, tensor in held.items()}
-    return _template(language).render(
+    lanes = widest_lanes(config.hidden)
+    source = _template(language).render(
         config=config,
         sidecar=sidecar,
         mark=_weights_mark(net),
@@ -144,11 +172,12 @@ def generate_source(net: Quantised, sidecar: dict[str, Any], language: str, embe
         threats=next((block.definition for block, _ in blocks if hasattr(block.definition, "attacks")), None),
         rays=_rays(),
         values=Lowering(architecture.head, net.arrays, _LOADS[language]).values(dtypes),
-        vectors=config.hidden % LANES == 0,
-        tile=math.gcd(config.hidden, 8 * LANES) if config.hidden % LANES == 0 else config.hidden,
+        lanes=0 if config.hidden % lanes else lanes,
+        set_bits=[int.from_bytes(bytes(bit for bit in range(8) if mask >> bit & 1), "little") for mask in range(256)],
         psqt=bool(architecture.head.psqt),
         piece_square=PieceSquare.of(config) if config.features is None else None,
         halfka=isinstance(config.features, str) and FEATURE_SETS[config.features] is HalfKAv2Hm,
-        frames=architecture.features.king_frames(),
+        frames=_frames(architecture.inputs),
         activations=architecture.head.named["activations"].width,
     )
+    return _with_prefix(source, prefix) if language == "c" else source

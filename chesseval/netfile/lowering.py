@@ -14,7 +14,7 @@ from chesseval.model.operations import EXACT_IN_DOUBLE, Arrange, Clip, Interval,
 from chesseval.model.tensors import INT16_MAX, INT32_MAX
 from chesseval.runtime.jit import Array
 
-LANES = 16
+SPARSE_INPUTS = 32  # a layer with fewer gains nothing from skipping zeros
 _SIGNED, _UNSIGNED = Interval(-(2**15), INT16_MAX), Interval(0, 2**16 - 1)
 
 
@@ -32,6 +32,8 @@ class Dot(NamedTuple):
     factors: list[dict[int, Stretch]]  # by where they start
     batch: int  # this many inputs cannot overflow 32 bits in a vector's lane, which sums one input in eight
     scalar_batch: int  # this many inputs cannot overflow 32 bits in a single sum
+    is_fused: bool  # with few outputs, the inputs go from the accumulators into the sums without being stored
+    is_sparse: bool  # each pair of inputs that is not zero is multiplied by all outputs' weights at once
 
 
 class Value(NamedTuple):
@@ -42,6 +44,11 @@ class Value(NamedTuple):
     inputs: list[str]
     dtype: str
     dot: Dot | None
+
+
+def widest_lanes(hidden: int) -> int:
+    """Return the most 16-bit lanes that a vector of the source may have. A pairwise head works on half the width."""
+    return 32 if hidden % 64 == 0 else 16
 
 
 def _inside(inner: Interval, outer: Interval) -> bool:
@@ -64,7 +71,7 @@ class Lowering:
     def __init__(self, head: Head, arrays: Mapping[str, Array], load: str) -> None:
         """`load` is a format that turns an array's name and a unit into the expression for a vector."""
         self._head, self._arrays, self._load = head, arrays, load
-        self._bounds = _bounds(head)
+        self._bounds, self._lanes = _bounds(head), widest_lanes(head.accumulators.width // head.accumulators.views)
         self._names = {operation: f"v{number}" for number, operation in enumerate(head.operations)}
 
     def _fits(self, x: Operation, limits: Interval = _SIGNED) -> bool:
@@ -101,14 +108,14 @@ class Lowering:
             hidden = x.width // x.views
             view, unit = divmod(at, hidden)
             return Stretch(self._load.format(f"view{view}", unit), hidden - unit)
-        if depth > 0 and (fused := self._fused(x, at, depth)) and fused.length % LANES == 0:
+        if depth > 0 and (fused := self._fused(x, at, depth)) and fused.length % self._lanes == 0:
             return fused
         return Stretch(self._load.format(self._names[x], at), x.width - at, frozenset([x])) if self._fits(x) else None
 
     def _factor(self, x: Operation) -> dict[int, Stretch] | None:
         found, at = {}, 0
         while at < x.width:
-            if not self._fits(x) or not (stretch := self._stretch(x, at)) or stretch.length % LANES:
+            if not self._fits(x) or not (stretch := self._stretch(x, at)) or stretch.length % self._lanes:
                 return None
             found[at] = stretch
             at += stretch.length
@@ -129,8 +136,10 @@ class Lowering:
         if len(stretches) < len(factors) or safe < 2:
             return None
         divisors = [size for size in range(1, x.width + 1) if x.width % size == 0]
-        batch = max(size for size in divisors if size % LANES == 0 and size <= 8 * safe)
-        return Dot(stretches, batch, max(size for size in divisors if size <= safe))
+        batch = max(size for size in divisors if size % self._lanes == 0 and size <= 8 * safe)
+        is_fused = dense.width <= 4 and all(factor.keys() == stretches[0].keys() for factor in stretches)
+        is_sparse = len(factors) == 1 and 2 * dense.width % self._lanes == 0 and SPARSE_INPUTS <= x.width <= safe
+        return Dot(stretches, batch, max(size for size in divisors if size <= safe), is_fused, is_sparse)
 
     def _dtype(self, x: Operation) -> str:
         if not x.is_integer:

@@ -75,7 +75,7 @@ def _threats(g: _Graph, threats: Threats, board: str) -> str:
     start, end = np.nonzero(threats.attacks.any(axis=0))
     between = [chess.SquareSet.between(*pair).tolist() for pair in zip(start.tolist(), end.tolist(), strict=True)]
     blockers = g.MatMul(g.cast(g.GreaterOrEqual(board, 0), "f4"), np.array(between, "f4").T)
-    table = np.pad(threats.table[:, start, end].transpose(1, 0, 2), [(0, 0), (1, 0), (1, 0)], constant_values=-1)
+    table = np.pad(threats.rows[:, start, end].transpose(1, 0, 2), [(0, 0), (1, 0), (1, 0)], constant_values=-1)
     cell = g.Add(g.Add(g.Mul(g.columns(board, start), 13), g.columns(board, end)), 169 * np.arange(len(start)) + 14)
     return g.Where(g.Less(blockers, 0.5), g.Gather(table.ravel().astype(np.int64), cell), -1)
 

@@ -27,6 +27,7 @@ class Teacher:
         net = open_net(Path(path), trust_code)
         self._scorer = Scorer(net.architecture, net.weights, threads, device)
         self._lock = threading.Lock()
+        self._idle: list[Scorer] = []  # On a CPU, each of the loader's threads scores its own rows with one of these.
         digest = hashlib.sha256()
         for values in net.weights.values():
             digest.update(values.contiguous().flatten().view(torch.uint8).numpy().data)
@@ -47,4 +48,9 @@ class Teacher:
 
     def __call__(self, boards: Array) -> Array:
         with self._lock, on_card(self._scorer.device):
-            return self._scorer.score_many(boards)
+            if not self._scorer.uses_cpu_kernels:
+                return self._scorer.score_many(boards)
+            scorer = self._idle.pop() if self._idle else self._scorer.for_another_thread()
+        scores = scorer.score_many(boards)
+        self._idle.append(scorer)
+        return scores

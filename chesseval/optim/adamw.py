@@ -56,7 +56,8 @@ def looks_ahead(config: OptimConfig, steps: int) -> bool:
 
 
 def packed(mean: Weights, square: Weights, steps: int, **others: Any) -> OptimiserState:
-    """Return the state for a checkpoint. `others` are Ranger's `slow` weights and the state of `soap`, by tensor.
+    """Return the state for a checkpoint. `others` are Ranger's `slow` weights and the state of `soap`, by tensor, and
+    the `typical_gradient` of `backends.cpu.sampling`.
 
     The moments have the names and shapes of the weights, so that any backend can resume any other.
     """

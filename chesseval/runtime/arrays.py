@@ -1,17 +1,45 @@
 """Arrays for vector code."""
 
+import weakref
+
 import numpy as np
 
 from chesseval.runtime.jit import Array
 
+# NumPy asks Linux for huge pages for arrays of 4 MiB. Random reads of a table then seldom miss the cache of addresses.
+HUGE_PAGE, HUGE_FROM = 1 << 21, 1 << 18
+
 
 def aligned(shape: int | tuple[int, ...], dtype: type) -> Array:
-    """Return an array of zeros that starts on a cache line."""
+    """Return an array of zeros that starts on a cache line, and if it is large on a huge page."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    boundary = HUGE_PAGE if size >= HUGE_FROM else 64
+    raw = np.zeros(round_up(size, boundary) + boundary, np.uint8)
+    start = -raw.ctypes.data % boundary
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+class Recycler:
+    """Hands out large buffers, and takes each back once nothing refers to it.
+
+    The system clears fresh memory page by page, which in a virtual machine costs more than filling it with rows.
+    """
+
+    def __init__(self) -> None:
+        self._free: list[Array] = []
+
+    def take(self, size: int) -> Array:
+        """Return so many bytes of any content, which start on a cache line. Any thread may call this."""
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = aligned(0, np.uint8)
+        if len(memory) < size:
+            memory = aligned(size + size // 16, np.uint8)  # with room for the next, which may be a little larger
+        lent = np.frombuffer(memory.data, np.uint8)  # All views of it have this as their base.
+        weakref.finalize(lent, self._free.append, memory).atexit = False
+        return lent[:size]

@@ -73,6 +73,11 @@ def kernel(function: F) -> F:
     return _cached(numba.njit(**_OPTIONS)(function), function)
 
 
+def quick_kernel(function: F) -> F:
+    """Compile a kernel that keeps the GIL, since it is done long before another thread would give that back."""
+    return _cached(numba.njit(**_OPTIONS | {"nogil": False})(function), function)
+
+
 @cache
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile, now, a function that kernels call through its `address`, so that they need no recompiling for it."""

@@ -92,6 +92,7 @@ _elementwise(operator.sub, lambda ll, a, b, is_float: ll.fsub(a, b, flags=_FUSE)
 _elementwise(operator.mul, lambda ll, a, b, is_float: ll.fmul(a, b, flags=_FUSE) if is_float else ll.mul(a, b))
 _elementwise(operator.truediv, lambda ll, a, b, is_float: ll.fdiv(a, b))
 _elementwise(operator.and_, lambda ll, a, b, is_float: ll.and_(a, b))
+_elementwise(operator.xor, lambda ll, a, b, is_float: ll.xor(a, b))
 _elementwise(operator.rshift, lambda ll, a, b, is_float: ll.lshr(a, b))  # as if the lanes were unsigned
 _elementwise(at_least, lambda ll, a, b, is_float: ll.select(_compare(ll, ">", b, a, is_float), b, a))
 _elementwise(at_most, lambda ll, a, b, is_float: ll.select(_compare(ll, "<", b, a, is_float), b, a))
@@ -122,6 +123,16 @@ def item(_context: Any, array: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         value = builder.load(_address(context, builder, array, args, context.get_value_type(array.dtype)))
         return context.cast(builder, value, array.dtype, types.int64)
+
+    return types.int64(array, types.int64), emit
+
+
+@intrinsic
+def word_at(_context: Any, array: Any, at: Any) -> Any:
+    """Load the eight bytes that start at an element, as an int64."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args, ir.IntType(64)), align=1)
 
     return types.int64(array, types.int64), emit
 
@@ -170,6 +181,9 @@ rint = _math("rint")
 as_float32 = _unary(types.float32, lambda ll, x, kind: ll.sitofp(x, kind))
 as_int64 = _unary(types.int64, lambda ll, x, kind: ll.sext(x, kind))
 widened = _unary(types.int16, lambda ll, x, kind: ll.sext(x, kind))  # from int8
+as_int32 = _unary(types.int32, lambda ll, x, kind: ll.sext(x, kind))
+bits_of, from_bits = (_unary(to, lambda ll, x, kind: ll.bitcast(x, kind)) for to in (types.int32, types.float32))
+narrowed = _unary(types.int8, lambda ll, x, kind: ll.trunc(x, kind))
 floor, trunc = (
     _unary(types.float64, lambda ll, x, kind, name=name: _call(ll, f"llvm.{name}.v{kind.count}f64", kind, x))
     for name in ("floor", "trunc")
@@ -242,6 +256,31 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
     while len(parts) > 1:
         parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
+
+
+@intrinsic(prefer_literal=True)
+def load_apart(_context: Any, array: Any, at: Any, stride: Any, count: Any) -> Any:
+    """Load `count` runs of 64 lanes that start `stride` elements apart, as one vector. `count` is a power of two."""
+    run, kind = Vector(array.dtype, 64), Vector(array.dtype, 64 * count.literal_value)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        starts = (builder.add(args[1], builder.mul(args[2], args[2].type(n))) for n in range(count.literal_value))
+        places = (_address(context, builder, array, (args[0], start), context.get_value_type(run)) for start in starts)
+        return _joined(builder, [builder.load(place, align=1) for place in places])
+
+    return kind(array, types.int64, types.int64, count), emit
+
+
+@intrinsic
+def nibbles(_context: Any, word: Any) -> Any:
+    """Return the 16 nibbles of an int64 as int32 lanes, from the lowest."""
+
+    def emit(_c: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        halves = builder.bitcast(args[0], ir.VectorType(_I32, 2))
+        spread = _shuffle(builder, halves, halves, [0] * 8 + [1] * 8)
+        return builder.and_(builder.lshr(spread, _WORDS([4 * (lane % 8) for lane in range(16)])), _WORDS([15] * 16))
+
+    return Vector(types.int32, 16)(types.int64), emit
 
 
 def _as_halves(integer: bool) -> Any:

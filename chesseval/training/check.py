@@ -59,6 +59,7 @@ def trained_backend(config: Config, batches: list[Batch]) -> tuple[Setup, Backen
     architecture, world = Architecture.of(config.model), World.join(config)
     loss, optim = LossConfig.outside_a_run(**vars(config.loss)), replace(config.optim, lr=LR, weight_decay=WEIGHT_DECAY)
     setup = Setup(architecture, loss, optim, BATCH_SIZE, world, graphs=config.train.cuda_graphs)
+    setup = replace(setup, gradient_sampling=config.train.gradient_sampling)
     backend = choose_backend(
         config.train.backend, setup, BackendState(initial_weights(architecture, 0)), lambda: batches[0]
     )

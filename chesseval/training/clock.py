@@ -1,8 +1,8 @@
 """Where a run's time goes."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from chesseval.training.state import TrainState
@@ -13,16 +13,15 @@ class Clock:
 
     def __init__(self, state: TrainState) -> None:
         self._state = state
-        self._seconds: Counter[str] = Counter()  # by phase, of the stages that have ended
+        self._seconds = defaultdict[str, float](float)  # by phase
         self.begin_stage()
 
     def begin_stage(self) -> None:
-        self._stage_seconds = defaultdict[str, float](float)
         self._tick = time.perf_counter()
 
     def _charge(self, phase: str) -> None:
         before, self._tick = self._tick, time.perf_counter()
-        self._stage_seconds[phase] += self._tick - before
+        self._seconds[phase] += self._tick - before
         self._state.seconds += self._tick - before
 
     @contextmanager
@@ -31,13 +30,9 @@ class Clock:
         yield
         self._charge(name)
 
-    def end_stage(self, parts_of_step: Mapping[str, float]) -> None:
-        """If the backend has timed the parts of its steps, they replace the phase `step`."""
+    def end_stage(self) -> None:
         self._charge("reporting")
-        if parts_of_step:
-            self._stage_seconds |= {"step": 0.0, **parts_of_step}
-        self._seconds.update(self._stage_seconds)
 
     def shares(self) -> dict[str, float]:
         """`loading` is the wait for a batch. The loader's threads also slow the other phases, by sharing cores."""
-        return {phase: seconds / self._seconds.total() for phase, seconds in self._seconds.items() if seconds}
+        return {phase: seconds / sum(self._seconds.values()) for phase, seconds in self._seconds.items() if seconds}

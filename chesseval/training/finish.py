@@ -8,8 +8,8 @@ from typing import Any
 from chesseval.data.filters import describe_drops
 from chesseval.errors import NetError
 from chesseval.model.scorecard import LOSSES, losses_in
-from chesseval.netfile.writing import default_name, export
-from chesseval.storage.writing import write_json
+from chesseval.netfile.writing import default_name, stage_export
+from chesseval.storage.writing import Staging, write_json
 from chesseval.training.dashboard.diagnosis import diagnose
 from chesseval.training.observers.base import Snapshot
 from chesseval.training.output import RunOutput
@@ -28,10 +28,11 @@ def _export(snapshot: Snapshot, output: RunOutput, speed: float) -> dict[str, An
         return {"net": None}
     path = folder.path / default_name(snapshot.stage.architecture)
     try:
-        try:
-            sidecar = export(snapshot.checkpoint(), path)
-        finally:
-            output.last_write.wait()
+        with Staging() as staging:  # The net takes its place only if the last checkpoint could be written.
+            try:
+                sidecar = stage_export(staging, snapshot.checkpoint(), path, allow_overflow=False)
+            finally:
+                output.last_write.wait()
     except NetError as error:
         log.warning("the net was not exported, but %s is safe: %s", folder.last, error)
         return {"net": None, "export_error": str(error)}

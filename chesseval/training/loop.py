@@ -34,7 +34,7 @@ def run_stages(plan: RunPlan, observers: Observers) -> Ending:
         stage = plan.stages.pop(0)
         backend = stage.new_backend(state.take_tensors(), observers.wait)
         ending = run_stage(stage, state, backend, observers)
-        observers.clock.end_stage(backend.seconds)
+        observers.clock.end_stage()
         if stage.must_settle(state):
             ending = settle_from_best(stage, state, backend, observers)
         if stage.is_last or ending == "interrupted":

@@ -82,6 +82,7 @@ class StagePlan:
         batch_size = self.loader.order.batch_size or 1
         setup = Setup(self.architecture, config.loss, config.optim, batch_size, self.world, config.seed)
         setup = replace(setup, graphs=config.train.cuda_graphs, before_capture=wait_for_observers)
+        setup = replace(setup, gradient_sampling=config.train.gradient_sampling)
         backend = choose_backend(config.train.backend, setup, tensors, lambda: Batch.of(self.data.sample()))
         if self.world.device.type == "cuda" and backend.name != "reference":
             self.data.teach_on_kernels()

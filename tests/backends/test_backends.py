@@ -9,6 +9,7 @@ import torch
 import chesseval
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import BackendState, Setup, Step
+from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend
 from chesseval.backends.cpu.layout import LEVELS
 from chesseval.backends.cpu.network import TiledNetwork
@@ -18,7 +19,6 @@ from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.network import Network
 from chesseval.model.tensors import on_host
-from chesseval.runtime.threads import ThreadPool
 from chesseval.training.world import World
 from tests.support import DEVICE, MODELS, OwnHalf, game_rows, positions_of, random_net
 
@@ -50,7 +50,7 @@ def assert_close(found, wanted, tolerance):
 @pytest.mark.parametrize("name", [*MODELS, "custom", {"hidden": 4, "features": {"_target_": "tests.classes.Wide"}}])
 def test_cpu_outputs_and_gradients(name):
     net, batch = random_net("simple", OwnHalf()) if name == "custom" else random_net(name), mixed_batch()
-    tiled = TiledNetwork(net.architecture, ThreadPool(2), capacity=500)
+    tiled = TiledNetwork(net.architecture, 2, capacity=500)
     tiled.load(net.weights)
     wanted = Network(net.architecture, net.weights)(batch.x).detach()[:, 0]
     np.testing.assert_allclose(tiled.predict(batch.x.numpy()), wanted, atol=0.01)
@@ -62,7 +62,7 @@ def test_cpu_outputs_and_gradients(name):
 @pytest.mark.parametrize("hidden", [16, 88])
 def test_weights_loaded_before_leave_nothing_in_the_padding(activation, hidden):
     net, batch = random_net({"hidden": hidden, "activation": activation}), mixed_batch(5)
-    tiled = TiledNetwork(net.architecture, ThreadPool(1), capacity=500)
+    tiled = TiledNetwork(net.architecture, 1, capacity=500)
     tiled.load({name: values.abs() for name, values in net.weights.items()})
     tiled.load(net.weights)
     wanted = Network(net.architecture, net.weights)(batch.x).detach()[:, 0]
@@ -184,3 +184,59 @@ def test_a_batch_of_several_spans_with_one_huge_error_keeps_its_gradient():
     fast, plain = (kind(*setting(net, batch, threads=2)) for kind in (CpuBackend, ReferenceBackend))
     rounding = (2 * len(batch) / 12) ** 0.5 / LEVELS  # of all views' deltas, beside the largest alone
     assert_close(fast.gradients(batch, 0), plain.gradients(batch, 0), rounding)
+
+
+def sampling_backend(net, batch, seed=0, threads=2):
+    """It has taken a step that moved nothing, and so knows the typical gradient."""
+    setup, state = setting(net, batch, threads)
+    backend = CpuBackend(replace(setup, gradient_sampling=0.75, seed=seed), state)
+    backend.step(batch, Step(0, 0.3))
+    return backend
+
+
+@pytest.mark.parametrize("name", ["simple", "stockfish15", "threats"])
+def test_a_sampled_gradient_comes_from_fewer_rows_and_is_the_references_on_average(name):
+    net, batch = random_net(name), mixed_batch()
+    wanted, backend = ReferenceBackend(*setting(net, batch)).gradients(batch, 0.3), sampling_backend(net, batch)
+    given, draws = (batch.x.numpy(), labels_of(batch, 0.3)), []
+    for seed in range(64):
+        draws.append(backend.mean_gradients(backend._net.learn(*given, seed)))
+        assert 0.3 < backend._net.deltas.uses.live_counts.sum() / (2 * len(batch)) < 0.8
+    for layer, values in wanted.items():
+        each = torch.stack([draw[layer] for draw in draws])
+        by_chance = (each.var(dim=0).sum() / len(each)).sqrt()
+        assert (each.mean(dim=0) - values).norm() <= 3 * by_chance + 0.005 * values.norm(), layer
+        assert by_chance < 0.2 * values.norm() or values.numel() < 10, layer
+    assert_close(backend.gradients(batch, 0.3), wanted, 0.005)
+
+
+def test_sampling_follows_the_seed_and_goes_on_from_a_saved_state():
+    net, batch = random_net("multilayer"), mixed_batch()
+    first, other = sampling_backend(net, batch), sampling_backend(net, batch, seed=1)
+    resumed = CpuBackend(first._setup, first.state())
+    for backend in (first, other, resumed):
+        for _ in range(3):
+            backend.step(batch, Step(0.001, 0.3))
+    weights = [backend.weights()["feature_weight"] for backend in (first, other, resumed)]
+    assert torch.equal(weights[0], weights[2]) and not torch.equal(weights[0], weights[1])
+
+
+def test_second_moments_in_16_bits_follow_changes_far_below_their_last_bit():
+    net, batch = random_net("simple", hidden=8), mixed_batch(step=100)
+    setup, state = setting(net, batch)
+    backend = CpuBackend(setup, state)
+    grad = backend.gradients(batch, 0)["feature_weight"]
+    for _ in range(2000):
+        backend.step(batch, Step(0))
+    found = backend.state().optimiser["square"]["feature_weight"]
+    assert float(found.sum() / grad.square().sum()) == pytest.approx(1 - setup.optim.beta2**2000, rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["buckets", "threats", "stockfish15"])
+def test_a_result_does_not_depend_on_which_thread_took_which_task(name):
+    net, batch = random_net(name), mixed_batch()
+    backends = [sampling_backend(net, batch, threads=7) for _ in range(2)]
+    for _ in range(10):
+        for backend in backends:
+            backend.step(batch, Step(0.001, 0.3))
+    torch.testing.assert_close(*(backend.weights() for backend in backends), rtol=0, atol=0)

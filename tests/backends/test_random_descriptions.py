@@ -10,7 +10,6 @@ from chesseval.backends.cpu.mixed import NumbaAutogradBackend
 from chesseval.backends.cpu.network import TiledNetwork
 from chesseval.netfile.evaluator import Evaluator, load
 from chesseval.netfile.writing import export
-from chesseval.runtime.threads import ThreadPool
 from tests.backends.test_backends import mixed_batch, setting, triton_backend
 from tests.descriptions import random_described_net
 from tests.play.test_engine import scores_along
@@ -30,7 +29,7 @@ def test_the_reference_the_cpu_backend_the_integer_pass_and_the_engine_agree(see
     floats = plain.network(batch).detach()[:, 0].numpy()
     assert floats.std() > 0.1
 
-    tiled = TiledNetwork(net.architecture, ThreadPool(2), capacity=300)
+    tiled = TiledNetwork(net.architecture, 2, capacity=300)
     tiled.load(net.weights)
     np.testing.assert_allclose(tiled.predict(boards), floats, atol=0.01, rtol=1e-4)
     gradients = plain.gradients(batch, 0.3)

@@ -46,7 +46,8 @@ def test_no_game_or_position_is_on_both_sides_of_the_hold_out(rows, by_game):
     positions = positions_of(rows * 2)
     positions.game[:] = [(row.game + 1) * by_game for row in rows * 2]
     held, kept = (
-        Selection(**side).apply(positions, [0], [len(positions)], 0)[0][0] for side in ({"high": 0.4}, {"low": 0.4})
+        positions[Selection(**side).kept(positions, [0], [len(positions)], 0)[0]]
+        for side in ({"high": 0.4}, {"low": 0.4})
     )
     assert len(held) and len(kept) and len(held) + len(kept) == len(positions)
     a, b = (part.game if by_game else part.boards[:, :3].sum(axis=1) for part in (held, kept))

@@ -166,3 +166,18 @@ def test_the_epochs_of_large_data_are_estimated_from_a_sample(train, monkeypatch
     for name in ("counted", "estimated"):
         entries = json.loads(Path(name, "data-index.json").read_text())["entries"]
         assert any(key.startswith("count") for key in entries) == (name == "counted")
+
+
+@pytest.mark.parametrize("ending", [".bf", ".binpack"])
+@pytest.mark.parametrize("shuffle_rows", [8192, 10**6])
+def test_later_epochs_select_the_same_rows_without_filtering_again(ending, shuffle_rows, monkeypatch):
+    for number in range(3):
+        write(f"data/{number}{ending}", encode(random_games(15_000, number), ending))
+    options = {"filter": {"drop_in_check": True, "max_abs_cp": 450}, "holdout": 0.1, "shuffle_rows": shuffle_rows}
+    used, fresh = (PositionVectorIterableDataset("data", 1000, check=False, **options) for _ in range(2))
+    rows = sum(map(len, used))
+    for dataset in (fresh, used):
+        dataset.set_epoch(1)
+    wanted = torch.cat([batch.x for batch in fresh])
+    monkeypatch.setattr("chesseval.data.selection.Selection.kept", None)
+    assert torch.equal(torch.cat([batch.x for batch in used]), wanted) and 30_000 < rows == len(wanted) < 40_000

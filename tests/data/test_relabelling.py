@@ -24,7 +24,7 @@ def sigmoid(cp):
 
 
 def kept(positions, epoch=0, **rules):
-    return Selection(Filter(**rules)).apply(positions, [0], [len(positions)], epoch)[0][0]
+    return positions[Selection(Filter(**rules)).kept(positions, [0], [len(positions)], epoch)[0]]
 
 
 @pytest.mark.parametrize("weight", [1, 0.25])
@@ -167,3 +167,26 @@ def test_moved_rows_come_again_without_the_teacher_once_enough_are_taught(rows):
         relabelling.apply(positions, None, 0, epoch, 0, repeats=True)
     assert len(calls) == 2 and to_fens(epochs[0]) == to_fens(epochs[2]) != to_fens(epochs[1])
     assert all((positions.cp == positions.boards[:, 0] % 1000).all() for positions in epochs)
+
+
+@pytest.mark.parametrize(
+    "fen",
+    [
+        "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq - 0 1",
+        "r3k2r/p2p3p/8/8/1pP3b1/8/P4P1P/R3K2R b KQkq c3 0 1",
+        "n1n5/PPP5/6k1/2pP4/8/8/K4ppp/5N1N w - c6 0 2",
+    ],
+)
+def test_each_quiet_legal_move_is_played_about_as_often_and_a_promotion_counts_once(fen):
+    board, chances = chess.Board(fen), {}
+    for move in board.legal_moves:
+        if not board.gives_check(move):
+            board.push(move)
+            chances[board.fen()] = 0.25 if move.promotion else 1
+            board.pop()
+    positions = from_fens([fen])[np.zeros(60_000, int)]
+    play_random_moves(positions, 1, np.random.default_rng(0))
+    counts = Counter(to_fens(positions[np.isnan(positions.cp) & (positions.black_to_move == board.turn)]))
+    assert counts.keys() == chances.keys()
+    unit = counts.total() / sum(chances.values())
+    assert all(abs(counts[fen] - unit * chance) < 5 * (unit * chance) ** 0.5 for fen, chance in chances.items())

@@ -111,8 +111,9 @@ WALKERS = {
 #include <inttypes.h>
 #include <stdio.h>
 #include "net.h"
-static nnue_net net;
-static nnue_stack stack;
+static struct { size_t before; nnue_net net; nnue_stack stack; } unaligned;
+#define net unaligned.net
+#define stack unaligned.stack
 int main(void) {
     uint64_t pieces[12];
     char what;
@@ -122,7 +123,9 @@ int main(void) {
 #else
     static unsigned char file[1 << 27];
     const size_t size = fread(file, 1, sizeof file, fopen("net", "rb"));
-    if (nnue_load(&net, file, size - 1) || nnue_load(&net, file, size + 1) || !nnue_load(&net, file, size)) return 1;
+    if (nnue_load(&net, file, size - 1) || nnue_load(&net, file, size + 1)) return 1;
+    if (nnue_load_file(&net, "none") || nnue_load_file(&net, ".") || nnue_load_file(&net, "net.h")) return 1;
+    if (!nnue_load_file(&net, "net")) return 1;
 #endif
     printf("%s %d\\n", NNUE_VECTORS, nnue_self_test(&net) + !nnue_is_exported_net(&net));
     while (scanf(" %c %d", &what, &turn) == 2) {
@@ -144,7 +147,8 @@ fn main() {
     let net = {
         let file = std::fs::read("net").unwrap();
         assert!(Net::load(&file[..file.len() - 1]).is_none());
-        Net::load(&file).unwrap()
+        assert!(Net::load_file("none").is_err() && Net::load_file("net.h").is_err());
+        Net::load_file("net").unwrap()
     };
     println!("{} {}", VECTOR_FORM, net.self_test() + usize::from(!net.is_exported_net()));
     let mut stack = Stack::new(&net, &read_fen("k7/8/8/8/8/8/8/K7 w").0);
@@ -164,6 +168,7 @@ fn main() {
 STRICT = ["-O1", "-Wall", "-Wextra", "-Werror", "-pedantic", "-ffp-contract=off"]
 SAFE = ["-fsanitize=undefined", "-fno-sanitize-recover"]
 NATIVE = "NEON" if platform.machine() in ("aarch64", "arm64") else "AVX2" if __cpu_features__["AVX2"] else "portable"
+HAS_AVX512 = __cpu_features__.get("AVX512BW") and __cpu_features__.get("AVX512VNNI")
 # The language, the vector form, the compiler, and what runs the program.
 BUILDS = {
     "c": ("c", NATIVE, ["cc", "-std=c99", *STRICT, *SAFE, *["-mavx2"] * (NATIVE == "AVX2")], []),
@@ -173,10 +178,17 @@ BUILDS = {
     "rust": ("rust", NATIVE, ["rustc", "-Dwarnings", *["-Ctarget-feature=+avx2"] * (NATIVE == "AVX2")], []),
     "portable rust": ("rust", "NEON" if NATIVE == "NEON" else "portable", ["rustc", "-Dwarnings"], []),
 }
+if HAS_AVX512:
+    BUILDS |= {
+        "avx-512": ("c", "AVX-512", ["cc", "-std=c99", *STRICT, *SAFE, "-mavx512bw"], []),
+        "c++ for this processor": ("c", "AVX-512", ["c++", "-xc++", *STRICT, "-O2", "-march=native"], []),
+        "rust for this processor": ("rust", "AVX-512", ["rustc", "-Dwarnings", "-Ctarget-cpu=native"], []),
+    }
 ROOTS = [
     "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq - 0 1",
     "n1n5/PPPk4/8/2pP4/8/8/4Kppp/5N1N w - c6 0 2",
     chess.STARTING_FEN,
+    "8/2p2p2/4k3/8/8/3K4/2P2P2/8 w - - 0 1",  # The kings change their frames often, also between two scores.
 ]
 
 
@@ -196,7 +208,7 @@ def search_script():
                 what, _ = "u", board.pop()
             else:
                 moves = rare if rare and rng.random() < 0.5 else moves + [chess.Move.null()] * (not board.is_check())
-                what, _ = rng.choice("eeem"), board.push(rng.choice(moves))
+                what, _ = rng.choice("eemm" if fen == ROOTS[-1] else "eeem"), board.push(rng.choice(moves))
     return "\n".join(lines) + "\n", from_fens(boards).boards
 
 
@@ -213,7 +225,10 @@ def check_source(cli, net, builds, embed=False):
         flags = [{"c": "-DEMBEDDED", "rust": "--cfg=embedded"}[language]] * embed
         subprocess.run([*compiler, *flags, main, "-o", "main"], check=True)
         out = subprocess.run([*runner, "./main"], input=script, stdout=subprocess.PIPE, text=True, check=True).stdout
-        assert out.split() == ["portable" if net.architecture.config.hidden % 16 else form, "0", *wanted]
+        hidden, (used, *printed) = net.architecture.config.hidden, out.split()
+        may_be_avx2 = form == "AVX-512" and (hidden % 64 or language == "rust")  # Rust has AVX-512 from 1.89.
+        assert used in (["portable"] if hidden % 16 else [form, "AVX2"] if may_be_avx2 else [form])
+        assert printed == ["0", *wanted]
     if found != list(builds):
         pytest.skip(f"no tools for {set(builds) - set(found)}")
 
@@ -226,6 +241,36 @@ def test_the_source_of_any_description_follows_a_search(cli, seed):
 @pytest.mark.parametrize(("name", "hidden"), [("multilayer", 256), ("threats", 48), ("single", 1024)])
 def test_every_vector_form_gives_the_same_integers(cli, name, hidden):
     check_source(cli, random_net(name, hidden=hidden), BUILDS)
+
+
+@pytest.mark.parametrize(("name", "hidden"), [("stockfish15", 640), ("dense_crelu", 48)])
+def test_a_layer_that_skips_zeros_gives_the_same_integers(cli, name, hidden):
+    net = random_net(
+        name, hidden=hidden, **{"dense": [24, 8]} if name == "dense_crelu" else {"features": None, "file": None}
+    )
+    check_source(cli, net, [name for name in BUILDS if name not in ("c++", "portable rust", "avx-512")])
+    assert "nnue_sparse_" in Path("net.h").read_text()
+
+
+def test_two_nets_with_prefixes_and_copies_of_them_work_in_one_program(cli):
+    for prefix, net in {"big": random_net("multilayer", hidden=64), "small_2": random_net("buckets")}.items():
+        net.save(Path(f"{prefix}.pt"))
+        cli("export", f"{prefix}.pt", f"{prefix}.bin", "--c", f"{prefix}.h", "--prefix", prefix)
+    Path("main.c").write_text(f"""
+#include "big.h"
+#include "small_2.h"
+static small_2_net small;
+int main(void) {{
+    big_net *big = malloc(sizeof *big), *copy = (big_net *)((char *)malloc(sizeof *big + 8) + 8);
+    if (!big_load_file(big, "big.bin") || !small_2_load_file(&small, "small_2.bin")) return 1;
+    memcpy(copy, big, sizeof *big);
+    printf("%d %d %d", big_evaluate_fen(copy, "{START}"), small_2_evaluate_fen(&small, "{START}"), BIG_HIDDEN);
+}}""")
+    subprocess.run([*BUILDS["c"][2], "main.c", "-o", "main"], check=True)
+    wanted = [load(name).integer_net.scores(from_fens([START]).boards)[0] for name in ("big.bin", "small_2.bin")]
+    assert list(map(int, subprocess.check_output(["./main"]).split())) == [*wanted, 64]
+    for arguments in (["--c", "a.h", "--prefix", "a*/"], ["--c", "a.h", "--prefix", ""], ["--prefix", "a"]):
+        assert "prefix" in cli("export", "big.pt", "a.bin", *arguments, status=2).err and not Path("a.bin").exists()
 
 
 @pytest.mark.parametrize("name", ["sfnnv16", "plentychess", "viridithas", "stormphrax", "halogen", "berserk", "caissa"])

@@ -25,7 +25,7 @@ class FakeBackend:
 
     def __init__(self, weights, bonus, loss):
         self._weights, self._bonus, self._loss = weights, bonus, loss
-        self.steps, self.copies, self.seconds = [], [], {}
+        self.steps, self.copies = [], []
 
     def step(self, batch, step):
         self.steps.append(step)

@@ -34,16 +34,25 @@ def _weights_at(op: Any, bucket: int) -> int:
 
 
 @kernel
-def transpose_weights(program: Array, head: Array, buckets: int) -> None:
+def transpose_weights(work: tuple[Array, Array], bucket: int, _thread: int) -> None:
     """Renew each dense layer's second copy, [bucket][input][output], which the forward pass reads."""
+    program, head = work
     for op in program:
         if op.kind != DENSE:
             continue
-        for bucket in range(buckets):
-            source, target = _weights_at(op, bucket), op.transposed + bucket * op.a_width * op.stride
-            for i in range(op.a_width):
-                for j in range(op.width):
-                    head[np.uint64(target + i * op.stride + j)] = element(head, source + j * op.a_stride + i)
+        source, target = _weights_at(op, bucket), op.transposed + bucket * op.a_width * op.stride
+        for i in range(op.a_width):
+            for j in range(op.width):
+                head[np.uint64(target + i * op.stride + j)] = element(head, source + j * op.a_stride + i)
+
+
+@inline
+def move_row(places: Array, values: Array, source: int, target: int) -> None:
+    """Copy one row of a group over another, in all values. `places` has the start and the stride of each."""
+    for place in places:
+        start, stride = place[0], place[1]
+        for j in range(start, start + stride, N):
+            store(values, j + target * stride, load(values, j + source * stride, N))
 
 
 @routine

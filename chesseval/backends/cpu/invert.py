@@ -5,82 +5,95 @@ from typing import NamedTuple
 import numpy as np
 
 from chesseval.backends.cpu.layout import RUN, SLOT_SCALE, SPAN, Uses
-from chesseval.runtime.arrays import aligned
+from chesseval.runtime.arrays import aligned, round_up
 from chesseval.runtime.jit import Array, inline, kernel
 from chesseval.runtime.simd import item, load, store
 
 _STRETCH = 16  # slots; full runs that end within one stretch are left in any order
-_KEYS = SPAN // _STRETCH + RUN
+_KEYS = SPAN // _STRETCH + RUN  # for each owner
 
 
 class SortScratch(NamedTuple):
-    """One thread's working arrays for `invert`."""
+    """One thread's working arrays for `invert`. Those of all threads have one more axis."""
 
-    cursors: Array  # uint32 [row]: zeros between spans
-    rows: Array  # uint32: the rows in use
-    slots: Array  # like one span of `Uses.slots`, but in order of row
+    cursors: Array  # uint32 [row]: the next place of its newest run in `slots`; zeros between spans
+    slots: Array  # uint16 [run][RUN]: the runs in the order in which they began
+    rows: Array  # uint32 [run]
+    keys: Array  # uint32 [run]: by which the runs are sorted
     places: Array  # uint32 [key]: zeros between spans
-    starts: Array  # uint32 [run]: where it starts in `slots`
+    order: Array  # uint32: the runs, sorted
 
 
-def sort_scratch(uses: Uses, rows: int) -> SortScratch:
-    cursors, listed, places = (aligned(size, np.uint32) for size in (rows, rows + 1, _KEYS))
-    return SortScratch(cursors, listed, np.zeros_like(uses.slots[0]), places, aligned(uses.runs.shape[1], np.uint32))
+class Invert(NamedTuple):
+    lists: Array  # these two are those of `layout.KernelBatch`
+    spans: Array
+    scratch: SortScratch
+    uses: Uses
 
 
-@inline
-def _group_by_row(lists: Array, spans: Array, scratch: SortScratch) -> int:
-    """Sort the span's slots by row, and return the number of rows in use. A row's cursor is left at its slots' end."""
-    cursors, slots = scratch.cursors, scratch.slots
-    found = start = 0
-    for slot in range(len(spans)):
-        for at in range(item(spans, 2 * slot), item(spans, 2 * slot + 1)):
-            cursors[np.uint32(item(lists, at))] += 1
-    for row in range(len(cursors)):  # without a branch, since a large table's rows come and go at random
-        scratch.rows[np.uint64(found)] = row
-        found += cursors[row] > 0
-    for row in scratch.rows[:found]:
-        cursors[row], start = start, start + item(cursors, row)
-    for slot in range(len(spans)):
-        for at in range(item(spans, 2 * slot), item(spans, 2 * slot + 1)):
-            used = np.uint32(item(lists, at))
-            place = cursors[used]
-            slots[place], cursors[used] = slot * SLOT_SCALE, place + 1
-    return found
+def sort_scratch(uses: Uses, rows: int, threads: int) -> SortScratch:
+    runs, keys = uses.runs.shape[1] + 1, _KEYS * (uses.firsts.shape[1] - 1)
+    cursors, *others = (aligned((threads, round_up(size, 16)), np.uint32) for size in (rows, runs, runs, keys, runs))
+    return SortScratch(cursors, aligned((threads, runs * RUN), np.uint16), *others)
 
 
 @inline
-def _place_runs(rows: Array, scratch: SortScratch, runs: Array) -> None:
-    """Count each key's runs, and unless `runs` is empty put them in that key's place."""
+def _make_runs(lists: Array, spans: Array, live: Array, scratch: SortScratch) -> int:
+    """Append each live slot to a run of each of its rows, without a branch. Return the number of runs."""
+    cursors, slots, rows, count = scratch.cursors, scratch.slots, scratch.rows, 0
+    for slot in live:
+        for at in range(item(spans, 4 * slot), item(spans, 4 * slot + 1)):
+            row = np.uint32(item(lists, at))
+            begins = cursors[row] & RUN - 1 == 0
+            place = np.uint64(count * RUN if begins else item(cursors, row))
+            slots[place], cursors[row], rows[np.uint64(count)] = slot * SLOT_SCALE, place + np.uint64(1), row
+            count += begins
+    return count
+
+
+@inline
+def _sort_runs(count: int, owner: Array, scratch: SortScratch) -> None:
+    """Fill `order`, and leave each key's place at the end of its runs."""
+    cursors, slots, rows, keys, places, order = scratch
+    for run in range(count):
+        length = min(item(cursors, item(rows, run)) - run * RUN, RUN)
+        last = item(slots, run * RUN + RUN - 1) // (SLOT_SCALE * _STRETCH)
+        key = keys[run] = np.uint32(item(owner, item(rows, run)) * _KEYS + (last if length == RUN else _KEYS - length))
+        places[key] += 1
     start = 0
-    for row in rows:
-        end = item(scratch.cursors, row)
-        while start < end:
-            length = min(end - start, RUN)
-            last = item(scratch.slots, start + length - 1) // (SLOT_SCALE * _STRETCH)
-            key = np.uint64(last if length == RUN else _KEYS - length)
-            place = scratch.places[key]
-            if len(runs):
-                runs[place, 0], runs[place, 1], scratch.starts[place] = row, length, start
-            scratch.places[key], start = place + 1, start + length
+    for at in range(len(places)):
+        places[at], start = start, start + item(places, at)
+    for run in range(count):
+        order[places[keys[run]]] = run
+        places[keys[run]] += 1
 
 
 @kernel
-def invert(lists: Array, spans: Array, first_span: int, end_span: int, scratch: SortScratch, uses: Uses) -> None:
-    """Fill `uses` for a range of spans. `lists` and `spans` are those of `layout.KernelBatch`."""
-    for span in range(first_span, end_span):
-        found = _group_by_row(lists, spans[span * SPAN :][:SPAN], scratch)
-        rows, slots, runs = scratch.rows[:found], uses.slots[span], uses.runs[span]
-        _place_runs(rows, scratch, runs[:0])
-        count = at = 0
-        for key in range(_KEYS):
-            scratch.places[key], count = count, count + item(scratch.places, key)
-        _place_runs(rows, scratch, runs)
-        for run in range(count):  # each copy overruns into the next
-            store(slots, at, load(scratch.slots, item(scratch.starts, run), RUN))
-            at += item(runs, 2 * run + 1)
-        uses.counts[span] = count
-        for key in range(_KEYS):
-            scratch.places[key] = 0
-        for row in rows:
-            scratch.cursors[row], uses.touched[row] = 0, 1
+def invert(work: Invert, span: int, thread: int) -> None:
+    lists, spans, each, uses = work
+    scratch = SortScratch(
+        each[0][thread], each[1][thread], each[2][thread], each[3][thread], each[4][thread], each[5][thread]
+    )
+    spans, live, live_count = spans[span * uses.span :][: uses.span], uses.live[span], 0
+    for slot in range(len(spans)):
+        live[np.uint64(live_count)] = slot
+        live_count += spans[slot, 0] < spans[slot, 1]
+    uses.live_counts[span] = live_count
+    count = _make_runs(lists, spans, live[:live_count], scratch)
+    _sort_runs(count, uses.owner, scratch)
+
+    slots, runs, firsts, at = uses.slots[span], uses.runs[span], uses.firsts[span], 0
+    for owner in range(1, len(firsts)):
+        end = item(scratch.places, owner * _KEYS - 1)
+        for place in range(firsts[owner - 1, 0], end):  # each copy overruns into the next
+            run = item(scratch.order, place)
+            store(slots, at, load(scratch.slots, run * RUN, RUN))
+            length = min(owner * _KEYS - item(scratch.keys, run), RUN)
+            runs[np.uint64(place), 0], runs[np.uint64(place), 1] = item(scratch.rows, run), length
+            at += length
+        firsts[owner, 0], firsts[owner, 1] = end, at
+    scratch.places[:] = 0
+    for row in scratch.rows[:count]:
+        scratch.cursors[row] = 0
+        if not uses.touched[row]:  # A needless store would take the cache line from the other cores.
+            uses.touched[row] = 1

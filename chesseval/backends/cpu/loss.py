@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from chesseval.backends.cpu.layout import CROSS_ENTROPY, GIVEN, SQUARED_ERROR, WIN_RATE
+from chesseval.backends.cpu.layout import CROSS_ENTROPY, GIVEN, SQUARED_ERROR, SQUARES, WIN_RATE, KernelBatch, KernelNet
+from chesseval.backends.cpu.sampling import sampled
 from chesseval.board.positions import MATE_CP, MATE_THRESHOLD
+from chesseval.features.listing import colour_of
 from chesseval.model.loss import MATE_DECAY, MATE_UNITS
-from chesseval.runtime.jit import Array, inline
+from chesseval.runtime.jit import Array, f32, inline
 
 
 @inline
@@ -62,6 +64,19 @@ def loss_gradient(shape: Any, logit: float, labels: Array, totals: Array) -> flo
     signed_power = error if shape.loss == SQUARED_ERROR else math.copysign(math.pow(abs(error), power - 1), error)
     totals[0] += signed_power * error
     return power * signed_power * derivative
+
+
+@inline
+def record_score(net: KernelNet, batch: KernelBatch, position: int, out: float, totals: Array) -> float:
+    """From the head's output, record a position's score, or its loss if labelled. Return that output's gradient."""
+    board = batch.boards[position]
+    sign = 1 - 2 * colour_of(board, 0, net.lookup.views)
+    if len(batch.labels) == 0:
+        batch.scores[position] = sign * out
+        return f32(0)
+    grad = loss_gradient(net.shape, np.float64(f32(sign * out) * net.shape.logit_scale), batch.labels[position], totals)
+    totals[SQUARES] += grad * grad
+    return f32(sampled(grad, batch.threshold[0], board, batch.seed) * sign * net.shape.logit_scale)
 
 
 @inline

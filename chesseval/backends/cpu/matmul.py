@@ -9,6 +9,7 @@ from chesseval.runtime.simd import REGISTER_FLOATS, element, load, store, zeros
 
 N = HEAD_LANES
 WIDE = 4 * N if REGISTER_FLOATS >= 512 else N  # columns in a block: its four rows of sums take half the registers
+DEPTH = 256  # terms that are summed in one go, so that their part of `b` stays in the nearest cache
 
 
 class Matrix(NamedTuple):
@@ -59,12 +60,15 @@ def _product(transposed: bool) -> Callable[..., None]:
     def product(c: Matrix, a: Matrix, b: Matrix, rows: int, inner: int, columns: int, adds: bool) -> None:
         """Set `c` to `a @ b`, or add that if `adds`. Rows round up to fours, and columns to full vectors."""
         edge = (columns + N - 1) // WIDE * WIDE
-        for j in range(0, edge, WIDE):
-            for i in range(0, rows, 4):
-                wide(c, a, b, i, j, inner, adds)
-        for j in range(edge, columns if WIDE > N else 0, N):
-            for i in range(0, rows, 4):
-                narrow(c, a, b, i, j, inner, adds)
+        for first in range(0, inner, DEPTH):
+            left = Matrix(a.array, a.start + first * (a.stride if transposed else 1), a.stride)
+            right, depth = Matrix(b.array, b.start + first * b.stride, b.stride), min(DEPTH, inner - first)
+            for j in range(0, edge, WIDE):
+                for i in range(0, rows, 4):
+                    wide(c, left, right, i, j, depth, adds or first > 0)
+            for j in range(edge, columns if WIDE > N else 0, N):
+                for i in range(0, rows, 4):
+                    narrow(c, left, right, i, j, depth, adds or first > 0)
 
     return product
 

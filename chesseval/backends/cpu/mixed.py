@@ -11,6 +11,7 @@ from chesseval.backends.autograd import AutogradBackend
 from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cpu.arrangement import labels_of
 from chesseval.backends.cpu.backend import CpuBackend, torch_on_one_thread
+from chesseval.backends.cpu.layout import SQUARES
 from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.backends.cpu.pieces import PiecewiseNetwork, is_row_wise
 from chesseval.backends.cpu.sums import cpu_kernels
@@ -21,7 +22,6 @@ from chesseval.model.network import Network
 from chesseval.model.tensors import Weights
 from chesseval.optim import adamw
 from chesseval.runtime.jit import Array
-from chesseval.runtime.threads import ThreadPool
 
 
 class NumbaAutogradBackend(AutogradBackend):
@@ -48,12 +48,11 @@ class MixedBackend:
         in_kernels = () if self._custom_optimiser else setup.architecture.trained_layers
         self._parts = parts = TorchParts(setup, state, held_elsewhere=in_kernels)
         self.network, self.custom_loss, self.take_totals = parts.network, parts.custom_loss, parts.take_totals
-        self.seconds: dict[str, float] = {}
-        pool = ThreadPool(setup.world.threads)
+        threads = setup.world.threads
         if isinstance(self.network, CustomHead):
-            self._net: LearningNetwork = PiecewiseNetwork(self.network, pool, setup.batch_size, setup.loss)
+            self._net: LearningNetwork = PiecewiseNetwork(self.network, threads, setup.batch_size, setup.loss)
         else:
-            self._net = LearningNetwork(setup.architecture, pool, setup.batch_size, setup.loss)
+            self._net = LearningNetwork(setup.architecture, threads, setup.batch_size, setup.loss)
         self._fused = CpuBackend(setup, BackendState(state.weights) if self._custom_optimiser else state, self._net)
 
     def _custom_loss_pass(self, batch: Batch, boards: Array, result_weight: float | Tensor) -> tuple[Array, Array]:
@@ -75,7 +74,7 @@ class MixedBackend:
             labels, totals = self._custom_loss_pass(batch, boards, result_weight)
             net.learn(boards, labels)
         else:
-            totals = net.learn(boards, labels_of(batch, result_weight))
+            totals = net.learn(boards, labels_of(batch, result_weight))[:SQUARES]
         if isinstance(net, PiecewiseNetwork):
             net.leave_gradients()
         return totals

@@ -6,7 +6,7 @@ ways, and the kernels store the deltas. For a head that `is_row_wise`, that give
 """
 
 import copy
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,16 @@ import torch
 from torch import Tensor
 
 from chesseval.backends.cpu.activation import activate, write_deltas
-from chesseval.backends.cpu.forward import record_score, sum_chunk
-from chesseval.backends.cpu.layout import CHUNK, BatchShare, KernelBatch, KernelNet, Scratch
+from chesseval.backends.cpu.first_layer import sum_chunk
+from chesseval.backends.cpu.layout import CHUNK, BatchShare, KernelBatch, KernelNet, Scratch, part_of, scratch_of
+from chesseval.backends.cpu.loss import record_score
 from chesseval.backends.cpu.network import LearningNetwork
 from chesseval.config.run import LossConfig
 from chesseval.data.batch import Batch
 from chesseval.model.custom import CustomHead
 from chesseval.runtime.jit import Array, kernel
 from chesseval.runtime.simd import fence
-from chesseval.runtime.threads import ThreadPool
+from chesseval.runtime.team import Phase
 
 PIECE_FLOATS = 1 << 20
 PROBE_ROWS = 64
@@ -35,7 +36,7 @@ def _sum_piece(net: KernelNet, batch: KernelBatch, piece: BatchShare, scratch: S
     for first in range(0, len(piece.positions), CHUNK):
         entry = sum_chunk(net, batch, piece, scratch, first, entry)
         for i in range(min(CHUNK, len(piece.positions) - first) * views):
-            activate(net.shape, scratch.sums[:, i], out[(first * views + i) * net.shape.padded :])
+            activate(net.shape, scratch.sums[i], out[(first * views + i) * net.shape.padded :])
     return entry
 
 
@@ -50,7 +51,7 @@ def _store_deltas(net: KernelNet, batch: KernelBatch, piece: BatchShare, scratch
     for n in range(len(piece.positions)):
         for view in range(net.lookup.views):
             d_out = grads[(n * net.lookup.views + view) * net.shape.padded :]
-            write_deltas(net.shape, scratch.sums[:, 0], d_out, batch.deltas[:, piece.slots[n, view]], scratch.largest)
+            write_deltas(net.shape, scratch.sums[0], d_out, batch.deltas[:, piece.slots[n, view]], scratch.largest)
     fence()
 
 
@@ -91,18 +92,25 @@ class PiecewiseNetwork(LearningNetwork):
     batch: Batch
     shares = (1, 1)  # a small part would cost a whole piece's calls
 
-    def __init__(self, network: CustomHead, pool: ThreadPool, capacity: int, loss: LossConfig) -> None:
-        super().__init__(network.architecture, pool, capacity, loss)
-        self._networks = [network, *(_shared_copy(network) for _ in range(pool.size - 1))]
+    def __init__(self, network: CustomHead, threads: int, capacity: int, loss: LossConfig) -> None:
+        super().__init__(network.architecture, threads, capacity, loss)
+        self._networks = [network, *(_shared_copy(network) for _ in range(threads - 1))]
         self._trained = [values for values in network.head.parameters() if values.requires_grad]
         self._grads: list[list[Tensor | None]] = [[] for _ in range(self.parts)]
         self._piece = max(PIECE_FLOATS // (network.config.views * self.placement.padded), 64)
 
-    def _forward(self, batch: KernelBatch, part: BatchShare, number: int, thread: int) -> None:
-        network, scratch, entry = self._networks[thread], self._scratch[thread], part.first_entry
+    def _forward(self, batch: KernelBatch) -> Phase:
+        """Run phase 1 now, since it needs Python, and return it as a phase without jobs."""
+        self.finish()
+        self.pool.run(partial(self._run_part, batch), self.parts)
+        return []
+
+    def _run_part(self, batch: KernelBatch, number: int, thread: int) -> None:
+        part, scratch = part_of.py_func(batch, number), scratch_of.py_func(self._scratch, thread)  # type: ignore[attr-defined]
+        network, entry = self._networks[thread], part.first_entry
         hidden, padded = network.config.hidden, self.placement.padded
         learning = len(batch.labels) > 0
-        part_rows = self.batch[torch.from_numpy(part.positions)]
+        part_rows = self.batch[torch.from_numpy(part.positions.astype(np.int64))]
         self._grads[number] = [None] * len(self._trained)
         for start in range(0, len(part.positions), self._piece):
             taken = slice(start, start + self._piece)

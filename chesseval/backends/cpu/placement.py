@@ -1,6 +1,7 @@
 """Where each of a net's weights lies in the arrays of the CPU kernels (see `layout`)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
 
 ROWS_AT_ONCE = 1024
+Copy = Callable[[Array, Array], None]  # takes a target and a source
 
 
 def stride_of(width: int) -> int:
@@ -44,6 +46,10 @@ class Placement:
         for name, layer in architecture.factorisers.items():
             self.rows[name] = slice(self.row_count, self.row_count + layer.shape[0])
             self.row_count += layer.shape[0]
+        self.factor = np.zeros(self.row_count, np.int32)  # the factoriser's row that is added to each, or 0 for none
+        for table in architecture.tables:
+            if table.factor is not None:
+                self.factor[table.rows] = self.rows[table.factor_weight].start + table.factor
 
         self.head_size = 0
         self.places: dict[str, Array] = {}  # for each tensor of the head, each weight's index in the flat array
@@ -53,7 +59,7 @@ class Placement:
         for dense in filter(None, [*head.dense, architecture.outcomes]):
             self._place_dense(dense)
         if head.psqt:
-            places = self._allot("psqt", architecture.inputs.size, config.output_buckets)
+            places = self._allot("psqt", config.output_buckets, architecture.inputs.size).T
             self.places |= {table.psqt: places[table.rows] for table in architecture.tables}
 
     def _allot(self, name: str, *shape: int) -> Array:
@@ -82,7 +88,7 @@ class Placement:
         spans = zip(starts, [*starts[1:], len(self.columns)], self.columns[starts].tolist(), strict=True)
         return [(at // TILE, slice(at % TILE, at % TILE + end - start), slice(start, end)) for start, end, at in spans]
 
-    def _copy(self, rows: Array, tiles: Array, inwards: bool) -> None:
+    def _copy(self, rows: Array, tiles: Array, inwards: bool, copy: Copy) -> None:
         """Copy between [row][unit] and [tile][row][64], a few rows at a time so that they stay in the cache."""
         runs = self._tile_columns()
 
@@ -91,21 +97,21 @@ class Placement:
             for tile, lanes, units in runs:
                 plain, tiled = rows[some, units], tiles[tile, some, lanes]
                 source, target = (plain, tiled) if inwards else (tiled, plain)
-                np.copyto(target, source)
+                copy(target, source)
 
         self._pool.run(task, math.ceil(len(rows) / ROWS_AT_ONCE))
 
-    def put(self, weights: Weights, tiles: Array, head: Array) -> None:
+    def put(self, weights: Weights, tiles: Array, head: Array, copy: Copy = np.copyto) -> None:
         """Copy `weights` into `tiles` [tile][row][64] and the flat `head`. Tensors with no place there are skipped."""
         for name, values in weights.items():
             if name in self.places:
                 head[self.places[name]] = values.numpy()
             elif name in self.rows:
-                self._copy(np.atleast_2d(values.numpy()), tiles[:, self.rows[name]], inwards=True)
+                self._copy(np.atleast_2d(values.numpy()), tiles[:, self.rows[name]], inwards=True, copy=copy)
 
-    def take(self, tiles: Array, head: Array) -> Weights:
+    def take(self, tiles: Array, head: Array, copy: Copy = np.copyto) -> Weights:
         weights = {name: np.ascontiguousarray(head[place]) for name, place in self.places.items()}
         for name, rows in self.rows.items():
             weights[name] = np.empty(self.architecture.trained_layers[name].shape, tiles.dtype)
-            self._copy(np.atleast_2d(weights[name]), tiles[:, rows], inwards=False)
+            self._copy(np.atleast_2d(weights[name]), tiles[:, rows], inwards=False, copy=copy)
         return {name: torch.from_numpy(weights[name]) for name in self.architecture.trained_layers}

@@ -37,6 +37,7 @@ class HeadProgram:
         self.input_factor = 1.0
         self._ops: list[dict[str, float]] = []
         self.size = 0  # floats that the values take
+        self.values: list[tuple[int, int]] = []  # the start and the stride of each
         self.head_size = placement.head_size  # with each dense layer's transposed copy
         if head := placement.architecture.built_in_head:
             self._lower_head(head)
@@ -74,8 +75,10 @@ class HeadProgram:
         self._add(kind=kind, a=place, a_stride=stride_of(x.width), a_width=x.width, factor=factor)
 
     def _new_value(self, operation: Operation) -> int:
-        self.size += GROUP * stride_of(operation.width)
-        return self.size - GROUP * stride_of(operation.width)
+        start, stride = self.size, stride_of(operation.width)
+        self.values.append((start, stride))
+        self.size += GROUP * stride
+        return start
 
     def _emit(self, kind: int, operation: Operation, **fields: float) -> int:
         out = self._new_value(operation)
@@ -99,7 +102,8 @@ class HeadProgram:
             case Dense():
                 return self._lower_dense(operation, inputs[0])
             case Psqt():
-                return self._emit(PSQT, operation, weight=self._placement.starts["psqt"])
+                rows = self._placement.architecture.inputs.size  # of each bucket's table
+                return self._emit(PSQT, operation, weight=self._placement.starts["psqt"], a_width=rows)
         raise NotImplementedError(operation.kind)
 
     def _lower_arrange(self, arrange: Arrange, inputs: tuple[int, ...]) -> int:

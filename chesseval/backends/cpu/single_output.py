@@ -3,8 +3,20 @@
 from typing import Any
 
 from chesseval.backends.cpu.activation import clipped, pairs, place
-from chesseval.backends.cpu.forward import AHEAD, prefetch_position, record_score, sum_chunk
-from chesseval.backends.cpu.layout import CHUNK, LANES, TILE, BatchShare, KernelBatch, KernelNet, Scratch
+from chesseval.backends.cpu.first_layer import drop, sum_chunk
+from chesseval.backends.cpu.layout import (
+    CHUNK,
+    LANES,
+    TILE,
+    BatchShare,
+    Forward,
+    KernelBatch,
+    KernelNet,
+    Scratch,
+    part_of,
+    scratch_of,
+)
+from chesseval.backends.cpu.loss import record_score
 from chesseval.backends.fusion import PAIRWISE, SQUARE
 from chesseval.board.bits import mix, popcount
 from chesseval.runtime.jit import Array, f32, inline, kernel
@@ -73,31 +85,49 @@ def _backward(shape: Any, sums: Array, d_out: float, dither: float, levels: Arra
                 _emit(out, tile, lane, value, top, load(levels, i, LANES) * d_out + dither)
 
 
+@inline
+def _run_head(net: KernelNet, batch: KernelBatch, positions: Array, scratch: Scratch) -> None:
+    shape, layer, views = net.shape, net.program[1], net.lookup.views
+    for n in range(len(positions)):
+        bucket = scratch.buckets[n] = shape.bucket_by_pieces[popcount(batch.boards[positions[n], 0])]
+        weights, products = layer.weight + 4 * bucket * layer.a_stride, zeros(LANES)
+        for view in range(views):
+            sums = scratch.sums[n * views + view]
+            products = _products(shape, sums, net.head[weights + view * shape.outputs :], products)
+        scratch.outputs[n] = total(products) * shape.unit + net.head[layer.bias + bucket * layer.stride]
+
+
+@inline
+def _pass_back(net: KernelNet, batch: KernelBatch, part: BatchShare, scratch: Scratch, first: int, n: int) -> None:
+    shape, layer, views = net.shape, net.program[1], net.lookup.views
+    board, bucket, d_out = batch.boards[part.positions[first + n]], scratch.buckets[n], scratch.outputs[n]
+    part.grads[layer.bias + bucket * layer.stride] += d_out
+    # Plain rounding would lose every delta under half a step, which costs 2% of validation loss. An offset from
+    # the position's hash makes them count on average, whatever batch or rank it is in.
+    dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
+    for view in range(views):
+        grads = part.grads[layer.weight + 4 * bucket * layer.a_stride + view * shape.outputs :]
+        sums, deltas = scratch.sums[n * views + view], batch.deltas[:, part.slots[first + n, view]]
+        _backward(shape, sums, d_out * shape.unit, dither, net.levels[bucket, view], grads, deltas)
+
+
 @kernel
-def forward_single_output(net: KernelNet, batch: KernelBatch, part: BatchShare, scratch: Scratch) -> None:
-    shape, head, layer, views = net.shape, net.head, net.program[1], net.lookup.views
-    entry = part.first_entry
+def forward_single_output(work: Forward, number: int, thread: int) -> None:
+    """Each stage has a loop of its own, so that the processor works on several positions at once."""
+    net, batch, part, scratch = work.net, work.batch, part_of(work.batch, number), scratch_of(work.scratch, thread)
+    entry, outputs = part.first_entry, scratch.outputs
     for first in range(0, len(part.positions), CHUNK):
         entry = sum_chunk(net, batch, part, scratch, first, entry)
-        for n in range(first, min(first + CHUNK, len(part.positions))):
-            position, sums = part.positions[n], scratch.sums[:, (n - first) * views :]
-            board = batch.boards[position]
-            prefetch_position(batch, part, n + AHEAD)
-            bucket = shape.bucket_by_pieces[popcount(board[0])]
-            weights, bias = layer.weight + 4 * bucket * layer.a_stride, layer.bias + bucket * layer.stride
-            products = zeros(LANES)
-            for view in range(views):
-                products = _products(shape, sums[:, view], head[weights + view * shape.outputs :], products)
-            d_out = record_score(net, batch, position, total(products) * shape.unit + head[bias], part.totals)
-            if len(batch.labels) == 0:
-                continue
-
-            part.grads[bias] += d_out
-            # Plain rounding would lose every delta under half a step, which costs 2% of validation loss. An
-            # offset from the position's hash makes them count on average, whatever batch or rank it is in.
-            dither = f32(2 * (mix(board[0] ^ board[1]) & 255) - 255) * f32(1 / 512)
-            for view in range(views):
-                levels, grads = net.levels[bucket, view], part.grads[weights + view * shape.outputs :]
-                deltas = batch.deltas[:, part.slots[n, view]]
-                _backward(shape, sums[:, view], d_out * shape.unit, dither, levels, grads, deltas)
+        positions = part.positions[first : first + CHUNK]
+        _run_head(net, batch, positions, scratch)
+        for n in range(len(positions)):
+            outputs[n] = record_score(net, batch, positions[n], outputs[n], part.totals)
+        kept, dropped = 0, CHUNK  # The two kinds fill `group` from its ends, without a branch.
+        for n in range(len(positions) if len(batch.labels) else 0):
+            scratch.group[kept] = scratch.group[dropped - 1] = n
+            kept, dropped = kept + (outputs[n] != 0), dropped - (outputs[n] == 0)
+        for n in scratch.group[dropped:]:
+            drop(batch, part.slots[first + n])
+        for n in scratch.group[:kept]:
+            _pass_back(net, batch, part, scratch, first, n)
     fence()

@@ -47,7 +47,6 @@ class GraphBackend:
         self._parts = parts = TorchParts(setup, state, triton_kernels, TritonAdamW)
         self.network, self.custom_loss = parts.network, parts.custom_loss
         self.take_totals, self.weights, self.state = parts.take_totals, parts.weights, parts.state
-        self.seconds: dict[str, float] = {}
         assert isinstance(self.network, Network) and isinstance(parts.optimiser, TritonAdamW)
         self._optimiser, self._before_capture = parts.optimiser, setup.before_capture
         self.capture_problem: str | None = None

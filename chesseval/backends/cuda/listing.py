@@ -157,7 +157,7 @@ def _rays(device: torch.device) -> Tensor:
 
 @cache
 def _table(definition: Any, device: torch.device) -> Tensor:
-    return torch.from_numpy(definition.table).to(device)
+    return torch.from_numpy(getattr(definition, "rows", definition.table)).to(device)
 
 
 def lists_on_device(inputs: Inputs) -> bool:

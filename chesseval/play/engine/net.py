@@ -105,14 +105,13 @@ class EngineNet:
 
     def _sort_blocks(self) -> None:
         shared = self._shared[0]
-        for block, entry in zip(self.inputs.blocks, self.inputs.lookup.blocks.copy(), strict=True):
+        for block, entry in zip(self.inputs.blocks, self.inputs.entries.copy(), strict=True):
             entry["first"] -= self.inputs.features.size
-            if block.lists_changes:
+            if block.has_fast_form:
                 entry["function"] = block.changes_address()
-            kind = "followed" if block.lists_changes else "listed"
+            kind = "followed" if block.has_fast_form else "listed"
             shared[kind][shared[f"{kind}_count"]] = entry
             shared[f"{kind}_count"] += 1
-        self._listed_blocks = [block for block in self.inputs.blocks if not block.lists_changes]
 
     def attach(self, record: Array) -> list[Array]:
         """Fill an array of one `NET` for a new thread. Returns that thread's memory, which the caller must keep."""
@@ -137,4 +136,4 @@ class EngineNet:
 
     def check(self, net: Any) -> None:
         """Raise the fault of a user's input block, if a thread's record holds one."""
-        self.inputs.check(net["listing"], blocks=self._listed_blocks)
+        self.inputs.check(net["listing"])

@@ -77,7 +77,7 @@ class Checkpoints(Observer):
                 checkpoint.save(*paths)
             folder.prune(train.keep_checkpoints, train.keep_every)
 
-        if snapshot.completes_run and not is_first_best:
+        if snapshot.completes_run:
             self.output.last_write.start(write)
         else:
             write()

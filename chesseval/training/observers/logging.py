@@ -39,7 +39,10 @@ class Logging(Observer):
         return moment.every(moment.stage.config.train.log_every)
 
     def between_steps(self, moment: Moment, backend: Backend) -> None:
+        """Losses are written late, since asking for the newest would leave the backend idle. A GPU runs far ahead."""
         self._bar.update(moment.state.step - self._bar.n)
+        stage = moment.stage
+        self.flush(moment, lag=stage.config.train.log_every if stage.world.device.type == "cuda" else 1)
 
     def capture(self, snapshot: Snapshot, backend: Backend) -> None:
         stage, state, now = snapshot.stage, snapshot.state, time.perf_counter()
@@ -55,20 +58,16 @@ class Logging(Observer):
         self._unwritten.append((state.step, backend.take_totals(), values))
         self._last_positions, self._last_time = state.positions, now
 
-    def run(self, snapshot: Snapshot) -> None:
-        """On a GPU the newest losses wait for the next call, since asking for them would leave the GPU idle."""
-        self.flush(snapshot, leave=1 if snapshot.stage.world.device.type == "cuda" else 0)
-
-    def flush(self, snapshot: Snapshot, leave: int = 0) -> None:
-        while len(self._unwritten) > leave:
+    def flush(self, moment: Moment, lag: int = 0) -> None:
+        while self._unwritten and self._unwritten[0][0] <= moment.state.step - lag:
             step, arrived, values = self._unwritten.popleft()
             totals = arrived()
             if not math.isfinite(totals.loss):
                 raise TrainingError(f"the loss is not finite at step {step}; the last checkpoint is kept")
             self.output.monitor.scalars(step, totals.means() | values, "train/")
             text = f"{values['positions_per_second']:,.0f} pos/s, loss {totals.means()['loss'] or 0:.6f}"
-            if math.isfinite(snapshot.state.record.best):
-                text += f", best val {snapshot.state.record.best:.6f}"
+            if math.isfinite(moment.state.record.best):
+                text += f", best val {moment.state.record.best:.6f}"
             self._bar.set_postfix_str(text, refresh=False)
 
     def end_stage(self) -> None:

@@ -98,8 +98,7 @@ class Observers:
         due = [each for each in self._observers if each.due(moment)]
         if moment.taken:
             self._logging.capture(snapshot, backend)
-            self._logging.run(snapshot)
-        if due:
+        if due or moment.ending:
             self._logging.flush(snapshot)
         if due or not self._background.busy:
             self._background.wait()  # This raises the error of the job before, if it had one.
