@@ -15,6 +15,7 @@ from enum import IntEnum
 import numpy as np
 
 from chesseval.board.bits import lowest, popcount, shr, times, without_lowest
+from chesseval.runtime.arrays import Recycler
 from chesseval.runtime.jit import Array, inline, kernel
 
 PAWN, KNIGHT, BISHOP, ROOK, QUEEN, KING = range(6)
@@ -28,6 +29,9 @@ PIECE_OF_CODE = np.array([0, 1, 2, 3, 4, 5, 3, 0, 6, 7, 8, 9, 10, 11, 9, 6], np.
 MATE_CP = 32_000  # less the plies to mate
 MATE_THRESHOLD = 30_000
 NIBBLE_ONES = 0x1111111111111111
+
+ROW_BYTES = 52
+_BLOCK_MEMORY, _RECYCLED = Recycler(room=1 << 28), range(1 << 18, 1 << 25)  # for the sizes of files' blocks
 
 
 class Marker(IntEnum):
@@ -50,7 +54,19 @@ class Positions:
 
     @classmethod
     def blank(cls, rows: int) -> "Positions":
-        return cls.of(np.empty((rows, 4), np.int64))
+        positions = cls._unfilled(rows)
+        positions.cp[:] = positions.result[:] = np.nan
+        positions.game[:] = positions.source[:] = 0
+        return positions
+
+    @classmethod
+    def _unfilled(cls, rows: int) -> "Positions":
+        size = ROW_BYTES * int(rows)
+        memory = _BLOCK_MEMORY.take(size) if size in _RECYCLED else np.empty(size, np.uint8)
+        words, labels = memory[: 40 * rows].view(np.int64), memory[40 * rows :].view(np.float32).reshape(3, rows)
+        return cls(
+            words[: 4 * rows].reshape(rows, 4), labels[0], labels[1], words[4 * rows :], labels[2].view(np.int32)
+        )
 
     @classmethod
     def of(cls, boards: Array, cp: Array | None = None, result: Array | None = None) -> "Positions":
@@ -77,7 +93,7 @@ class Positions:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64)
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
             raise IndexError(f"rows {rows.min()} to {rows.max()} of {len(self)}")
-        taken = Positions(*(np.empty((len(rows), *column.shape[1:]), column.dtype) for column in self.columns()))
+        taken = self._unfilled(len(rows))
         _take(rows.view(np.uint64), *self.columns(), *taken.columns())
         return taken
 

@@ -70,7 +70,7 @@ class HostShuffler:
         self._kept: dict[int, Positions] = {}
         self._room = room if rows <= room else 0
         self._lock = threading.Lock()
-        self._memory = Recycler()
+        self._memory = Recycler(room=1)  # One window is made while one is in use.
 
     def kept(self) -> Mapping[int, Any]:
         with self._lock:

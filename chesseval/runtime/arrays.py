@@ -1,6 +1,8 @@
 """Arrays for vector code."""
 
+import math
 import weakref
+from collections import defaultdict
 
 import numpy as np
 
@@ -29,17 +31,22 @@ class Recycler:
     The system clears fresh memory page by page, which in a virtual machine costs more than filling it with rows.
     """
 
-    def __init__(self) -> None:
-        self._free: list[Array] = []
+    def __init__(self, room: float = math.inf) -> None:
+        """Buffers that are not in use are kept up to about `room` bytes."""
+        self._room = room
+        self._free: defaultdict[int, list[Array]] = defaultdict(list)  # by size
+
+    def _give_back(self, memory: Array) -> None:
+        if sum(size * len(free) for size, free in list(self._free.items())) < self._room:
+            self._free[len(memory) - 64].append(memory)
 
     def take(self, size: int) -> Array:
         """Return so many bytes of any content, which start on a cache line. Any thread may call this."""
+        rounded = round_up(size, 1 << max(size.bit_length() - 3, 0))  # so that similar sizes share buffers
         try:
-            memory = self._free.pop()
+            memory = self._free[rounded].pop()
         except IndexError:
-            memory = aligned(0, np.uint8)
-        if len(memory) < size:
-            memory = aligned(size + size // 16, np.uint8)  # with room for the next, which may be a little larger
+            memory = np.empty(rounded + 64, np.uint8)
         lent = np.frombuffer(memory.data, np.uint8)  # All views of it have this as their base.
-        weakref.finalize(lent, self._free.append, memory).atexit = False
-        return lent[:size]
+        weakref.finalize(lent, self._give_back, memory).atexit = False
+        return lent[-lent.ctypes.data % 64 :][:size]

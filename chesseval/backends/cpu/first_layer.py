@@ -61,6 +61,13 @@ def _list_chunk(net: KernelNet, batch: KernelBatch, part: BatchShare, scratch: S
 
 
 def _summer_of(count: int) -> Callable[..., None]:
+    ahead = layout.LISTED_AHEAD // count
+
+    @inline
+    def prefetch_narrow(narrow: Array, row: int) -> None:
+        for tile in range(count):
+            prefetch(narrow, max(row, 0) * TILE + tile * narrow.size)
+
     @inline
     def sum_tiles(packed: Packed, batch: KernelBatch, slots: Array, sums: Array, tile: int) -> None:
         """Sum `count` tiles at once, from `tile` on. The narrow rows fit no cache, so they are fetched ahead."""
@@ -70,12 +77,11 @@ def _summer_of(count: int) -> Callable[..., None]:
         for i in range(slots.size):
             span, running = 4 * item(slots, i), bias
             for at in range(item(spans, span) + 1, item(spans, span + 2)):
+                if len(narrow):
+                    prefetch_narrow(narrow, item(lists, at + ahead) - first)
                 running += load_apart(wide, item(lists, at) * TILE, wide.size, count)
             for at in range(item(spans, span + 2), item(spans, span + 1)):
-                for other in range(count):
-                    prefetch(
-                        narrow, (item(lists, at + layout.LISTED_AHEAD // count) - first) * TILE + other * narrow.size
-                    )
+                prefetch_narrow(narrow, item(lists, at + ahead) - first)
                 running += widened(load_apart(narrow, (item(lists, at) - first) * TILE, narrow.size, count))
             store(sums, i * (sums.strides[0] >> 1) + tile * TILE, running)
 

@@ -34,24 +34,20 @@ from chesseval.runtime.simd import (
 
 
 @inline
-def _products(shape: Any, sums: Array, weights: Array, products: Any) -> Any:
-    """Add a view's activations times their weights to `products`. Padding meets the weights that follow, but is 0."""
-    top = shape.top
+def _products(shape: Any, sums: Array, weights: Array) -> Any:
+    """Return a view's activations times their weights, by lane. Padding meets the weights that follow, but is 0."""
+    top, products, others = shape.top, zeros(LANES), zeros(LANES)  # Two sums do not wait for each other.
     if shape.activation == PAIRWISE:
         for tile in range(len(sums)):
             products += pairs(sums, tile, top) * load(weights, tile * LANES, LANES)
-    elif shape.activation == SQUARE:
-        for tile in range(len(sums)):
-            for lane in range(0, TILE, LANES):
-                value = from_nonnegative_int16(clipped(sums, tile, lane, top))
-                products += value * value * load(weights, tile * TILE + lane, LANES)
-    else:
-        for tile in range(len(sums)):
-            for lane in range(0, TILE, LANES):
-                products += from_nonnegative_int16(clipped(sums, tile, lane, top)) * load(
-                    weights, tile * TILE + lane, LANES
-                )
-    return products
+        return products
+    is_square = shape.activation == SQUARE
+    for tile in range(len(sums)):
+        low = from_nonnegative_int16(clipped(sums, tile, 0, top))
+        high = from_nonnegative_int16(clipped(sums, tile, LANES, top))
+        products += (low * low if is_square else low) * load(weights, tile * TILE, LANES)
+        others += (high * high if is_square else high) * load(weights, tile * TILE + LANES, LANES)
+    return products + others
 
 
 @inline
@@ -93,7 +89,7 @@ def _run_head(net: KernelNet, batch: KernelBatch, positions: Array, scratch: Scr
         weights, products = layer.weight + 4 * bucket * layer.a_stride, zeros(LANES)
         for view in range(views):
             sums = scratch.sums[n * views + view]
-            products = _products(shape, sums, net.head[weights + view * shape.outputs :], products)
+            products += _products(shape, sums, net.head[weights + view * shape.outputs :])
         scratch.outputs[n] = total(products) * shape.unit + net.head[layer.bias + bucket * layer.stride]
 
 
