@@ -10,7 +10,7 @@ import chesseval
 from chesseval.backends.autograd import ReferenceBackend
 from chesseval.backends.base import BackendState, Setup, Step
 from chesseval.backends.cpu.arrangement import labels_of
-from chesseval.backends.cpu.backend import CpuBackend
+from chesseval.backends.cpu.backend import LEAST_SAMPLED_BATCH, UNSAMPLED_STEPS, CpuBackend
 from chesseval.backends.cpu.layout import LEVELS
 from chesseval.backends.cpu.network import TiledNetwork
 from chesseval.backends.trial import Trial
@@ -187,10 +187,11 @@ def test_a_batch_of_several_spans_with_one_huge_error_keeps_its_gradient():
 
 
 def sampling_backend(net, batch, seed=0, threads=2):
-    """It has taken a step that moved nothing, and so knows the typical gradient."""
+    """It has taken steps that moved nothing, and samples from now on."""
     setup, state = setting(net, batch, threads)
-    backend = CpuBackend(replace(setup, gradient_sampling=0.75, seed=seed), state)
-    backend.step(batch, Step(0, 0.3))
+    backend = CpuBackend(replace(setup, batch_size=LEAST_SAMPLED_BATCH, gradient_sampling=0.75, seed=seed), state)
+    for _ in range(UNSAMPLED_STEPS):
+        backend.step(batch, Step(0, 0.3))
     return backend
 
 
@@ -200,7 +201,7 @@ def test_a_sampled_gradient_comes_from_fewer_rows_and_is_the_references_on_avera
     wanted, backend = ReferenceBackend(*setting(net, batch)).gradients(batch, 0.3), sampling_backend(net, batch)
     given, draws = (batch.x.numpy(), labels_of(batch, 0.3)), []
     for seed in range(64):
-        draws.append(backend.mean_gradients(backend._net.learn(*given, seed)))
+        draws.append(backend.mean_gradients(backend._net.learn(backend._net.kernel_batch(*given, seed))))
         assert 0.3 < backend._net.deltas.uses.live_counts.sum() / (2 * len(batch)) < 0.8
     for layer, values in wanted.items():
         each = torch.stack([draw[layer] for draw in draws])

@@ -172,7 +172,7 @@ def test_the_epochs_of_large_data_are_estimated_from_a_sample(train, monkeypatch
 @pytest.mark.parametrize("shuffle_rows", [8192, 10**6])
 def test_later_epochs_select_the_same_rows_without_filtering_again(ending, shuffle_rows, monkeypatch):
     for number in range(3):
-        write(f"data/{number}{ending}", encode(random_games(15_000, number), ending))
+        write(Path(f"data/{number}{ending}"), encode(random_games(15_000, number), ending))
     options = {"filter": {"drop_in_check": True, "max_abs_cp": 450}, "holdout": 0.1, "shuffle_rows": shuffle_rows}
     used, fresh = (PositionVectorIterableDataset("data", 1000, check=False, **options) for _ in range(2))
     rows = sum(map(len, used))

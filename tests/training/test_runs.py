@@ -226,3 +226,11 @@ def test_threats_train_export_and_play(train, cli, trained):
     assert cli("match", "run/net.bin", trained, "--games", 2, "--nodes", 100, "--json").json["games"] == 2
     record = cli("eval", "run", "4k3/8/8/8/8/8/1P6/2K5 b - -", "--quantised", "--json").json
     assert record["raw"] == record["cp_stm"] == -record["cp"] != 0
+
+
+def test_a_run_that_samples_gradients_resumes_to_the_same_net_and_learns_as_well(train, cli):
+    keys = "train.batch_size=2048", "train.steps=90", "train.checkpoint_every=50", "threads=2"
+    sampled, whole = train("sampled", *keys), train("whole", *keys, "train.gradient_sampling=0")
+    cli("train", "resume=sampled/checkpoints/step-000000050.pt", "run_dir=again")
+    nets = [Path(name, "net.bin").read_bytes() for name in ("sampled", "again", "whole")]
+    assert nets[0] == nets[1] != nets[2] and sampled["val"]["loss"] == pytest.approx(whole["val"]["loss"], rel=0.05)

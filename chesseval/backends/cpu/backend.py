@@ -27,6 +27,9 @@ from chesseval.runtime.jit import Array, f32
 from chesseval.runtime.jobs import Job
 from chesseval.runtime.team import Phase
 
+LEAST_SAMPLED_BATCH = 2048  # A smaller step's time goes to the optimiser and to Python, so sampling would save little.
+UNSAMPLED_STEPS = 32  # At first the errors fall so fast that one step's say little of the next one's.
+
 
 @contextmanager
 def torch_on_one_thread() -> Iterator[None]:
@@ -81,7 +84,9 @@ class CpuBackend:
     def _first_progress(self, typical: float) -> Progress:
         """Sampling needs gradients in proportion to the loss's, which a user's code or a side loss may spoil."""
         setup = self._setup
-        share = 0.0 if setup.runs_user_code or self._net.has_side_losses else float(setup.gradient_sampling)
+        is_large = setup.batch_size * setup.world.size >= LEAST_SAMPLED_BATCH
+        samples = is_large and not (setup.runs_user_code or self._net.has_side_losses)
+        share = float(setup.gradient_sampling * samples)
         typical = min(typical, largest_gradient(setup.loss)) if share else 0.0  # It may come from another loss.
         self._net.threshold[0] = share * typical
         return Progress(np.zeros(len(Totals._fields)), np.full(1, typical), self._net.threshold, share)
@@ -140,10 +145,11 @@ class CpuBackend:
     def step(self, batch: Batch, step: Step) -> None:
         net, boards, labels = self._net, np.ascontiguousarray(batch.x.numpy()), labels_of(batch, step.result_weight)
         seed = hash((self._setup.seed, self._steps))
+        given = net.kernel_batch(boards, labels, seed if self._steps >= UNSAMPLED_STEPS else None)
         if self._setup.world.size > 1 or self._soap.names:
-            self.update(net.learn(boards, labels, seed), step)
+            self.update(net.learn(given), step)
             return
-        given, adam = net.kernel_batch(boards, labels, seed), self._next_adam(step)
+        adam = self._next_adam(step)
         net.start(net.learning(given) + self._updating(adam, given.totals, net.head_grads))
         self._look_ahead(adam)
 
@@ -184,8 +190,7 @@ class CpuBackend:
         """Every row counts in full here, without sampling."""
         net = self._net
         given = net.kernel_batch(np.ascontiguousarray(batch.x.numpy()), labels_of(batch, result_weight))
-        net.run(net.learning(given._replace(threshold=np.zeros(1))))
-        return self.mean_gradients(given.totals.sum(axis=0))
+        return self.mean_gradients(net.learn(given))
 
     def mean_gradients(self, totals: Array) -> Weights:
         """Return the mean gradient over all ranks. Call this after the net's `learn`, in place of `update`."""

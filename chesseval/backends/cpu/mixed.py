@@ -72,9 +72,9 @@ class MixedBackend:
             net.batch = batch
         if self.custom_loss:
             labels, totals = self._custom_loss_pass(batch, boards, result_weight)
-            net.learn(boards, labels)
+            net.learn(net.kernel_batch(boards, labels))
         else:
-            totals = net.learn(boards, labels_of(batch, result_weight))[:SQUARES]
+            totals = net.learn(net.kernel_batch(boards, labels_of(batch, result_weight)))[:SQUARES]
         if isinstance(net, PiecewiseNetwork):
             net.leave_gradients()
         return totals

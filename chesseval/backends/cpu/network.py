@@ -140,18 +140,20 @@ class TiledNetwork:
         self.start(phases)
         self.finish()
 
-    def kernel_batch(self, boards: Array, labels: Array, seed: int = 0) -> KernelBatch:
-        """`labels` are from `labels_of`. For a user's loss they hold its gradient by the logit instead of cp."""
+    def kernel_batch(self, boards: Array, labels: Array, seed: int | None = None) -> KernelBatch:
+        """`labels` are from `labels_of`. For a user's loss they hold its gradient by the logit instead of cp.
+
+        Rows are sampled only with a `seed`.
+        """
         if len(boards) > self.capacity:
             raise ValueError(f"{len(boards)} positions do not fit a capacity of {self.capacity}")
         self._recent = [*self._recent[-1:], boards]
         scores, totals = np.empty(len(boards), np.float32), aligned((self.parts, 16), np.float64)
         bounds = len(boards) * self._bounds // self._bounds[0, 1]
         lists = self._lists, self._list_size, self._spans
+        sampling = (np.zeros(1), 0) if seed is None else (self.threshold, seed)
         results = self._deltas, self.head_grads, totals
-        return KernelBatch(
-            boards, labels, scores, *self._arrangement.of(boards), bounds, *lists, *results, self.threshold, seed
-        )
+        return KernelBatch(boards, labels, scores, *self._arrangement.of(boards), bounds, *lists, *results, *sampling)
 
     def _transposing(self) -> Phase:
         buckets = 0 if self.single_output else self.architecture.config.output_buckets
@@ -238,8 +240,7 @@ class LearningNetwork(TiledNetwork):
             inverting.append(Job(between.scale_to_batch, (self._scratch.largest, self.deltas.scales)))
         return [[*self._transposing(), *self._scaling(batch.labels)], [*self._forward(batch), forget], inverting]
 
-    def learn(self, boards: Array, labels: Array, seed: int = 0) -> Array:
+    def learn(self, batch: KernelBatch) -> Array:
         """Run phases 1 and 2, and return the `Totals`, followed by the sum of the squared gradients."""
-        batch = self.kernel_batch(boards, labels, seed)
         self.run(self.learning(batch))
         return batch.totals.sum(axis=0)[: layout.SQUARES + 1]
