@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -227,3 +228,9 @@ def interrupted_in(owner, name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(owner, name, stopping)
         yield
+
+
+def stored_run(version, folder="run"):
+    """Unpack the run folder that an earlier version of the format stored."""
+    shutil.unpack_archive(ROOT / "tests" / "fixtures" / f"run-v{version}.zip", folder)
+    return Path(folder).absolute()

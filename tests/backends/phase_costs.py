@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from chesseval.backends.base import BackendState, Setup, Step
-from chesseval.backends.cpu.backend import CpuBackend
+from chesseval.backends.cpu.backend import UNSAMPLED_STEPS, CpuBackend
 from chesseval.board.bits import times
 from chesseval.config.optim import OptimConfig
 from chesseval.config.presets import preset
@@ -79,7 +79,7 @@ def phase_seconds(model, width, batches):
             seconds[number].append(time.perf_counter() - before)
 
     team.start, steps = timed, 0
-    while steps < 2 * BATCHES or time.perf_counter() < started + 1:
+    while steps < UNSAMPLED_STEPS + BATCHES or time.perf_counter() < started + 1:
         backend.step(batches[steps % BATCHES], Step(0.004))
         steps += 1
     uses = backend._net.deltas.uses

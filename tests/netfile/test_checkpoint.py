@@ -16,9 +16,8 @@ import yaml
 from chesseval import load
 from chesseval.errors import NetError
 from chesseval.netfile.checkpoint import Checkpoint
-from tests.support import ROOT, VAL, architecture_of, random_net, write
+from tests.support import ROOT, VAL, architecture_of, random_net, stored_run, write
 
-VERSION_1 = ROOT / "tests" / "fixtures" / "run-v1"
 TINY = "model.hidden=8", "train.batch_size=128", "train.dashboard=false", "threads=1"
 
 
@@ -98,7 +97,7 @@ def test_a_run_whose_last_checkpoint_fails_does_not_end_well(cli, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    shutil.copytree(VERSION_1, "run")
+    stored_run(1)
     before, save = Path("run/summary.json").read_bytes(), Checkpoint.save
     monkeypatch.setattr(Checkpoint, "save", lambda self, *paths: (full if self.training else save)(self, *paths))
     assert "No space left" in cli("train", "resume=run", "train.steps=25", status=1).err
@@ -107,13 +106,13 @@ def test_a_run_whose_last_checkpoint_fails_does_not_end_well(cli, monkeypatch):
 
 @pytest.mark.parametrize("name", [".", "checkpoints/best.pt", "net.bin"])
 def test_format_version_1_still_opens(name):
-    vectors = json.loads((VERSION_1 / "net.bin.json").read_text())["test_vectors"]
-    scores = load(VERSION_1 / name).evaluate([vector["fen"] for vector in vectors], quantised=True)
+    vectors = json.loads((stored_run(1) / "net.bin.json").read_text())["test_vectors"]
+    scores = load(Path("run", name)).evaluate([vector["fen"] for vector in vectors], quantised=True)
     assert scores == [vector["score"] * (1 if " w " in vector["fen"] else -1) for vector in vectors]
 
 
 def test_a_run_of_format_version_1_still_resumes(cli):
-    shutil.copytree(VERSION_1, "run")
+    stored_run(1)
     notices = cli("train", "resume=run", "train.steps=25").err
     assert "changed since" not in notices and "forgotten" not in notices and "without a state" not in notices
     assert json.loads(Path("run/summary.json").read_text())["steps"] == 25
@@ -150,7 +149,7 @@ def test_a_checkpoint_of_format_version_1_scores_and_exports_as_it_did(cli, name
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_run_of_a_later_format_version_still_scores_and_resumes(cli, version):
-    shutil.unpack_archive(VERSION_1.with_name(f"run-v{version}.zip"), "run")
+    stored_run(version)
     vectors = json.loads(Path("run/net.bin.json").read_text())["test_vectors"]
     for name in ("run", "run/net.bin"):
         scores = load(name).evaluate([vector["fen"] for vector in vectors], quantised=True)
@@ -184,6 +183,6 @@ def test_a_stored_run_goes_on_without_the_switches_that_it_names(cli):
 
 
 def test_new_nets_are_written_in_todays_format_and_have_no_methods_of_the_first(cli):
-    cli("export", VERSION_1, "a.bin")
+    cli("export", stored_run(1, "version-1"), "a.bin")
     assert json.loads(Path("a.bin.json").read_text())["format_version"] == 2
     assert not any(hasattr(load("a.bin").network, name) for name in ("activate", "head", "output"))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chesseval.board.fen_writer import to_fens
-from tests.support import ROOT, as_csv, finished, material, python, read, stockfish, write
+from tests.support import ROOT, as_csv, finished, material, python, read, stockfish, stored_run, write
 
 
 def test_stockfishs_labels_are_whites_and_the_output_is_seeded(cli):
@@ -84,7 +84,7 @@ def test_a_kill_before_the_manifest_counts_a_shard_loses_and_repeats_nothing(cli
 
 def test_a_folder_of_format_version_1_is_still_filled(cli):
     shutil.copytree(ROOT / "tests" / "fixtures" / "datagen-v1", "games")
-    shutil.copy(ROOT / "tests" / "fixtures" / "run-v1" / "checkpoints" / "best.pt", "net.pt")
+    shutil.copy(stored_run(1) / "checkpoints" / "best.pt", "net.pt")
     before = to_fens(read("games"))
     command = "datagen", "--engine", "net.pt", "--nodes", 100, "--to", "viri", "--out", "games", "--positions"
     assert "goes on with the new one" in cli(*command, 120).err and "new one" not in cli(*command, 150).err

@@ -11,7 +11,7 @@ import chess
 import pytest
 
 from chesseval.storage.streams import zstd
-from tests.support import ROOT, finished, python, read, scripted_engine, stockfish, write
+from tests.support import ROOT, finished, python, read, scripted_engine, stockfish, stored_run, write
 
 pytestmark = pytest.mark.slow
 
@@ -154,7 +154,7 @@ def test_a_match_state_of_format_version_1_opens_whole_and_never_mixes_two_searc
     stored = json.loads((fixtures / "match-v1.json").read_text())
     stored["tallies"][0]["forfeits"] = [{"game": 3, "player": "B", "cause": "lost on time"}]
     write(Path("state.json"), json.dumps(stored))
-    net = fixtures / "run-v1" / "net.bin"
+    net = stored_run(1) / "net.bin"
     command = "match", net, net, "--nodes-a", 90, "--nodes-b", 30, "--state", "state.json", "--json", "--games"
     for _ in range(2):
         old = cli(*command, 20)
