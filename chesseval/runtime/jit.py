@@ -97,8 +97,16 @@ def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
     files = compiled._cache._cache_file
     files._source_stamp = source_stamp(Path(function.__code__.co_filename))
     files._load_index = partial(_readable_index, files._load_index)
+    files.save = partial(_save_under_own_name, files)
     compiled._cache.load_overload = partial(_load_directly, compiled._cache)
     return compiled
+
+
+def _save_under_own_name(files: Any, key: Any, data: Any) -> None:
+    """Numba counts a kernel's files up, so two processes that compile at once could swap their signatures' code."""
+    name = files._data_name(int(hashlib.sha256(repr(key).encode()).hexdigest()[:12], 16))
+    files._save_data(name, data)
+    files._save_index(files._load_index() | {key: name})
 
 
 def _load_directly(cached: Any, signature: Any, context: Any) -> Any:

@@ -22,7 +22,7 @@ def evaluate(board, net):
     for view, weights in zip((board.turn, not board.turn), net[769 * WIDTH : 771 * WIDTH].reshape(2, -1), strict=True):
         active = [384 * (x.color != view) + 64 * (x.piece_type - 1) + (at if view else at ^ 56) for at, x in pieces]
         total += rows[[*active, 768]].sum(axis=0).clip(0, 255) ** 2 @ weights
-    return int(int(total / 255 + net[771 * WIDTH]) * 400 / (255 * 64))
+    return int((int(total / 255) + net[771 * WIDTH]) * 400 / (255 * 64))
 
 
 def best_move(board, net):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from chesseval import load
+from chesseval.inference.scaling import typical_size
 from chesseval.play import datagen, tally
 from chesseval.play.shards import positions_in
 from chesseval.storage.folders import Folder
@@ -113,5 +114,7 @@ def test_games_choose_the_keys_of_later_generations_and_the_scale_stays(cli, tra
         net.checkpoint.architecture.config.hidden == 64 and net.checkpoint.provenance["loss"]["result_weight"] == 0.15
     )
     fens = [fen for fen, _, _ in played_rows()[::20]]
-    sizes = [np.median(np.abs(each.evaluate(fens))) for each in (net, load(trained), load("out/generation-002/run"))]
+    sizes = [
+        typical_size(np.array(each.evaluate(fens))) for each in (net, load(trained), load("out/generation-002/run"))
+    ]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.1) and sizes[2] < 0.85 * sizes[1]
