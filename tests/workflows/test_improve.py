@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from chesseval import load
-from chesseval.inference.scaling import typical_size
 from chesseval.play import datagen, tally
 from chesseval.play.shards import positions_in
 from chesseval.storage.folders import Folder
@@ -106,7 +105,7 @@ def test_games_choose_the_keys_of_later_generations_and_the_scale_stays(cli, tra
     monkeypatch.setattr(improve, "TUNING_SECONDS_A_MOVE", 0.00003)
     monkeypatch.setattr(improve_rules, "LEAST_TUNING_MINUTES", 0)
     free = [word for word in TINY if word != "model.hidden=16"]
-    command = "improve", "--engine", trained, "--out", "out", *free, "--positions", 1500, "--games", 2, "--seed", 1
+    command = "improve", "--engine", trained, "--out", "out", *free, "--positions", 1500, "--games", 2, "--seed", 2
     best = cli(*command, "data.score_factor=0.6", "--generations", 2, "--json").json["best"]
     assert [path.parent.name for path in Path("out").glob("*/tune")] == ["generation-001"]
     net = load(best)
@@ -114,7 +113,5 @@ def test_games_choose_the_keys_of_later_generations_and_the_scale_stays(cli, tra
         net.checkpoint.architecture.config.hidden == 64 and net.checkpoint.provenance["loss"]["result_weight"] == 0.15
     )
     fens = [fen for fen, _, _ in played_rows()[::20]]
-    sizes = [
-        typical_size(np.array(each.evaluate(fens))) for each in (net, load(trained), load("out/generation-002/run"))
-    ]
+    sizes = [np.median(np.abs(each.evaluate(fens))) for each in (net, load(trained), load("out/generation-002/run"))]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.1) and sizes[2] < 0.85 * sizes[1]
