@@ -1,5 +1,6 @@
 """The loader behind the data set. It gives a corpus's rows in a fixed order, from any position in that order."""
 
+import math
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from chesseval.board.positions import ROW_BYTES
 from chesseval.config.data import DataConfig
 from chesseval.data.batch import Batch
 from chesseval.data.corpus import Corpus
@@ -21,7 +23,7 @@ from chesseval.errors import ConfigError
 from chesseval.runtime.jit import Array
 from chesseval.runtime.machine import usable_memory
 
-KEPT_SHARE, ROW_BYTES = 0.15, 56  # The rows that are kept take at most this share of the memory.
+KEPT_SHARE = 0.15  # The rows that are kept take at most this share of the memory.
 _ROWS_AT_ONCE = 256  # Single rows are cut from batches of this size.
 
 
@@ -65,6 +67,7 @@ class Loader:
             self._sizes = torch.tensor(self._pieces.estimated_sizes(sizes))
         self.position = StreamPosition()  # after the last complete batch that was given
         self.rows_given = 0  # single rows that were given since `position`
+        self.wanted_batches = math.inf  # An endless order reads no further ahead than these need.
 
     @property
     def sizes(self) -> Array:
@@ -127,7 +130,9 @@ class Loader:
             self._pieces, self.sizes, size, order.shuffle_rows, order.seed, replica, replicas, order.mirror, shuffler
         )
         start = self.position
-        with closing(stream.endless(start) if order.endless else stream.epoch(start, order.batch_size or 1)) as batches:
+        unit = order.batch_size or 1
+        batches = stream.endless(start, self.wanted_batches) if order.endless else stream.epoch(start, unit)
+        with closing(batches):
             for rows, after in batches:
                 if order.batch_size:
                     self.position = after

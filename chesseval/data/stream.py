@@ -1,6 +1,7 @@
 """The row stream: an epoch's spans are read a window at a time, shuffled within it, and cut into batches."""
 
 import itertools
+import math
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -104,25 +105,31 @@ class Stream:
         """
         return self._cut(itertools.starmap(self._shuffled, self._read(start, unit, threading.Event())), start)
 
-    def _read_on(self, start: StreamPosition, closed: threading.Event) -> Generator[_Unshuffled]:
-        empty_epochs = 0
+    def _read_on(self, start: StreamPosition, rows: float, closed: threading.Event) -> Generator[_Unshuffled]:
+        empty_epochs, missing, skipped = 0, rows, start.row
         while not closed.is_set():
             if empty_epochs > (MAX_EMPTY_EPOCHS if self.replicas > 1 else 1):
                 dropped = describe_drops(self.pieces.corpus.dropped)
                 raise DataError(f"no rows are left to train on; dropped: {dropped}")
             empty_epochs += 1
             for position, spans in self._read(start, 1, closed):
-                if any(span.start != span.stop for span in spans):
-                    empty_epochs = 0
+                if found := sum(span.stop - span.start for span in spans):
+                    empty_epochs, missing = 0, missing - max(found - skipped, 0)
+                skipped = 0
                 yield position, spans
+                if missing <= 0:
+                    return
             start = StreamPosition(start.epoch + 1)
 
-    def endless(self, start: StreamPosition) -> Generator[tuple[Any, StreamPosition]]:
-        """Yield full batches from `start` on, across epochs, each with the position after it."""
+    def endless(self, start: StreamPosition, wanted: float = math.inf) -> Generator[tuple[Any, StreamPosition]]:
+        """Yield full batches from `start` on, across epochs, each with the position after it.
+
+        No window is read beyond that of the last `wanted` batch, since a teacher's work on it would be lost.
+        """
         closed = threading.Event()
         at_once = min(-(-self.pieces.corpus.threads // READERS_PER_WINDOW), MAX_WINDOWS_AT_ONCE)
         with (
-            closing(self._read_on(start, closed)) as read,
+            closing(self._read_on(start, wanted * self.batch_size, closed)) as read,
             closing(prefetched(lambda window: self._shuffled(*window), read, at_once)) as windows,
         ):
             try:

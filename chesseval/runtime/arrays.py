@@ -1,6 +1,5 @@
 """Arrays for vector code."""
 
-import math
 import weakref
 from collections import defaultdict
 
@@ -31,7 +30,7 @@ class Recycler:
     The system clears fresh memory page by page, which in a virtual machine costs more than filling it with rows.
     """
 
-    def __init__(self, room: float = math.inf) -> None:
+    def __init__(self, room: int) -> None:
         """Buffers that are not in use are kept up to about `room` bytes."""
         self._room = room
         self._free: defaultdict[int, list[Array]] = defaultdict(list)  # by size

@@ -15,7 +15,7 @@ def run_stage(stage: StagePlan, state: TrainState, backend: Backend, observers: 
     stage.begin(state, backend)
     if ending := observers.begin_stage(stage, state, backend):
         return ending
-    with closing(stage.batches()) as batches:
+    with closing(stage.batches(stage.steps - state.stage_step)) as batches:
         while not ending:
             with observers.clock.phase("loading"):
                 batch = next(batches)

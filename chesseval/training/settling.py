@@ -27,7 +27,7 @@ def settle_from_best(stage: StagePlan, state: TrainState, backend: Backend, obse
     best = world.from_leader(lambda: on_host(best_weights()))
     steps = min(max(state.stage_step // 10, LEAST_STEPS), MOST_STEPS)
     settling = stage.new_backend(backend.state()._replace(weights=best, optimiser=None), observers.wait)
-    with closing(stage.batches()) as batches:
+    with closing(stage.batches(steps)) as batches:
         for number in range(steps):
             batch = next(batches)
             step = stage.schedule(state, batch)

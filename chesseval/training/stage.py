@@ -116,8 +116,9 @@ class StagePlan:
             state.average = None
         self.loader.position = state.stream_positions[self.world.rank]
 
-    def batches(self) -> Generator[Batch]:
-        """Give this rank's batches without end, from where the loader stands."""
+    def batches(self, count: int) -> Generator[Batch]:
+        """Give at least `count` of this rank's batches, from where the loader stands."""
+        self.loader.wanted_batches = count
         return iter(PositionVectorIterableDataset.from_loader(self.loader))
 
     def result_weight(self, stage_step: int) -> float:

@@ -148,6 +148,18 @@ def test_a_stream_resumes_anywhere_without_reading_what_came_before(tmp_path, nu
     assert len(reads) <= 9 < len(corpus.blocks) / 2
 
 
+@pytest.mark.parametrize(("done", "wanted"), [(1, 1), (2, 7), (8, 1), (9, 20), (10, 3)])
+def test_a_stream_ends_with_the_window_of_its_last_wanted_batch(tmp_path, numbered, monkeypatch, done, wanted):
+    monkeypatch.setattr(records, "BLOCK_RECORDS", 50)
+    corpus = Corpus(as_sources(write(tmp_path / "a.bf", encode(positions_of(numbered), ".bf"))), 2)
+    stream = Stream(Pieces(corpus, 200), corpus.sizes(exact=False), 96, 200, seed=3)
+    whole = list(itertools.islice(stream.endless(StreamPosition()), done + wanted))
+    given = list(stream.endless(whole[done - 1][1], wanted))
+    for (rows, _), (expected, _) in zip(given[:wanted], whole[done:], strict=True):
+        assert (rows.boards == expected.boards).all()
+    assert given[-1][1][:2] == whole[-1][1][:2]
+
+
 @pytest.mark.parametrize(("room", "mirror", "threads"), [(0, 0.5, 0), (1e9, 0.5, 0), (1e9, 0, 0), (1e9, 0.5, 9)])
 def test_a_device_gives_the_hosts_batches_and_reads_once_what_it_has_room_for(
     tmp_path, numbered, monkeypatch, room, mirror, threads

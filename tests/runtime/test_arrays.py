@@ -4,7 +4,7 @@ from chesseval.runtime.arrays import Recycler
 
 
 def test_memory_is_used_again_only_when_its_last_view_is_gone():
-    recycler = Recycler()
+    recycler = Recycler(room=1 << 30)
     first = recycler.take(1000)
     first[:] = 7
     address, kept = first.ctypes.data, torch.from_numpy(first.view("i8")[3:5])[1:]

@@ -60,7 +60,7 @@ def test_a_fault_of_a_later_stage_or_a_match_is_found_by_the_plan(override, caus
 def test_the_schedule_follows_the_state():
     plan = plan_of("train.steps=10", "schedule=linear", "schedule.final=0", "loss.result_weight_end=0.9", "optim.lr=1")
     stage, state, steps = plan.stages[0], plan.origin.state, []
-    batch = next(stage.batches())
+    batch = next(stage.batches(1))
     while not stage.ending(state):
         steps.append(stage.schedule(state, batch))
         stage.advance(state, steps[-1], None)

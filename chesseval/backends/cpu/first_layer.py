@@ -5,7 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from chesseval.backends.cpu import layout
-from chesseval.backends.cpu.layout import CHUNK, TILE, BatchShare, KernelBatch, KernelNet, Packed, Scratch
+from chesseval.backends.cpu.layout import (
+    CACHED_ROWS,
+    CHUNK,
+    LANES,
+    TILE,
+    BatchShare,
+    KernelBatch,
+    KernelNet,
+    Packed,
+    Scratch,
+)
 from chesseval.features.listing import colour_of, compute_pieces, list_both_views, list_pieces, list_squares, list_view
 from chesseval.runtime.jit import Array, inline, routine
 from chesseval.runtime.simd import REGISTER_FLOATS, item, load_apart, prefetch, store, widened
@@ -69,8 +79,14 @@ def _summer_of(count: int) -> Callable[..., None]:
             prefetch(narrow, max(row, 0) * TILE + tile * narrow.size)
 
     @inline
+    def prefetch_wide(wide: Array, row: int) -> None:
+        for tile in range(count):
+            for lane in range(0, TILE, LANES):
+                prefetch(wide, row * TILE + tile * wide.size + lane)
+
+    @inline
     def sum_tiles(packed: Packed, batch: KernelBatch, slots: Array, sums: Array, tile: int) -> None:
-        """Sum `count` tiles at once, from `tile` on. The narrow rows fit no cache, so they are fetched ahead."""
+        """Sum `count` tiles at once, from `tile` on. Rows that fit no cache are fetched ahead."""
         lists, spans, wide, narrow = batch.lists, batch.spans, packed.wide[tile], packed.narrow[tile]
         first = len(wide) - 1
         bias = load_apart(wide, first * TILE, wide.size, count)
@@ -79,6 +95,8 @@ def _summer_of(count: int) -> Callable[..., None]:
             for at in range(item(spans, span) + 1, item(spans, span + 2)):
                 if len(narrow):
                     prefetch_narrow(narrow, item(lists, at + ahead) - first)
+                elif first > CACHED_ROWS:
+                    prefetch_wide(wide, item(lists, at + ahead))
                 running += load_apart(wide, item(lists, at) * TILE, wide.size, count)
             for at in range(item(spans, span + 2), item(spans, span + 1)):
                 prefetch_narrow(narrow, item(lists, at + ahead) - first)

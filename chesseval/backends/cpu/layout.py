@@ -11,7 +11,7 @@ in the order of `simd.as_int16`. A slot is one view of one position. A step has 
 2. `invert` lists, for each span of slots, the slots that use each row, in runs of up to `RUN`. Full runs come in
    the order of their slots, so that most deltas are read from the nearest cache; the rest come by their length, so
    that the processor predicts where each loop ends.
-3. `gather` and `update_tile`, shared out by tile, add up each row's deltas in registers and take the optimiser's
+3. `gather` and `update_tiles`, shared out by tile, add up each row's deltas in registers and take the optimiser's
    step while the tile is still in cache. So no thread needs a gradient table of its own, and none is reduced.
 
 Each phase is a job of a `runtime.team.Team`, and so is the little that lies between them (see `between`). Float sums

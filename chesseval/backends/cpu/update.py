@@ -20,6 +20,7 @@ from chesseval.runtime.simd import (
     at_least,
     at_most,
     bits_of,
+    fence,
     from_bits,
     item,
     load,
@@ -27,6 +28,7 @@ from chesseval.runtime.simd import (
     rint,
     sqrt,
     store,
+    stream,
     zeros,
 )
 
@@ -106,6 +108,8 @@ def _pack_row(adam: Any, state: Array, factor: Array, row: int, wide: Array, nar
     rounded, beyond = as_int16(rint(weight * adam.rounding)), row - (len(wide) - 1)
     if 0 <= beyond < len(narrow):
         store(narrow, beyond * TILE, narrowed(rounded))
+    elif len(wide) > CACHED_ROWS:  # A plain store would first fetch the old weights from memory.
+        stream(wide, min(row, len(wide) - 1) * TILE, rounded)
     else:
         store(wide, min(row, len(wide) - 1) * TILE, rounded)
 
@@ -144,6 +148,7 @@ def _update_tile(adam: Array, rows: RowInfo, part: int, state: Array, grad: Arra
             _step_row(settings, state, grad, row)
         if row < summed and (touched[row] or factor[row]):
             _pack_row(settings, state, factor, row, wide, narrow)
+    fence()
 
 
 @kernel
@@ -167,6 +172,7 @@ def look_ahead(adam: Array, rows: RowInfo, share: float, slow: Array, state: Arr
         store(state, row * STATE, weight)
         if row < len(wide) + len(narrow):
             _pack_row(adam[rows.tensor[row]], state, rows.factor, row, wide, narrow)
+    fence()
 
 
 @kernel
