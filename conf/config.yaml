@@ -29,5 +29,5 @@ hydra:
 
       Presets (group=name):
       $APP_CONFIG_GROUPS
-      Keys and their defaults:
-      $CONFIG
+      Keys and their values:
+      ${chesseval.keys:}

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from chesseval.cli.options import NET_HELP, add_engine_option, add_trust, engine_options, print_report
-from chesseval.cli.outputs import NET, SIDECAR, Output, check_outputs
+from chesseval.cli.outputs import NET, SIDECAR, VECTORS, Output, check_outputs
 from chesseval.errors import ConfigError
 from chesseval.storage.writing import Staging, write_bytes
 
@@ -22,7 +22,11 @@ def arguments(parser: ArgumentParser) -> None:
     add_engine_option(parser)
     parser.add_argument("--c", type=Path, metavar="FILE.h", help="also generate a C header that evaluates the net")
     parser.add_argument("--rust", type=Path, metavar="FILE.rs", help="also generate a Rust module")
-    parser.add_argument("--embed", action="store_true", help="put the weights into the generated source")
+    text = "also generate a short evaluator in plain Python, to port to another language"
+    parser.add_argument("--python", type=Path, metavar="FILE.py", help=text)
+    text = "also write the test vectors with the values of each step"
+    parser.add_argument("--vectors", type=Path, metavar="FILE.json", help=text)
+    parser.add_argument("--embed", action="store_true", help="put the weights into the generated C or Rust")
     text = "start the C header's names with this in place of nnue, so that two nets fit in one program"
     parser.add_argument("--prefix", metavar="NAME", help=text)
     text = "bunch the zeros that engines skip; scores stay the same"
@@ -38,23 +42,25 @@ def run(args: Namespace) -> None:
     from chesseval.inference.vectors import game_boards
     from chesseval.netfile.codegen import TEMPLATES, check_prefix, generate_source, require_templates
     from chesseval.netfile.evaluator import load
+    from chesseval.netfile.reference import vectors_by_step
     from chesseval.netfile.sidecar import sidecar_path
     from chesseval.netfile.writing import FLOAT_ENDINGS, stage_export
 
     wanted = {language: path for language in TEMPLATES if (path := getattr(args, language))}
     outputs = [Output("OUT", args.out, (NET,)), Output("OUT", sidecar_path(args.out), (SIDECAR,))]
+    outputs.append(Output("--vectors", args.vectors, (VECTORS,)))
     check_outputs(
         [*outputs, *(Output(f"--{language}", path) for language, path in wanted.items())], [args.net, args.scale_like]
     )
     if args.option and not args.scale_like:
         raise ConfigError("--option is for the engine of --scale-like")
-    if args.embed and not wanted:
+    if args.embed and not (args.c or args.rust):
         raise ConfigError("--embed is for generated source; add --c or --rust")
     if args.prefix is not None and not args.c:
         raise ConfigError("--prefix is for the C header; add --c. In Rust, each net is a module of its own")
     check_prefix(prefix := "nnue" if args.prefix is None else args.prefix)
-    if wanted and args.out.suffix.lower() in FLOAT_ENDINGS:
-        raise ConfigError(f"source is generated for an engine's file, not for the float weights in {args.out}")
+    if (wanted or args.vectors) and args.out.suffix.lower() in FLOAT_ENDINGS:
+        raise ConfigError(f"source and vectors are for an engine's file, not for the float weights in {args.out}")
     scales = {name: value for name in ("qa", "qb") if (value := getattr(args, name)) is not None}
     source = load(args.net, args.trust_code).checkpoint
     if wanted:
@@ -73,9 +79,12 @@ def run(args: Namespace) -> None:
         changes |= {"zero_runs_before": before, "zero_runs": after}
     with Staging() as staging:
         facts = stage_export(staging, source, args.out, args.allow_overflow, **scales)
-        for language, path in wanted.items():
+        if wanted or args.vectors:
             written = load(staging.path_for(args.out), args.trust_code).integer_net
+        for language, path in wanted.items():
             write_bytes(staging.path_for(path), generate_source(written, facts, language, args.embed, prefix).encode())
+        if args.vectors:
+            write_bytes(staging.path_for(args.vectors), vectors_by_step(written, facts).encode())
     report = {"net": str(args.out)} | ({"sidecar": str(sidecar_path(args.out))} if "layout" in facts else {})
     report |= {key: facts[key] for key in ("format", "summary", "bytes", "sha256")}
     report |= {f"{name}_difference_cp": cp for name, cp in facts.get("float_difference_cp", {}).items()}

@@ -1,8 +1,10 @@
 """From Hydra's overrides to a checked `Config`."""
 
+import json
 import os
 import re
 import sys
+import textwrap
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,8 +22,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from chesseval.config import presets
-from chesseval.config.checks import keys_in, unknown_key
+from chesseval.config.checks import keys_in, unknown_key, value_at
 from chesseval.config.data import FILTERS
+from chesseval.config.descriptions import described_keys
 from chesseval.config.resolve import DATA_PATHS, REPLACEABLE, lengths_replaced, with_arguments
 from chesseval.config.run import Config
 from chesseval.errors import ConfigError
@@ -29,6 +32,7 @@ from chesseval.runtime.secrets import hidden
 
 CONF = str(presets.CONF)
 _FULL_ERROR = "HYDRA_FULL_ERROR"  # errors come to us, instead of being printed with a traceback
+OWN_KEYS = "own_keys"  # in Hydra's store: the keys of the file that `--config-name` names
 GROUPS = ("model", "filter", "loss", "optim", "schedule", "recipe")
 _PATH_KEYS = [f"data.{key}" for key in (*DATA_PATHS, "syzygy")]
 _PATH_KEYS += ["run_dir", "resume", "init_from", "elo.opponent", "elo.book"]
@@ -47,12 +51,25 @@ def _writable(node: DictConfig) -> DictConfig:
     return node
 
 
+def _keys_for_help(*, _root_: DictConfig) -> str:
+    """List each key with its value and its description. Hydra's template would take a `$` for a name."""
+    values, lines, group = OmegaConf.to_container(_root_), [], None
+    for name, _, description in sorted(described_keys(Config()), key=lambda key: "." in key.name):
+        value = value_at(values, name)
+        text = textwrap.shorten(value if isinstance(value, str) else json.dumps(value), 40, placeholder="...")
+        if group != (group := name.partition(".")[0] if "." in name else ""):
+            lines.append("")
+        lines.append(f"  {f'{name}={text}':<38} {description}")
+    return hidden("\n".join(lines)).replace("$", "$$")
+
+
 @contextmanager
 def registered() -> Iterator[None]:
     """Register the schema and the filters' presets with Hydra. A calling application's configs are kept apart."""
     store = ConfigStore.instance()
     theirs = store.repo
     store.repo = {name: entry for name, entry in theirs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
+    OmegaConf.register_new_resolver("chesseval.keys", _keys_for_help, replace=True)
     store.store("schema", _writable(OmegaConf.structured(Config)))
     store.store("presets_alone", {"defaults": [{group: None} for group in GROUPS]})
     for name, rules in FILTERS.items():
@@ -89,14 +106,27 @@ def tidy(override: str, sweeping: bool = False) -> str:
     return override
 
 
+def _unknown_in_file(error: Exception, own_file: str) -> ConfigError | None:
+    """Reword Hydra's error for a file's unknown key. It calls the file that `--config-name` names by another name."""
+    key = re.search(r"(?s)Key '.*' (?:not in|is not in struct).*full_key: (\S+)", str(error))
+    if not key:
+        return None
+    found = re.match("In '(.*?)'", str(error))
+    file = f"{found[1]}.yaml" if found and found[1] != OWN_KEYS else own_file
+    if key[1] == "experiment":
+        return ConfigError(f"{file} needs this as its first line: # @package _global_")
+    return ConfigError(f"{file}: {unknown_key(key[1], list(keys_in(asdict(Config()))))}") if file else None
+
+
 @contextmanager
-def hydra_errors() -> Iterator[None]:
+def hydra_errors(own_file: str = "") -> Iterator[None]:
     try:
         yield
     except RecursionError:
         raise ConfigError("the config is nested too deeply") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise ConfigError(hidden(f"{error}\n{error.__cause__ or ''}".strip())) from None
+        reworded = _unknown_in_file(error, own_file)
+        raise reworded or ConfigError(hidden(f"{error}\n{error.__cause__ or ''}".strip())) from None
 
 
 @contextmanager

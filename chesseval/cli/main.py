@@ -20,8 +20,8 @@ from chesseval.runtime.signals import handling_stops
 # A command's module has `arguments(parser)` and `run(args)`.
 COMMANDS = {
     "train": ("train", "train a net; takes Hydra overrides"),
-    "eval": ("evaluate", "score positions with a net"),
-    "test": ("test", "measure a net's losses on labelled positions"),
+    "eval": ("evaluate", "score positions and games with a net, or compare two nets"),
+    "test": ("test", "measure a net's losses on labelled positions, or solve a test suite"),
     "inspect": ("inspect", "audit data before training on it"),
     "convert": ("convert", "rewrite data in another format; shuffle, dedupe, filter, split or shard it"),
     "export": ("export", "write and verify the file that an engine loads"),

@@ -99,7 +99,9 @@ def run(args: Namespace) -> None:
         print(json.dumps(report))
         return
     print(f"{report['a']} against {report['b']}: {in_words(report)}")
-    print(f"pairs by points for A, 0 to 2: {report['pairs']}; games forfeited: {len(report['forfeits'])}")
+    pairs = ", ".join(f"{count:,}" for count in report["pairs"])
+    print(f"pairs of games in which {report['a']} scored 0, 0.5, 1, 1.5 and 2 points: {pairs}")
+    print(f"games forfeited: {len(report['forfeits']):,}")
     for side, name in (("A", report["a"]), ("B", report["b"])):
         print(f"{name}: {effort_in_words(report['sides'][side])}")
     if any(player.limit.equal_time for player in players) and all(side["nodes"] for side in report["sides"].values()):

@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +93,23 @@ def add_net_option(parser: ArgumentParser) -> None:
     parser.add_argument("--net-option", default="EvalFile", metavar="NAME", help=text)
 
 
+def add_search(parser: ArgumentParser, description: str) -> None:
+    group = parser.add_argument_group("searching", description)
+    group.add_argument("--nodes", type=int, help="nodes for each position")
+    group.add_argument("--depth", type=int, help="plies for each position")
+    group.add_argument("--movetime", type=float, metavar="SECONDS", help="time for each position")
+    add_engine_option(group)
+    group.add_argument("--workers", type=int, default=usable_cores(), help="searches at once (default: all cores)")
+
+
+def search_limit_of(args: Namespace) -> "Limit | None":
+    from chesseval.play.player import Limit
+
+    within("--workers", args.workers, 1, 1024)
+    given = {name: value for name in ("nodes", "depth", "movetime") if (value := getattr(args, name)) is not None}
+    return Limit(**given) if given else None
+
+
 def add_equal_time(parser: ArgumentParser) -> None:
     text = "measure each player's speed first, and give it the nodes that it searches in this time"
     parser.add_argument("--equal-time", type=float, metavar="SECONDS", help=text)
@@ -170,5 +188,6 @@ def _shown(value: Any) -> str:
     return "-" if value is None else str(value)
 
 
-def print_report(report: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(report) if as_json else "\n".join(f"{key:<22}{_shown(value)}" for key, value in report.items()))
+def print_report(report: dict[str, Any], as_json: bool, captions: Mapping[str, str] = {}) -> None:
+    lines = (f"{key:<22}{_shown(value):<14}{captions.get(key, '')}".rstrip() for key, value in report.items())
+    print(json.dumps(report) if as_json else "\n".join(lines))

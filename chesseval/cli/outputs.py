@@ -8,7 +8,7 @@ from typing import NamedTuple
 from chesseval.errors import ChessevalError, ConfigError
 
 POSITIONS, GAMES_FILE, CHECKPOINT, NET, SIDECAR = "positions", "games", "a checkpoint", "a net", "a net's sidecar"
-LAUNCHER = "a launcher"
+LAUNCHER, VECTORS = "a launcher", "test vectors"
 _OF_A_RUN = ("config.yaml", "summary.json", "chosen.json", "data-index.json")
 
 
@@ -32,7 +32,7 @@ def _place(path: Path) -> object:
     return path.resolve()
 
 
-def _kind_of(path: Path) -> str | None:
+def kind_of(path: Path) -> str | None:
     from chesseval.formats.registry import holds_positions, recognise
     from chesseval.play.launcher import MARK
     from chesseval.storage.paths import is_run
@@ -44,6 +44,8 @@ def _kind_of(path: Path) -> str | None:
         return CHECKPOINT
     if head.startswith(b"{") and b'"architecture"' in head:
         return SIDECAR
+    if head.startswith(b'[\n{"fen":"') and b'","rows":[[' in head:
+        return VECTORS
     if head.startswith((b"#!", b"@echo off", b"\x7fELF", b"MZ\x90")):
         return LAUNCHER if MARK.encode() in head else "a program"
     if Path(f"{path}.json").is_file() or path.suffix in (".nnue", ".safetensors", ".onnx"):
@@ -67,6 +69,6 @@ def check_outputs(outputs: Iterable[Output], inputs: Iterable[str | Path | None]
             continue
         if role := "a folder" if path.is_dir() else taken.get(_place(path)):
             raise ConfigError(f"{path} is {role}; choose another {flag}")
-        if path.exists() and (kind := _kind_of(path)) and kind not in replaces:
+        if path.exists() and (kind := kind_of(path)) and kind not in replaces:
             raise ConfigError(f"{path} holds {kind}; choose another {flag}")
         taken[_place(path)] = f"also written as {flag}"

@@ -1,6 +1,7 @@
 """A user's own config files: `--config-dir`, `--config-path` and `--config-name`."""
 
 import os
+import re
 from argparse import ArgumentParser
 from contextlib import suppress
 from pathlib import Path
@@ -10,17 +11,18 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from chesseval.cli.hydra_config import GROUPS, leaf_keys
+from chesseval.cli.hydra_config import GROUPS, OWN_KEYS, key_of, leaf_keys
 from chesseval.config.checks import check_yaml
 from chesseval.config.migrations import upgraded_config
 from chesseval.errors import ConfigError
 
-_OWN_KEYS, _OVER_DEFAULTS = "own_keys", "own_keys_over_defaults"  # names in Hydra's store
+_OVER_DEFAULTS = "own_keys_over_defaults"  # a name in Hydra's store
 
 
 class OwnConfig(NamedTuple):
     flags: list[str]  # for Hydra, in place of the user's
     named: list[str]  # what the file sets: dotted keys, and items such as model=buckets
+    file: str = ""  # the one that `--config-name` names
 
 
 def _check_folder(folder: Path) -> None:
@@ -45,9 +47,18 @@ def _lay_over_defaults(values: dict[str, Any]) -> list[str]:
         elif name not in ("_self_", "config", "schema"):
             included.append(item)
     overridden = [{f"override {group}": choice} for group, choice in presets.items()]
-    ConfigStore.instance().store(_OWN_KEYS, values, package="_global_")
-    ConfigStore.instance().store(_OVER_DEFAULTS, {"defaults": ["config", *included, _OWN_KEYS, *overridden]})
+    ConfigStore.instance().store(OWN_KEYS, values, package="_global_")
+    ConfigStore.instance().store(_OVER_DEFAULTS, {"defaults": ["config", *included, OWN_KEYS, *overridden]})
     return [*leaf_keys(values), *(f"{group}={name}" for group, name in presets.items() if group in GROUPS and name)]
+
+
+def check_experiment(flags: list[str], overrides: list[str]) -> None:
+    """An experiment is a file of the user's, and Hydra has to be told its folder."""
+    names = [text.partition("=")[2] for text in overrides if key_of(text) == "experiment"]
+    if names and not any(re.match("--config-|-c[dpn]", flag) for flag in flags):
+        file = Path("experiment", f"{names[0]}.yaml")
+        folder = next((each for each in [Path(), *Path().iterdir()] if os.path.isfile(each / file)), "FOLDER")  # noqa: PTH113
+        raise ConfigError(f"+experiment={names[0]} needs --config-dir {folder}, the folder that holds {file}")
 
 
 def own_config(flags: list[str]) -> OwnConfig:
@@ -78,4 +89,4 @@ def own_config(flags: list[str]) -> OwnConfig:
         return OwnConfig([*others, f"--config-path={folder}", f"--config-name={path.name}"], [])
     is_of_a_run = "format_version" in values or (path.parent / "checkpoints").is_dir()
     named = _lay_over_defaults(upgraded_config(values) | {"run_dir": None} if is_of_a_run else values)
-    return OwnConfig([*others, f"--config-dir={folder}", f"--config-name={_OVER_DEFAULTS}"], named)
+    return OwnConfig([*others, f"--config-dir={folder}", f"--config-name={_OVER_DEFAULTS}"], named, str(path))

@@ -70,6 +70,7 @@ def run(args: Namespace) -> None:
     if args.json:
         print(json.dumps({"players": rows, "pairings": list(reports.values())}))
         return
+    print("Elo with its 95% interval, share of the points, games, player")
     for row in rows:
         shown = "no rating".rjust(16) if row["elo"] is None else "{elo:+7.1f} +- {elo_error:5.1f}".format(**row)
         forfeits = [f"({row['forfeits']} forfeited, which are not rated)"] if row["forfeits"] else []

@@ -3,11 +3,13 @@
 import gc
 import itertools
 import logging
+import math
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +22,7 @@ from omegaconf import DictConfig
 
 from chesseval.cli import hydra_config
 from chesseval.cli.hydra_config import key_of, tidy
-from chesseval.cli.own_config import own_config
+from chesseval.cli.own_config import check_experiment, own_config
 from chesseval.config.checks import AUTO
 from chesseval.config.resolve import with_embedded_width
 from chesseval.config.run import Config
@@ -50,7 +52,7 @@ def _lasting_objects() -> Iterator[None]:
 
 class _Application:
     def __init__(self, sweeping: bool, overrides: list[str], named_in_file: list[str]) -> None:
-        self._sweeping = sweeping
+        self._sweeping, self._overrides = sweeping, overrides
         self._sweep_folder = ""
         self._named_in_file = named_in_file
         self._summaries: list[dict[str, Any]] = []
@@ -60,23 +62,37 @@ class _Application:
         is_interpolated = any(key_of(text) == "run_dir" and "${" in text for text in overrides)
         self._own_folders = is_interpolated or "run_dir" in self._varied
 
-    def _job_folder(self, config: Config, overrides: list[str], world: "World") -> str:
+    def _varied_overrides(self) -> list[str]:
+        return [text for text in HydraConfig.get().overrides.task if key_of(text) in self._varied]
+
+    def _job_name(self) -> str:
+        """A config file may sweep keys too. The jobs of a sweep with `glob` are not counted."""
+        swept = {key: f"{key}={value}" for key, value in (HydraConfig.get().sweeper.get("params") or {}).items()}
+        swept |= {text.partition("=")[0]: text for text in self._overrides}
+        name = f"job {HydraConfig.get().job.num + 1}"
+        if any("glob(" in text for text in swept.values()):
+            return name
+        return f"{name} of {math.prod(len(_choices(text)) for text in swept.values())}"
+
+    def _job_folder(self, config: Config, world: "World") -> str:
         """A sweep's runs lie side by side, under names that say how they differ."""
         from chesseval.training.run_folder import new_folder
 
         if not self._sweep_folder:
             self._sweep_folder = config.run_dir or world.from_leader(lambda: str(new_folder("sweep_")))
-        varied = "_".join(text.replace("=", "-") for text in overrides if key_of(text) in self._varied)
+        varied = "_".join(text.replace("=", "-") for text in self._varied_overrides())
         return str(Path(self._sweep_folder, re.sub(r"[^\w.-]", "", f"{HydraConfig.get().job.num}_{varied}")[:100]))
 
     def job(self, composed: DictConfig) -> None:
         """Errors wait for `finish`: Hydra would add its own words, and one run's failure should not end a sweep."""
+        if self._sweeping:
+            log.info("%s: %s", self._job_name(), " ".join(self._varied_overrides()))
         try:
             self._train(composed)
         except (ChessevalError, OSError) as error:
             self._failures.append(error)
             if self._sweeping:
-                log.warning("run %s of the sweep failed: %s", HydraConfig.get().job.num, error)
+                log.warning("%s failed: %s", self._job_name(), error)
 
     def finish(self) -> None:
         validated = [summary["run_dir"] for summary in self._summaries if summary["val"]["loss"] is not None]
@@ -95,9 +111,9 @@ class _Application:
         values = with_embedded_width(values, keys)
         config = Config.from_dict(values)
         with started_early(config.train.dashboard and not config.train.dry_run and os.environ.get("RANK", "0") == "0"):
-            self._run(config, values, keys, overrides)
+            self._run(config, values, keys)
 
-    def _run(self, config: Config, values: dict[str, Any], keys: list[str], overrides: list[str]) -> None:
+    def _run(self, config: Config, values: dict[str, Any], keys: list[str]) -> None:
         with _lasting_objects():
             from chesseval.training.inherit import inherited
             from chesseval.training.run import train
@@ -111,11 +127,14 @@ class _Application:
             return
         continues = config.resume and not RunFolder.forks(config.resume, config.run_dir)
         if self._sweeping and not (continues or self._own_folders):
-            config = replace(config, run_dir=self._job_folder(config, overrides, world))
+            config = replace(config, run_dir=self._job_folder(config, world))
         summary = train(config)
         if summary:
             self._summaries.append(summary)
             print(summary["run_dir"], flush=True)
+        if summary and summary["ending"] != "interrupted" and not self._sweeping:
+            trust = " --trust-code" if config.model.custom_class else ""
+            log.info("next, try: chesseval eval %s startpos --explain%s", shlex.quote(summary["run_dir"]), trust)
         if self._sweeping and world.anyone(bool(summary and summary["ending"] == "interrupted")):
             raise SystemExit(0)
 
@@ -146,8 +165,11 @@ def run(argv: list[str]) -> None:
             overrides.append(tidy(word, sweeping))
     if len({word.partition("=")[0] for word in argv if re.match(r"run_dir=|hydra\.(run|sweep)\.dir=", word)}) > 1:
         raise ConfigError("hydra.run.dir and hydra.sweep.dir stand for run_dir; give one of them")
-    with hydra_config.hydra_errors(), hydra_config.registered(), TemporaryDirectory() as scratch:
-        flags, named_in_file = own_config(flags)
+    check_experiment(flags, overrides)
+    with hydra_config.hydra_errors(), hydra_config.registered(), ExitStack() as stack:
+        flags, named_in_file, own_file = own_config(flags)
+        stack.enter_context(hydra_config.hydra_errors(own_file))
+        scratch = stack.enter_context(TemporaryDirectory())
         if sweeping and len(flags) == 1:  # every run of a sweep is checked before the first starts
             for choice in itertools.product(*map(_choices, overrides)):
                 _check(hydra_config.compose_config(choice))

@@ -1,6 +1,5 @@
 """Range checks that name the option at fault."""
 
-import difflib
 import inspect
 import os
 import re
@@ -15,6 +14,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 
+from chesseval.config.suggestions import meant_key
 from chesseval.errors import ConfigError
 
 T = TypeVar("T")
@@ -100,8 +100,8 @@ def value_at(values: Any, key: str) -> Any:
 
 
 def unknown_key(key: str, known: Collection[str]) -> ConfigError:
-    close = difflib.get_close_matches(key, known, n=1)
-    return ConfigError(f"unknown option {key}" + (f"; did you mean {close[0]}?" if close else ""))
+    meant = meant_key(key, known)
+    return ConfigError(f"unknown option {key}" + (f"; did you mean {meant}?" if meant else ""))
 
 
 def integer(key: str, value: Any, low: int, high: int) -> int:

@@ -139,7 +139,7 @@ class DataConfig(Reading):
     shuffle_rows: int = 2_000_000  # rows that are shuffled together
     mirror: float = 0.5  # the share of rows that is mirrored, from the second epoch on
     device_share: float = 0.5  # the share of a GPU's free memory in which the data may stay
-    kept_rows: int = 8_000_000  # on a CPU, data of up to so many rows is read only once; a row takes 48 bytes
+    kept_rows: int = 8_000_000  # on a CPU, data of up to so many rows is read only once; a row takes 52 bytes
     teacher: str | None = None  # a net whose scores replace the stored ones
     teacher_weight: float = 1.0  # the teacher's share of a blend
     teacher_plies: int = 0  # the most random moves played in a row before it is taught

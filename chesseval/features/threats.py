@@ -156,6 +156,7 @@ class Threats:
         if sorted(map(str, order)) != sorted(ORDER):
             raise ConfigError(f"the threats' order must list {', '.join(ORDER)}, each once")
         lists = list({**TARGETS, **(targets or {})}.values())
+        self.targets, self.order = lists, list(order)
         self.mutual, self.attacks = bool(mutual), _empty_board_attacks()
 
         # Each (attacker, square, target) has a run of rows, one for each square that the attacker reaches.

@@ -112,6 +112,8 @@ class Format:
     read_loose: Callable[[str, Any, Block], tuple[Block, bytes]] | None = None
     # Decodes a piece of each of some blocks, if they are too large to wait in memory. Returns each piece's rows too.
     decode_pieces: Callable[[Sequence[Piece]], tuple[Decoded, list[int]]] | None = None
+    # Returns the `id` of each line or record of a block, or an empty list if the file has none.
+    ids: Callable[[DataFile, Block, bytes], list[str | None]] | None = None
 
     @property
     def reads_itself(self) -> bool:

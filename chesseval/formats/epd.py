@@ -51,7 +51,7 @@ def _cdb_score(bare: pl.Expr) -> pl.Expr:
     return pl.coalesce(mate, cell.replace({"unknown": "", "invalid": "", "checkmate": "M0", "stalemate": "0"}))
 
 
-def _operations(line: str) -> dict[str, str]:
+def operations(line: str) -> dict[str, str]:
     """Return a line's FEN, and its operands by opcode."""
     if not (fen := re.match(_FEN, line)):
         return {}
@@ -114,22 +114,26 @@ def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
     return drop_non_rows(decoded, data)
 
 
+def ids(_file: DataFile, _block: Block, data: bytes) -> list[str | None]:
+    return [operations(line).get("id") for line in read_lines(data)] if b"id" in data else []
+
+
 def _has_results_in_c9(lines: pl.Series) -> bool:
     """Return whether c9 holds results. Test suites put lists of moves there instead."""
     sample = lines.filter(lines.str.contains(r"[\s;]c9\s")).head(SAMPLE_LINES)
-    operands = [_operations(line).get("c9", "") for line in sample]
+    operands = [operations(line).get("c9", "") for line in sample]
     return not operands or 2 * sum(fits("result", (operand,)) for operand in operands) >= len(operands)
 
 
 def scan(path: str, reading: Reading) -> Scan:
     head = head_lines(read_text_head(path)[0][:8192])
-    if not reading.columns and any({"score", "eval"} <= _operations(line).keys() for line in head[:SAMPLE_LINES]):
+    if not reading.columns and any({"score", "eval"} <= operations(line).keys() for line in head[:SAMPLE_LINES]):
         reading = replace(reading, columns=["cp:score"])  # As in Zahak's data, `eval` is the static score.
     given = dict(map(named_role, reading.columns or ()))
     by_place = "" in given.values()
 
     def other_operations(line: str) -> dict[str, str]:
-        found = _operations(line).items()
+        found = operations(line).items()
         return {key: value for key, value in found if by_place or key in given.values() or not _STANDARD.fullmatch(key)}
 
     survey = KeySurvey(path, reading, other_operations, _KEY)
@@ -172,4 +176,4 @@ def recognise(head: bytes) -> bool:
 
 
 _LABELS = Labels("stm", result_coding=None)
-FORMAT = Format("epd", "line", _LABELS, recognise, scan, decode, uses_polars=True, is_text=True)
+FORMAT = Format("epd", "line", _LABELS, recognise, scan, decode, uses_polars=True, is_text=True, ids=ids)

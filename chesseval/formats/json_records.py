@@ -22,7 +22,7 @@ from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.evidence import EVIDENCE_ROLES, add_evidence
 from chesseval.formats.tables.keyed import KeySurvey
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
-from chesseval.formats.tables.names import role_of_name, suggested_role
+from chesseval.formats.tables.names import id_among, role_of_name, suggested_role
 from chesseval.runtime.jit import Array, kernel
 from chesseval.storage.streams import Block, is_cut
 from chesseval.storage.text import MAX_LINE_BYTES, read_text_head, text_blocks
@@ -157,6 +157,12 @@ def _decode_lines(file: DataFile, _block: Block, data: bytes) -> Decoded:
     return drop_non_rows(decoded, data)
 
 
+def _ids(_file: DataFile, _block: Block, data: bytes) -> list[str | None]:
+    lines = read_lines(data)
+    name = id_among(key for line in lines.head(_SAMPLED_OBJECTS) for key in _parsed(line))
+    return [_cells_of(line).get(name) for line in lines] if name else []
+
+
 def _list_start(head: bytes) -> int | None:
     """Return the offset just after the list's opening bracket, or None if there is no list."""
     if found := re.match(rb"(?:%b)?\s*+\[(?=\s*+[{\]])" % codecs.BOM_UTF8, head):
@@ -211,6 +217,7 @@ LINES = Format(
     decode=_decode_lines,
     uses_polars=True,
     is_text=True,
+    ids=_ids,
 )
 DOCUMENT = replace(
     LINES,
@@ -219,4 +226,5 @@ DOCUMENT = replace(
     recognise=lambda head: _list_start(head) is not None,
     scan=lambda path, reading: replace(_scan(path, reading, _listed_blocks(path)), joinable=False),
     decode=lambda file, block, data: _decode_lines(file, block, _as_lines(data)[0]),
+    ids=lambda file, block, data: _ids(file, block, _as_lines(data)[0]),
 )

@@ -4,6 +4,7 @@ A game of n moves gives n + 1 rows, or one if it has a fault. Each row has a lin
 between the move that led to it and the move that is played from it.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from chesseval.runtime.jit import Array, flag, i64, inline, kernel, routine
 TAGS = ("FEN", "Result", "Termination", "Variant", "Event")
 RESULTS = ("1-0", "0-1", "1/2-1/2", "*")
 # The fields of a game's record. From `_SPANS` on, it holds the start and the end of each tag's value.
-FIRST_ROW, LINE, FAULT, RESULT, _SPANS = range(5)
+FIRST_ROW, LINE, START, FAULT, RESULT, _SPANS = range(6)
 _RECORD = _SPANS + 2 * len(TAGS)
 
 _KEYWORDS = (*TAGS, *RESULTS, "O-O-O", "0-0-0", "O-O", "0-0", "--", "Z0", "0000", "@@@@", "\n[Event ")
@@ -51,6 +52,11 @@ class Games(NamedTuple):
         """Return each game's value of a tag; it is empty where the game has none."""
         first = _SPANS + 2 * TAGS.index(name)
         return [self.text[start:end].strip() for start, end in self.records[:, first : first + 2].tolist()]
+
+    def texts(self) -> list[bytes]:
+        """Return each game's own text."""
+        borders = [*self.records[:, START].tolist(), len(self.text) - _PADDING]
+        return [self.text[start:end] for start, end in itertools.pairwise(borders)]
 
 
 @routine
@@ -172,7 +178,7 @@ def _read_games(
             is_open, in_moves = True, False
             depth = 0
             first_note = noted
-            game[FIRST_ROW], game[LINE], game[RESULT] = row, line, -1
+            game[FIRST_ROW], game[LINE], game[START], game[RESULT] = row, line, at, -1
         if is_open and not in_moves and (is_word or is_result or byte == ord("{")):
             game[FAULT] = _set_up(text, game, start, boards[row], state, scratch, words)
             in_moves = True

@@ -13,7 +13,7 @@ from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, S
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.columns import Column, choose_roles, fen_column
 from chesseval.formats.tables.evidence import EVIDENCE_ROLES, add_evidence
-from chesseval.formats.tables.names import role_of_name
+from chesseval.formats.tables.names import id_among, role_of_name
 from chesseval.storage.row_groups import parquet_errors, read_rows, survey
 from chesseval.storage.streams import Block, sampled_blocks
 
@@ -75,6 +75,14 @@ def decode_files(files: Sequence[DataFile]) -> Decoded:
         return decode_cells(pl.concat(parts), files[0])
 
 
+def ids(file: DataFile, block: Block, _data: bytes) -> list[str | None]:
+    fields, _ = survey(file.path, BLOCK_ROWS)
+    if not (name := id_among(field.name for field in fields if _PLAIN_TYPE.match(str(field.type)))):
+        return []
+    with parquet_errors(file.path):
+        return [None if cell is None else str(cell) for cell in _select(file.path, {"id": name}, block)["id"]]
+
+
 FORMAT = Format(
     name="parquet",
     counts_in="row",
@@ -84,4 +92,5 @@ FORMAT = Format(
     decode=decode,
     decode_files=decode_files,
     uses_polars=True,
+    ids=ids,
 )

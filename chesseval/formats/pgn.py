@@ -1,6 +1,9 @@
 """PGN: the main line's positions, with the game's result and any scores in the comments."""
 
+import itertools
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +14,7 @@ from chesseval.config.data import Reading
 from chesseval.errors import option
 from chesseval.formats.base import DataFile, Decoded, Format, Labels, Scan
 from chesseval.formats.comments import Scores, scores_in
+from chesseval.formats.labels import convert_labels
 from chesseval.formats.movetext import FAULT, FIRST_ROW, LINE, RESULT, RESULTS, Games, read_games
 from chesseval.formats.tables.lines import read_lines
 from chesseval.runtime.jit import Array
@@ -52,10 +56,10 @@ def _as_stored(scores: Scores, black: Array, file: DataFile) -> Array:
     return np.where(np.abs(cp) >= MATE_THRESHOLD, cp, cp / 100)
 
 
-def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
-    games = read_games(data)
+def _every_position(file: DataFile, games: Games) -> Decoded:
+    """Decode all positions of the games, the last of each included."""
     if not len(games.records):
-        return Decoded(Positions.blank(0), np.zeros(0, np.uint8))
+        return Decoded(Positions.blank(0), np.zeros(0, np.uint8), starts=np.zeros(0, bool))
     comments, positions = read_lines(games.comments), Positions.of(games.boards)
     firsts = games.records[:, FIRST_ROW]
     ends = np.append(firsts[1:], len(positions))
@@ -66,13 +70,34 @@ def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
     results, faults = _outcomes(games, comments.gather(ends - 1))
 
     starts = np.diff(game, prepend=-1) != 0
-    keep = np.ones(len(positions), bool)
-    keep[ends - 1] = ~np.isnan(positions.cp[ends - 1])
-    keep = np.where(faults[game] != 0, starts, keep)
     doubts = {topic: (int(lines[row]), f"in this game, {text}") for topic, (row, text) in scores.doubts.items()}
     if (bare := doubts.pop("bare", None)) and not file.scan.layout.get("view_is_given"):
         doubts["bare"] = bare[0], f"{bare[1]}. It is taken for the mover's; see {option('score_pov')}"
-    return Decoded(positions, faults[game].astype(np.uint8), lines, starts, results[game], doubts=doubts).only(keep)
+    return Decoded(positions, faults[game].astype(np.uint8), lines, starts, results[game], doubts=doubts)
+
+
+def decode(file: DataFile, _block: Block, data: bytes) -> Decoded:
+    """A game's last position is a row only if it has a score. A faulty game is a single row."""
+    decoded = _every_position(file, read_games(data))
+    assert decoded.starts is not None
+    is_last = np.roll(decoded.starts, -1)
+    return decoded.only(np.where(decoded.faults != 0, decoded.starts, ~is_last | ~np.isnan(decoded.positions.cp)))
+
+
+class StoredGame(NamedTuple):
+    text: bytes
+    positions: Positions  # of the main line, from the first to the last, each with its move and its labels for White
+
+
+def whole_games(file: DataFile, data: bytes) -> Iterator[StoredGame]:
+    """Yield the sound games of a block."""
+    games = read_games(data)
+    decoded = _every_position(file, games)
+    convert_labels(decoded, file.labels)
+    borders = [*games.records[:, FIRST_ROW].tolist(), len(decoded.positions)]
+    for text, (first, end) in zip(games.texts(), itertools.pairwise(borders), strict=True):
+        if not decoded.faults[first]:
+            yield StoredGame(text, decoded.positions[first:end])
 
 
 def _before_last_game(data: bytes) -> int:

@@ -140,6 +140,16 @@ def _decode_alone(file: DataFile, block: Block, data: bytes, games: bool) -> tup
     return decoded.positions[decoded.faults == 0], BlockReport(len(decoded.positions) - bad, bad, fault, doubts)
 
 
+def row_ids(file: DataFile, block: Block, data: bytes) -> list[str | None]:
+    """Return the `id` of each sound row of a block, or an empty list if the file has none."""
+    entry = FORMATS[file.format]
+    if not (entry.ids and (data or entry.reads_itself) and (ids := entry.ids(file, block, data))):
+        return []
+    decoded = _converted(entry.decode(file, block, data), file.labels, games=False)
+    places = np.arange(len(ids)) if decoded.places is None else decoded.places
+    return [ids[place] or None for place in places[decoded.faults == 0]]
+
+
 def _decode_joined(parts: Sequence[FetchedBlock], games: bool) -> Positions | None:
     """Decode blocks in one call. Return None unless each gives exactly its `rows`, all valid, to tell them apart."""
     files, blocks, contents = zip(*parts, strict=True)

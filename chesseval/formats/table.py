@@ -16,8 +16,9 @@ from chesseval.formats.base import INFERRED_LABELS, DataFile, Decoded, Format, S
 from chesseval.formats.tables.cells import decode_cells
 from chesseval.formats.tables.evidence import ENOUGH_ROWS, EVIDENCE_ROLES, add_evidence, add_label_evidence
 from chesseval.formats.tables.lines import drop_non_rows, read_lines
+from chesseval.formats.tables.names import id_among, role_of_name
 from chesseval.formats.tables.quick import split_quickly
-from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff
+from chesseval.formats.tables.sniff import SPACED_CELL, SPACED_CLOCKS, SPACED_FEN, sniff, split
 from chesseval.runtime.jit import Array, kernel
 from chesseval.storage.streams import Block
 from chesseval.storage.text import (
@@ -109,6 +110,17 @@ def decode(file: DataFile, block: Block, data: bytes) -> Decoded:
     return drop_non_rows(decoded, data, layout["header"])
 
 
+def ids(file: DataFile, _block: Block, data: bytes) -> list[str | None]:
+    layout = file.scan.layout
+    names = split((layout["header"] or "").lstrip("# "), layout["separator"])[: layout["width"]]
+    if (fen := layout["roles"]["fen"]) and names[fen - 1 :] and role_of_name(names[fen - 1]) == "fen":
+        names = ["", *names]  # an index column without a name
+    if not (name := id_among(names)):
+        return []
+    cells, _ = _split(data, layout | {"roles": layout["roles"] | {"id": names.index(name)}}, ["id"])
+    return cells["id"].str.strip_chars().to_list()
+
+
 def _check_last_result(path: str, block: Block, results: pl.Series) -> None:
     """A file cut inside its last result (`0.5` to `0`) still parses. The spelling of the other rows gives it away."""
     spellings = results.fill_null("").str.strip_chars()
@@ -146,4 +158,5 @@ FORMAT = Format(
     uses_polars=True,
     is_text=True,
     read_loose=lines_from,
+    ids=ids,
 )

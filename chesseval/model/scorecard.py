@@ -43,14 +43,14 @@ class _Fit:
         middle = 1.0
         for reach in 64 ** (0.25 ** np.arange(7)):
             factors = middle * reach ** np.linspace(-1, 1, 9)
-            p = _expected(factors[:, None] * score / count)
+            p = expected_result(factors[:, None] * score / count)
             losses = (count * p * p - 2 * p * label + square).sum(axis=1) / count.sum()
             middle = float(factors[losses.argmin()])
         return max(float(losses.min()), 0.0), middle
 
 
-def _expected(cp: Array) -> Array:
-    return 0.5 + np.tanh(cp / (2 * FITTED_SCALE)) / 2
+def expected_result(cp: Array, scale: float = FITTED_SCALE) -> Array:
+    return 0.5 + np.tanh(cp / (2 * scale)) / 2
 
 
 def losses_in(report: dict[str, Any]) -> dict[str, float | None]:
@@ -70,7 +70,7 @@ class Scorecard:
         scores, cp, result = (torch.from_numpy(x.astype("f8")) for x in (predicted, positions.cp, positions.result))
         weight = ResultWeights(sources).of(torch.from_numpy(positions.source), self._loss.result_weight_at(1))
         self._totals += loss_totals(scores, cp, result, self._loss, weight)
-        for fit, label in zip(self._fits, (_expected(positions.cp.astype("f8")), positions.result), strict=True):
+        for fit, label in zip(self._fits, (expected_result(positions.cp.astype("f8")), positions.result), strict=True):
             fit.add(predicted, label)
         scored = ~np.isnan(positions.cp)
         pair = np.stack([predicted[scored], positions.cp[scored]]).astype("f8")

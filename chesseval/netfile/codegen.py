@@ -1,4 +1,4 @@
-"""C and Rust source that evaluates one exported net, by walking its description.
+"""C, Rust and Python source that evaluates one exported net, by walking its description.
 
 Only numbers reach the source, and names that `plain_name` has passed; never a net's free text.
 """
@@ -13,6 +13,7 @@ import jinja2
 import numpy as np
 
 from chesseval.board.attacks import EMPTY_BOARD_ATTACKS
+from chesseval.config.model import ModelConfig
 from chesseval.errors import ConfigError
 from chesseval.features.halfka import HalfKAv2Hm
 from chesseval.features.inputs import FEATURE_SETS, Inputs
@@ -24,10 +25,11 @@ from chesseval.model.architecture import Architecture
 from chesseval.netfile.layout import Layout
 from chesseval.netfile.lowering import Lowering, widest_lanes
 from chesseval.netfile.parts import Values
+from chesseval.netfile.reference import step_names
 from chesseval.runtime.arrays import round_up
 from chesseval.runtime.jit import Array
 
-TEMPLATES = {"c": "net.h.jinja", "rust": "net.rs.jinja"}
+TEMPLATES = {"c": "net.h.jinja", "rust": "net.rs.jinja", "python": "net.py.jinja"}
 _LOADS = {"c": "v_load({}, {} + i)", "rust": "v_load(&{}[..], {} + i)"}
 _ESCAPES = {"c": "\\{:o}", "rust": "\\x{:02x}"}
 MARK_FACTOR = 0x9E3779B2
@@ -61,7 +63,9 @@ def require_templates(architecture: Architecture) -> None:
     architecture.require_blocks((Threats, PawnPairs), "no source can be generated")
 
 
-def _source_tensors(architecture: Architecture, stored: Iterable[Values]) -> dict[str, SourceTensor]:
+def _source_tensors(
+    architecture: Architecture, stored: Iterable[Values], transposes: bool = True
+) -> dict[str, SourceTensor]:
     """Describe the tensors as the source holds them, with the types and the padding of `stored`."""
     parts = {part.layer: part for part in stored}
     denses = {dense.weight: dense for dense in architecture.head.dense}
@@ -70,7 +74,8 @@ def _source_tensors(architecture: Architecture, stored: Iterable[Values]) -> dic
         dense, part = denses.get(name), parts.get(name, layer)
         columns = part.shape[-1] if dense else layer.shape[-1]
         shape = math.prod(layer.shape[:-1]) * columns, dense.width if dense else 1, columns
-        found[name] = SourceTensor(np.dtype(part.dtype).name, *shape, bool(dense and not dense.integer_weights))
+        transposed = bool(transposes and dense and not dense.integer_weights)
+        found[name] = SourceTensor(np.dtype(part.dtype).name, *shape, transposed)
     return found
 
 
@@ -144,11 +149,37 @@ def _frames(inputs: Inputs) -> Array:
     return np.unique(2 * inputs.features.king_frames() + wings, return_inverse=True)[1]
 
 
+def _features(config: ModelConfig) -> dict[str, Any]:
+    """Say which formula gives the piece-square rows. If neither does, the source holds their table."""
+    return {
+        "piece_square": PieceSquare.of(config) if config.features is None else None,
+        "halfka": isinstance(config.features, str) and FEATURE_SETS[config.features] is HalfKAv2Hm,
+    }
+
+
+def _python_source(net: Quantised, sidecar: dict[str, Any]) -> str:
+    layout = Layout(net.architecture)
+    architecture = layout.wide
+    return _template("python").render(
+        config=architecture.config,
+        sidecar=sidecar,
+        layout=layout,
+        layers=_source_tensors(architecture, layout.tensors, transposes=False),
+        inputs=architecture.inputs,
+        tables=architecture.tables,
+        head=architecture.head,
+        names=step_names(architecture.head),
+        **_features(architecture.config),
+    )
+
+
 def generate_source(
     net: Quantised, sidecar: dict[str, Any], language: str, embed: bool = False, prefix: str = "nnue"
 ) -> str:
     """`net` and `sidecar` describe the file that the source loads. If it is to `embed` the net, it has no padding."""
     require_templates(net.architecture)
+    if language == "python":
+        return _python_source(net, sidecar)
     layout = Layout(net.architecture)
     architecture = net.architecture if embed else layout.wide
     config = architecture.config
@@ -175,8 +206,7 @@ def generate_source(
         lanes=0 if config.hidden % lanes else lanes,
         set_bits=[int.from_bytes(bytes(bit for bit in range(8) if mask >> bit & 1), "little") for mask in range(256)],
         psqt=bool(architecture.head.psqt),
-        piece_square=PieceSquare.of(config) if config.features is None else None,
-        halfka=isinstance(config.features, str) and FEATURE_SETS[config.features] is HalfKAv2Hm,
+        **_features(config),
         frames=_frames(architecture.inputs),
         activations=architecture.head.named["activations"].width,
     )

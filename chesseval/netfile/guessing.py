@@ -75,6 +75,10 @@ def _is_clear(best: _Trial, others: list[_Trial]) -> bool:
     return best.scale_error < ODD_SCALE or all(x.scale_error > best.scale_error for x in rivals)
 
 
+def fits_clearly_better(net: Checkpoint, other: Checkpoint) -> bool:
+    return _is_clear(_tried(net), [_tried(other)])
+
+
 def clear_winner(path: Path, candidates: list[Architecture], read: Callable[[Architecture], Checkpoint]) -> Checkpoint:
     """Read the file as the only candidate, or as the one that is clearly best. Otherwise ask the user."""
     if len(candidates) == 1:

@@ -1,6 +1,9 @@
 """Opening a net in any of its forms."""
 
 import json
+import logging
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +19,13 @@ from chesseval.model.ranges import with_range_of
 from chesseval.netfile import sidecar
 from chesseval.netfile.checkpoint import Checkpoint, check_weights, damage_in
 from chesseval.netfile.declaration import FileConfig
-from chesseval.netfile.guessing import clear_winner, usual_variants
+from chesseval.netfile.guessing import clear_winner, fits_clearly_better, usual_variants
 from chesseval.netfile.layout import Layout, file_sizes, fitting_width
+from chesseval.netfile.marlinflow import MarlinflowNet, is_json
 from chesseval.netfile.raw import is_raw, read_raw
 from chesseval.netfile.stated import Stated, over_sidecar
+
+log = logging.getLogger(__name__)
 
 LAST_CHECKPOINT = Path("checkpoints", "last.pt")
 IMPORTED = "imported_from"  # in the provenance of a net from elsewhere
@@ -72,6 +78,28 @@ def _candidates(path: Path, content: bytes, stated: Stated) -> list[Architecture
     return list(filter(None, found)) or [given]  # Reading it as given says which sizes would fit.
 
 
+def _from_marlinflow(path: Path, content: bytes, stated: Stated, provenance: dict[str, Any]) -> Checkpoint:
+    """marlinflow has CReLU, but its users often change that. So scores that clearly show SCReLU prevail."""
+    with damage_in(path, "net"):
+        net = MarlinflowNet(path, content)
+    config = net.config(stated.config)
+    if "hidden" in stated.keys and config.hidden != stated.config.hidden:
+        raise NetError(f"{path} has a width of {config.hidden}, not {stated.config.hidden}; leave model.hidden out")
+
+    def read(architecture: Architecture) -> Checkpoint:
+        with damage_in(path, "net"):
+            check_weights(architecture, weights := net.weights(path, architecture))
+        return Checkpoint(with_range_of(architecture, weights), weights, provenance)
+
+    if "activation" in stated.keys or stated.is_preset:
+        return read(Architecture.of(config))
+    usual, other = (read(Architecture.of(replace(config, activation=name))) for name in ("crelu", "screlu"))
+    chosen = other if fits_clearly_better(other, usual) else usual
+    advice = "`chesseval import` takes model.activation, and model.eval_scale for its --scale"
+    log.warning("%s is a net of marlinflow, and is taken for %s; %s", path, chosen.architecture, advice)
+    return chosen
+
+
 def read_engine_file(path: Path, stated: Stated | None = None, trust_code: bool = False) -> Checkpoint:
     """The architecture is the sidecar's or the header's, or else what is `stated` and what the scores show."""
     with damage_in(path, "net"):
@@ -81,6 +109,10 @@ def read_engine_file(path: Path, stated: Stated | None = None, trust_code: bool 
     provenance: dict[str, object] = {IMPORTED: path.name, "imported_sha256": sidecar.checksum(content)}
     if path.suffix == ".onnx" and content[2:13] == b"\x12\tchesseval":
         raise NetError(f"{path} is ONNX, which is only written; open the run or the checkpoint that it came from")
+    if is_json(content) and not sidecar.sidecar_path(path).exists():
+        return _from_marlinflow(path, content, stated or Stated(ModelConfig()), provenance)
+    if re.fullmatch(rb"[\t\r\n -~]+", content[:4096]):
+        raise NetError(f"{path} is text, and the only net in text that opens is marlinflow's JSON")
     if stated and not is_raw(path, content):
         _refuse_another_engines(path, content, stated.config)
     if found := sidecar.read_sidecar(path, content, trust_code):

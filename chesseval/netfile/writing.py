@@ -30,7 +30,18 @@ _RESERVED = {".bin": "bullet's layout", ".nnue": "the file of an engine's preset
 _COMPRESSED = (".zst", ".gz", ".xz", ".bz2", ".zip")
 _TAKEN = {
     "checkpoints": (".pt",),
-    "source code, which --c and --rust write": (".h", ".hpp", ".hh", ".c", ".cc", ".cpp", ".cxx", ".rs", ".py", ".zig"),
+    "source code, which --c, --rust and --python write": (
+        ".h",
+        ".hpp",
+        ".hh",
+        ".c",
+        ".cc",
+        ".cpp",
+        ".cxx",
+        ".rs",
+        ".py",
+        ".zig",
+    ),
     "data and settings": (
         *(".csv", ".tsv", ".txt", ".epd", ".fen", ".pgn", ".book", ".plain", ".parquet", ".binpack", ".bf", ".vf"),
         *(".viri", ".json", ".jsonl", ".yaml", ".yml"),

@@ -77,10 +77,13 @@ def _log_results(summary: dict[str, Any]) -> None:
         if not report:
             continue
         text = ", ".join(f"{kind} {value:.6f}" for kind, value in losses_in(report).items() if value is not None)
+        if report["cp_error"] is not None:
+            text += f"; mean error {report['cp_error']:.0f} centipawns"
+        title = name if report is summary.get("test") else f"validation on {name}"
         if name in summary["caveats"]:
-            log.warning("%s: %s; %s", name, text, summary["caveats"][name])
+            log.warning("%s: %s; %s", title, text, summary["caveats"][name])
         else:
-            log.info("%s: %s", name, text)
+            log.info("%s: %s", title, text)
     for finding in summary["diagnosis"]:
         log.warning("%s", finding["text"])
 
@@ -93,7 +96,7 @@ def finish(snapshot: Snapshot, output: RunOutput, ending: Ending, time_shares: d
         log.warning("interrupted at step %s; continue with resume=%s", step, folder.path)
     summary = _summary(snapshot, output, ending, time_shares)
     summary["diagnosis"] = diagnose(output.monitor.history.curves(), summary, config.data) if is_complete else []
-    if data.train.dropped:
+    if data.train.dropped and config.data.train is not None:
         log.info("rows dropped from the training data: %s", describe_drops(data.train.dropped))
     summary |= _export(snapshot, output, summary["positions_per_second"])
     write_json(folder.summary, summary)

@@ -15,6 +15,8 @@ from chesseval.training.run_folder import RunFolder, new_folder
 
 log = logging.getLogger(__name__)
 
+_UNANNOUNCED = ("data.holdout", "train.val_every", "train.checkpoint_every")  # chosen.json has these too
+
 
 class RunOutput:
     def __init__(self, plan: RunPlan, total_steps: int, cleanup: ExitStack) -> None:
@@ -41,7 +43,7 @@ class RunOutput:
         monitor = Monitor(self.folder, config, origin.state.step, total_steps, origin.architecture.weight_count)
         self.monitor = cleanup.enter_context(closing(monitor))
         self.last_validation: dict[str, Any] = {}  # for the summary
-        log.info("%s: %s", self.folder.path, origin.architecture)
-        if self.chosen and not origin.source:
-            choices = " ".join(f"{key}={value}" for key, value in self.chosen.items())
-            log.info("chose %s; train.dry_run=true gives the reasons", choices)
+        log.info("training %s, in %s", origin.architecture, self.folder.path)
+        choices = [f"{key}={value}" for key, value in self.chosen.items() if key not in _UNANNOUNCED]
+        if choices and not origin.source:
+            log.info("chose %s; train.dry_run=true says why", " ".join(choices))

@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 MAX_ROWS_READ = 4_000_000  # in search of held-out rows, unless that gives too few
 ENOUGH_HELD_OUT = 20_000
 ROWS_PER_WEIGHT = 3
+EMBEDDED = bundled("default_data", "data")
 CHECK_ROWS = 2048
 BYTES_A_READER = 1 << 29  # of the usable memory, for each thread of the loader; its blocks and windows take a third
 COUNTED_ROWS, SAMPLED_ROWS = 20_000_000, 4_000_000  # An epoch of more stored rows is estimated from a sample.
@@ -78,10 +79,11 @@ class Library:
         return self.holdout.value
 
     def corpus(self, sources: list[Source], expected: Expectations, listed: Listed | None = None) -> Corpus:
-        """Only training data comes `listed`, and only that is shuffled."""
+        """Only training data comes `listed`, and only that is shuffled. The embedded data is read without a word."""
         if (key := repr((sources, listed, expected.usual_units))) not in self._corpora:
             corpus = self._corpora[key] = Corpus(sources, self._threads, self.index, expected, listed, bool(listed))
-            corpus.announce()
+            if not all(Path(source.path).is_relative_to(EMBEDDED) for source in sources):
+                corpus.announce()
             corpus.check_labels()
         return self._corpora[key]
 
@@ -93,9 +95,9 @@ class StageData:
         """`stored_stream` is the fingerprint of the loader in the checkpoint that the run goes on from."""
         self._config, self._library = config, library
         self._was_counted = (stored_stream or {}).get("counted", False)
-        data, embedded = config.data, bundled("default_data", "data")
-        sources = [Source(path=str(embedded / name)) for name in ("train", "openings")]
-        val = [Source(path=str(embedded / "val"))]
+        data = config.data
+        sources = [Source(path=str(EMBEDDED / name)) for name in ("train", "openings")]
+        val = [Source(path=str(EMBEDDED / "val"))]
         if data.train is not None:
             sources, val = as_sources(data.train, data), []
         val = val if data.val is None else as_sources(data.val, data)
@@ -119,7 +121,8 @@ class StageData:
             raise ConfigError("data.teacher_plies leads to positions without labels, so it needs a data.teacher")
         variants = data.taught_rows and -(-data.taught_rows // max(self._all_rows.stored_rows, 1))
         self.train = self._all_rows.select(chosen, Relabelling(*labels, data.teacher_plies, variants))
-        self.train.log_idle_rules()
+        if data.train is not None:
+            self.train.log_idle_rules()
 
         rules = config.filter.steady() if config.val_filter is None else as_filter(config.val_filter)
         self._val: dict[str, Corpus] = {}
@@ -152,6 +155,12 @@ class StageData:
         expected = Expectations(self._config.model.own_units, self._all_rows.assumed_units, self._all_rows.files)
         scaled = Relabelling(factor=self._config.data.score_factor)
         return self._library.corpus(sources, expected).select(Selection(rules), scaled)
+
+    def __str__(self) -> str:
+        rows, files = self.train.stored_rows, len(self.train.files)
+        if self._config.data.train is None:
+            return "the embedded games of Stockfish; data.train=PATH gives your own"
+        return f"about {rows:,} stored positions in {files:,} file{'' if files == 1 else 's'}"
 
     @property
     def holds_out(self) -> bool:

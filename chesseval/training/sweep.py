@@ -26,8 +26,9 @@ def compare_runs(folders: list[str]) -> None:
     for folder in folders:
         report = load(folder, trust_code=True).score_blocks(sets, config.loss)
         rows.append(([report[name] for name in _MEASURES if report[name] is not None], folder))
-    names = ", then ".join(name for name in _MEASURES if report[name] is not None)
-    advice = "`chesseval tournament` tells which plays best"
-    log.info("the sweep on its first run's validation rows, by %s; %s:", names, advice)
+    names = [name for name in _MEASURES if report[name] is not None]
+    log.info("the sweep's runs on the first one's validation rows, with the lowest mean squared error first:")
+    log.info("%s  run", "".join(f"{name:>20}" for name in names))
     for losses, folder in sorted(rows):
-        log.info("  %s  %s", "  ".join(f"{loss:.6f}" for loss in losses), folder)
+        log.info("%s  %s", "".join(f"{loss:20.6f}" for loss in losses), folder)
+    log.info("a lower loss need not win games; `chesseval tournament` tells which run plays best")

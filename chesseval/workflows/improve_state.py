@@ -118,7 +118,7 @@ class ImproveState:
 
 def generation_in_words(row: dict[str, Any]) -> str:
     text = f"generation {row['generation']}: {'kept' if row['kept'] else 'not kept'} after {row['games']:,} games"
-    if row["total_elo"] is None:
+    if not row["total_error"]:  # No net has been kept, or the best one has yet to play the first.
         return text
     total = elo_in_words(row["total_elo"], row["total_low"], row["total_high"])
     return f"{text}; the best net so far against the first: {total}"

@@ -174,7 +174,7 @@ class _Tuning:
         winner = trials[elos.index(max(elos))] if max(elos) >= 0 else champion
         for (change, trial), pairs in zip(finalists.items(), results, strict=True):
             verdict = "kept" if trial is winner else "lost"
-            self._note(f"{name}-final", f"the net of {champion.name}", change, trial, pairs, verdict)
+            self._note(f"{name}-final", "the best net so far", change, trial, pairs, verdict)
         return winner
 
     def _confirm(self, name: str, winner: Trial, start: Trial) -> None:

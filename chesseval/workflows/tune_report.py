@@ -56,7 +56,8 @@ def in_lines(report: dict[str, Any]) -> Iterator[str]:
     for row in report["trials"]:
         if shown != row["round"]:
             shown = row["round"]
-            yield f"round {shown}, against {row['against']}:"
+            title = "the final" if str(shown).endswith("-final") else f"round {shown}"
+            yield f"{title}, against {row['against']}:"
         loss = "-" if row["loss"] is None else f"{row['loss']:.6f}"
         yield f"  {row['change']:<{width}}  loss {loss:<8}  {_elo(row):<44}{_remarks(row)}".rstrip()
     yield f"Intervals are at 95%. Two seeds differ by about {report['seed_spread_elo']:.0f} Elo."

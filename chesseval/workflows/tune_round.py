@@ -114,7 +114,7 @@ class Round:
         winners = self._race(twin, [x for x in others if x.verdict == "lost"], control, deadline)
         twin.verdict, axes = "", set[str]()
         for winner in winners:
-            winner.verdict = "second on its axis" if winner.move.axis in axes else "kept"
+            winner.verdict = "beaten by another value" if winner.move.axis in axes else "kept"
             if winner.verdict == "kept":
                 keys, axes = keys | winner.move.keys, axes | {winner.move.axis}
         return Outcome(winners[0].trial if winners else control, keys, [twin, *others])

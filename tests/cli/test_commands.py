@@ -39,6 +39,13 @@ assert not sys.modules.keys() & {{"torch", "numba", "polars", "hydra"}}
     [
         ("model.hiden=3", "did you mean model.hidden"),
         ("+model.hiden=3", "did you mean model.hidden"),
+        ("optim.learning_rate=1", "did you mean optim.lr?"),
+        ("train.lr=1", "did you mean optim.lr?"),
+        ("batchsize=1", "did you mean train.batch_size?"),
+        ("loss.wdl=1", "did you mean loss.result_weight?"),
+        ("model.hiden_size=8", "did you mean model.hidden?"),
+        ("stages=[{optim:{learning_rate:1}}]", "did you mean optim.lr?"),
+        ("+experiment=mine", "needs --config-dir FOLDER, the folder that holds experiment/mine.yaml"),
         ("model.hidden=0", "model.hidden must be between"),
         ("model.hidden=many", "model.hidden"),
         ("model=huge", "buckets"),
@@ -71,7 +78,9 @@ def test_a_sweep_is_checked_as_a_whole_and_gives_each_run_a_folder(cli, csv):
 def test_a_sweep_goes_on_after_a_failed_run_and_sums_up(cli, csv):
     common = f"data.train={csv}", "train.steps=3", "train.dashboard=false", "data.holdout=0.1", "run_dir=sweep"
     notices = cli("train", "-m", *common, "optim.lr=0,1e300,0.001", status=1).err
-    assert "run 1 of the sweep failed" in notices and "Error executing" not in notices
+    assert (
+        "job 3 of 3: optim.lr=0.001" in notices and "job 2 of 3 failed" in notices and "Error executing" not in notices
+    )
     assert re.findall(r"  0\.\d+  sweep.(\d)", notices) == ["2", "0"]
 
 
@@ -79,6 +88,35 @@ def test_presets_of_your_own_come_from_a_config_folder(cli, csv, tmp_path):
     write(tmp_path / "mine/experiment/tiny.yaml", "# @package _global_\nmodel: {hidden: 6}\ntrain: {steps: 0}\n")
     cli("train", "--config-dir", "mine", "+experiment=tiny", f"data.train={csv}", "run_dir=run")
     assert load("run").checkpoint.architecture.config.hidden == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        (
+            "# @package _global_\noptim: {learning_rate: 1}",
+            "--config-dir mine +experiment=a",
+            "experiment/a.yaml: unknown option optim.learning_rate; did you mean optim.lr?",
+        ),
+        (
+            "optimizer: {lr: 1}",
+            "--config-dir mine/experiment --config-name a",
+            "experiment/a.yaml: unknown option optimizer; did you mean optim?",
+        ),
+        ("optim: {lr: 1}", "--config-dir mine +experiment=a", "first line: # @package _global_"),
+        ("", "+experiment=a", "needs --config-dir mine,"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named_with_its_remedy(cli, text, words, message):
+    write(Path("mine/experiment/a.yaml"), text)
+    assert message in cli("train", *words.split(), status=2).err
+
+
+def test_help_describes_each_key_at_its_value(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "model=buckets", "run_dir=a$b", "--help"])
+    text = capsys.readouterr().out
+    assert re.search(r"model.hidden=512 +the first layer's width", text) and "run_dir=a$b" in text
 
 
 def test_paths_may_hold_what_hydras_grammar_refuses(train, csv):
@@ -129,7 +167,7 @@ def test_small_files_are_scored_together(cli, trained, rows, monkeypatch):
         write(Path(f"many/{number}.csv"), as_csv(rows[20 * number : 20 * number + 20]))
     assert cli("test", trained, "many", "--json").json["positions"] == 180
     lines = cli("eval", trained, "--file", "many").out.splitlines()
-    assert calls == [180, 180] and [line.split(maxsplit=1)[1] for line in lines] == [row.fen for row in rows[:180]]
+    assert calls == [180, 180] and [line.strip().split("  ")[1] for line in lines] == [row.fen for row in rows[:180]]
 
 
 def test_a_console_that_lacks_a_letter_shows_its_code(csv, monkeypatch):

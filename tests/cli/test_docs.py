@@ -1,78 +1,69 @@
-"""The commands and programs in the docs' fenced blocks run, page by page, at a small size."""
+"""The manual's examples run in reading order, at a small size, and print what the manual shows, numbers apart."""
 
 import json
+import math
+import os
 import re
-import shlex
 import shutil
-import subprocess
-import time
-from contextlib import closing, suppress
-from http.client import HTTPConnection
 
 import pytest
 
-from tests.data.test_audit import for_mover
-from tests.support import ROOT, as_csv, finished, free_port, python, stockfish, write
+from chesseval.training import plan
+from tests.cli.manual import README, agrees, examples_in, pages_in, run_example
+from tests.support import ROOT, finished, python, stockfish, write
 
 pytestmark = pytest.mark.slow
 
-SMALL = {"--games": "2", "--nodes": "60", "--depth": "1", "--positions": "400", "--tc": "0.5+0.01"}
-SMALL |= {"--equal-time": "0.0001", "--movetime": "0.002", "--minutes": "0.001"}
-SMALL_IMPROVEMENT = "--generations=1", "--positions=400", "--nodes=60"
-PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in path.read_text()]
+SMALL = {"--games": "4", "--nodes": "100", "--positions": "20000", "--tc": "0.5+0.01", "--movetime": "0.002"}
+SMALL |= {"--equal-time": "0.0001", "--minutes": "0.02"}
+EXTRA = {
+    "train": ["train.dashboard=false"],
+    "datagen": ["--seed=0"],
+    "improve": ["train.dashboard=false", "--seed=0", "--positions=2000", "--nodes=60", "--games=4"],
+    "tune": ["--nodes=60"],
+}
 
 
-def tags_served(arguments):
-    port, deadline = free_port(), time.monotonic() + 200
-    options = f"--port={port}", "--host=127.0.0.1", "--load_fast=false"
-    with python("-m", "tensorboard.main", *arguments, *options, cwd=".") as server:
-        try:
-            while server.poll() is None and time.monotonic() < deadline:
-                with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
-                    connection.request("GET", "/data/plugin/scalars/tags")
-                    if "val/" in (tags := connection.getresponse().read().decode()):
-                        return tags
-                time.sleep(0.2)
-        finally:
-            server.kill()
-        return server.stderr.read()
+def shrunk(words):
+    is_slow_engine = words[0] != "verify" and "stockfish" in words
+    words = ["--positions" if word == "--minutes" and words[0] == "datagen" else word for word in words]
+    small = SMALL | ({"--positions": "1000"} if is_slow_engine else {})
+    words = [small.get(before, word) for before, word in zip(["", *words], words, strict=False)]
+    return words + EXTRA.get(words[0], [])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_a_page_runs(cli, page, rows, tmp_path):
+@pytest.mark.parametrize("table", ["Guides", "Reference"])
+def test_the_readme_and_the_pages_after_it_run_in_one_empty_folder(table, tmp_path, monkeypatch):
+    def short_length(stage, data, length=plan._length):
+        model = stage.config.model
+        is_large = model.inputs or model.features or model.king_buckets
+        return math.ceil(math.sqrt(length(stage, data)) / (10 if is_large else 0.3))
+
     stockfish()
-    for name, own in (("positions.csv", rows), ("other.csv", rows[::3]), ("sampled.csv", for_mover(rows))):
-        write(tmp_path / name, as_csv(own))
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
-        if text.startswith("# chesseval/"):
-            continue  # A file for the package has a test of its own.
-        if named := re.match(r"# ([\w/]+\.(py|yaml))\n", text):
-            write(tmp_path / named[1], text)
-        elif language == "python":
-            exec(text, {})
-        elif language == "c":
-            write(tmp_path / "main.c", text)
-            subprocess.run(text.splitlines()[0].strip("/* ").split(), check=True)
-            assert b"after e4" in subprocess.check_output("./a.out")
-        for line in text.replace("\\\n", " ").splitlines() if language == "sh" else []:
-            if not line:
-                continue
-            program, *words = shlex.split(line.replace("python train.py", "chesseval train"), comments=True)
-            words = [SMALL.get(before, word) for before, word in zip(["", *words], words, strict=False)]
-            if "--scale-like" in words:  # After three steps, a net's scores are too small for any other scale.
-                words[words.index("--scale-like") + 1] = words[1]
-            if program == "tensorboard":
-                assert "val/cp_loss" in tags_served(words)
-            elif program not in ("make", "pip"):  # .ci/run runs those
-                assert program == "chesseval"
-                brief = ["train.steps=3", "train.batch_size=256", "train.dashboard=false"]
-                extra = {"train": [*brief, "elo.games=2", "elo.nodes=60"], "improve": [*brief, *SMALL_IMPROVEMENT]}
-                extra["tune"] = ["train.steps=3", "model.hidden=16", "filter=quiet", "--nodes=60"]
-                cli(*words, *extra.get(words[0], []))
+    monkeypatch.setattr(plan, "_length", short_length)
+    wrong = []
+    for page in [README, *pages_in(table)]:
+        os.chdir(tmp_path)
+        for example in examples_in(page.read_text()):
+            if not agrees(example.shown, printed := run_example(example, tmp_path, shrunk)):
+                wrong.append("\n".join([page.name, example.source, "prints:", *printed, "but shows:", *example.shown]))
+    assert not wrong, "\n\n".join(wrong)
+
+
+def test_an_output_may_differ_only_in_its_numbers_and_at_its_gaps():
+    printed = ["read a.csv", "step 1 of 20: loss 0.25", "step 20 of 20: loss 1e-05", "wrote net.bin"]
+    assert agrees(["read a.csv", "step 1,000 of 2,000: loss 0.1", "wrote net.bin"], printed)
+    assert agrees(["...", "wrote net.bin"], printed)
+    for shown in (["wrote net.bin"], ["...", "wrote net.nnue"], ["wrote net.bin", "...", "read a.csv"], []):
+        assert not agrees(shown, printed)
+
+
+def test_the_readme_lists_every_page():
+    assert sorted([*pages_in("Guides"), *pages_in("Reference")]) == sorted(ROOT.glob("docs/**/*.md"))
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for path, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
@@ -84,9 +75,8 @@ def test_every_link_leads_to_a_page_and_a_heading():
 
 
 def test_the_periodic_task_of_the_manual_is_one_file(csv, tmp_path):
-    name, text = re.search(
-        r"```python\n# (chesseval/\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S
-    ).groups()
+    examples = examples_in((ROOT / "docs/extending.md").read_text())
+    name, text = next((x.file, x.source) for x in examples if x.file and x.file.startswith("chesseval/"))
     copy = tmp_path / "copy"
     for folder in ("chesseval", "conf", "data"):
         shutil.copytree(ROOT / folder, copy / folder)

@@ -43,7 +43,7 @@ def offered():
 
 def shown():
     """Those of the offered names that the manual mentions."""
-    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`|(?<=\n\n    )[^\n]+", manual))
     for line in offered():
         name = re.sub(r" at \d+$", "", line).split()[-1]

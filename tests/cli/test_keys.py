@@ -1,10 +1,9 @@
 """docs/keys.md comes from the config classes and their comments. `python -m tests.cli.test_keys` writes it."""
 
-import inspect
 import json
-import re
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 
+from chesseval.config.descriptions import described_keys
 from chesseval.config.run import Config
 from tests.support import ROOT
 
@@ -20,33 +19,19 @@ PAGES = {
 }
 
 
-def meaning(kind, name):
-    """The comment after a field, or else the one above it."""
-    owner = next(each for each in kind.__mro__ if name in inspect.get_annotations(each))
-    above, after = re.search(
-        rf"(?m)(?:^    # (.*)\n)?^    {name}: .*?(?:  # (.*))?$", inspect.getsource(owner)
-    ).groups()
-    assert after or above, f"{kind.__name__}.{name} needs a comment"
-    return (after or above).replace("None", "null")
-
-
-def rows(group, prefix, nested=True):
-    for field in fields(group):
-        if not is_dataclass(value := getattr(group, field.name)):
-            default = value if isinstance(value, str) else json.dumps(value)
-            yield f"| `{prefix}{field.name}` | `{default}` | {meaning(type(group), field.name)} |"
-        elif nested:
-            yield from rows(value, f"{prefix}{field.name}.")
+def rows(keys):
+    for name, default, description in keys:
+        yield f"| `{name}` | `{default if isinstance(default, str) else json.dumps(default)}` | {description} |"
 
 
 def page():
     config, head = Config(), "| key | default | |\n|---|---|---|"
     lines = ["# Every key", "", "Generated from `chesseval/config/`. A preset changes some of these defaults.", ""]
-    lines += [head, *rows(config, "", nested=False)]
+    lines += [head, *rows(key for key in described_keys(config) if "." not in key.name)]
     for name, group in vars(config).items():
         if is_dataclass(group):
             more = [f"[More about these]({PAGES[name]}).", ""] if name in PAGES else []
-            lines += ["", f"## {name}", "", *more, head, *rows(group, f"{name}.")]
+            lines += ["", f"## {name}", "", *more, head, *rows(described_keys(group, f"{name}."))]
     return "\n".join(lines) + "\n"
 
 

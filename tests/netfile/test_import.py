@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from chesseval import load, train
+from chesseval.inference.vectors import game_boards
 from chesseval.netfile.writing import export
 from tests.support import random_net, shared
 
@@ -60,3 +61,13 @@ def test_without_a_clear_winner_the_user_is_asked(cli):
 def test_public_nets_are_recognised(name, shape):
     config = load(shared(name)).checkpoint.architecture.config
     assert (config.activation, config.hidden, config.mirror, config.output_buckets) == ("screlu", *shape)
+
+
+def test_a_plain_net_may_end_in_nnue(cli, trained):
+    Path("plain.nnue").write_bytes((trained / "net.bin").read_bytes())
+    for overrides in ([], ["model.hidden=32"]):
+        cli("import", "plain.nnue", "a.pt", *overrides)
+        assert (
+            load("a.pt").integer_net.scores(game_boards()).tolist()
+            == load(trained).integer_net.scores(game_boards()).tolist()
+        )

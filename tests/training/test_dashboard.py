@@ -33,13 +33,24 @@ def test_every_panel_has_a_curve(trained):
     for tag in tags.split():
         assert steps_of(logged, tag) == list(range(20, 401, 20)), tag
     assert len(logged.Histograms("weights/feature_weight")) == 20
-    pictures = "curves piece_squares fit/worst_positions fit/predicted_against_label fit/calibration"
+    pictures = (
+        "curves curves_of_the_scores piece_squares fit/worst_positions fit/predicted_against_label fit/calibration"
+    )
     for tag in pictures.split():
         assert [image.step for image in logged.Images(tag)] == [200, 400]
         image = logged.Images(tag)[-1]
         pixels = np.array(Image.open(io.BytesIO(image.encoded_image_string)))
         assert pixels.shape[:2] == (image.height, image.width) and pixels.std() > 10
     assert b"hidden: 32" in logged.Tensors("config/text_summary")[0].tensor_proto.string_val[0]
+
+
+def test_training_and_validation_share_the_charts_that_come_first(trained):
+    logged = events(trained)
+    for part, folder in (("train", "training"), ("val", "validation")):
+        for loss in ("cp_loss", "result_loss"):
+            common, own = events(trained / folder).Scalars(f"Losses/{loss}"), logged.Scalars(f"{part}/{loss}")
+            assert [(x.step, x.value) for x in common] == [(x.step, x.value) for x in own]
+    assert min(logged.Tags()["scalars"]) > "Losses/"
 
 
 @pytest.mark.parametrize("small", [0, monitor.SMALL_NET])
@@ -77,8 +88,8 @@ def test_a_resumed_run_draws_its_whole_history_with_the_stages(train, cli, monke
     )
     train("run", "train.dashboard=true", "stages=[{train.steps:6},{train.steps:6}]")
     cli("train", "resume=run", "stages=[{train.steps:6},{train.steps:6},{train.steps:3}]")
-    charts, borders = [arguments for function, arguments in drawn if function.endswith("charts")][-1]
-    assert borders == [6, 12] and [step for step, _ in charts["loss"][0]["val/loss"]] == list(range(1, 16))
+    charts, borders = [x for function, x in drawn if function.endswith("charts") and "cp_loss" in x[0]][-1]
+    assert borders == [6, 12] and [step for step, _ in charts["cp_loss"][0]["validation"]] == list(range(1, 16))
     assert b"stage 3 of 3" in events("run").Tensors("stages/text_summary")[-1].tensor_proto.string_val[0]
 
 
@@ -173,3 +184,12 @@ def test_real_runs_are_diagnosed(train, trained, monkeypatch):
     }
     assert topics["learnt"] == {"overfitting"} and topics["wild"] & {"rate", "dead", "saturated"}
     assert "limits" in topics["wild"]
+
+
+def test_the_first_screen_has_the_mean_training_loss_at_as_many_points_as_validation(train, monkeypatch):
+    monkeypatch.setattr(monitor.Monitor, "draw", lambda *_: None)
+    train("run", "train.dashboard=true", "train.steps=60", "train.log_every=1")
+    every = np.array([point.value for point in events("run").Scalars("train/cp_loss")])
+    shown = events("run/training").Scalars("Losses/cp_loss")
+    assert [point.step for point in shown] == steps_of(events("run/validation"), "Losses/cp_loss")
+    assert [point.value for point in shown] == pytest.approx(every.reshape(20, 3).mean(axis=1), rel=1e-5)

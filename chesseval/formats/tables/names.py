@@ -1,7 +1,7 @@
 """What the name of a column or key says about it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from chesseval.config.data import Reading
 from chesseval.errors import DataError, option
@@ -137,3 +137,8 @@ def unit_in_name(name: str) -> dict[str, int]:
     if "cp" in plain or "centipawn" in plain:
         return {"named_cp": 1}
     return {"named_pawns": 1} if "pawns" in plain else {}
+
+
+def id_among(names: Iterable[str]) -> str | None:
+    """Return the name of the column that identifies a row, if there is one."""
+    return next((name for name in names if plain_name(name) in ("id", "puzzleid")), None)

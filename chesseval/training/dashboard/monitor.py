@@ -22,7 +22,7 @@ from chesseval.runtime.jit import Array
 from chesseval.runtime.threads import ThreadPool
 from chesseval.runtime.worker_process import WorkerError, WorkerProcess
 from chesseval.training.dashboard import panels
-from chesseval.training.dashboard.events import Events
+from chesseval.training.dashboard.events import SIDE_BY_SIDE, Events
 from chesseval.training.dashboard.history import History
 from chesseval.training.dashboard.plot_workers import FIGURES, plot_workers
 from chesseval.training.run_folder import RunFolder
@@ -34,13 +34,11 @@ ROWS = 8192
 SHARE = 0.01  # of the run's time, for the weight statistics; and as much again for the pictures
 MAX_SETS = 100  # of each in a run: a week of pictures at every validation would take gigabytes
 SMALL_NET = 1_000_000  # weights; such a net gets its statistics at every point
-_CHARTS = {  # the lines' tags, or how they start; and whether the scale is logarithmic
-    "loss": (("train/loss", "val/loss"), True),
-    "error by phase, centipawns": ("cp_error/", False),
-    "piece values, centipawns": ("piece_values/", False),
-    "shares of the first layer's units": ("neurons/", False),
-    "gradient norms": ("gradient_norm/", True),
-    "update norms": ("update_norm/", True),
+SHOWN_LOSSES = ("cp_loss", "result_loss")
+_CHARTS = {  # by picture and title: the start of the lines' tags, and whether the scale is logarithmic
+    "curves_of_the_scores": {"mean error, cp": ("cp_error/", False), "piece values, cp": ("piece_values/", False)},
+    "curves_of_the_units": {"shares of the first layer's units": ("neurons/", False)},
+    "curves_of_the_steps": {"gradient norms": ("gradient_norm/", True), "update norms": ("update_norm/", True)},
 }
 
 
@@ -87,7 +85,7 @@ class Monitor:
         """The run goes from `step` to `steps`, over all its stages, and its net has so many `weights`."""
         self._folder, self._steps, self._small = folder, steps, weights <= SMALL_NET
         self.history = History(RunFolder.holding(config.resume)[0].history if config.resume else None, step)
-        self.events = Events(folder.path, config, step)
+        self.events = Events(folder.path, config, step, max(min(steps / POINTS, config.train.val_every), 1))
         self.events.text(step + 1 if step else 0, "config", folder.config.read_text(encoding="utf-8"))
         self._statistics, self._pictures = _Budget(weights / 1e7, step, steps), _Budget(2, step, steps)
         self._drawer, self._drawing = ThreadPoolExecutor(1), Future[None]()
@@ -118,17 +116,20 @@ class Monitor:
             for name, values in panels.weight_samples(net.weights).items():
                 self.events.histogram(step, f"weights/{name}", values)
 
-    def _charts(self) -> dict[str, Any]:
-        curves, charts = self.history.curves(), dict[str, Any]()
-        for title, (tags, logarithmic) in _CHARTS.items():
-            if isinstance(tags, str):
-                lines = {tag.removeprefix(tags): curve for tag, curve in curves.items() if tag.startswith(tags)}
-            else:  # The first losses are left out, since they would flatten all that follows.
-                shown = {tag: [x for x in curves.get(tag, []) if x[0] * POINTS >= self._steps] for tag in tags}
-                lines = {tag: curve for tag, curve in shown.items() if curve}
-            if lines:
-                charts[title] = lines, logarithmic
-        return charts
+    def _charts(self) -> dict[str, dict[str, Any]]:
+        """Return the lines of each chart of each picture that has any."""
+        curves = self.history.curves()
+        pictures: dict[str, dict[str, Any]] = {"curves": {}}
+        for loss in SHOWN_LOSSES:  # The first losses are left out, since they would flatten all that follows.
+            lines = {name: curves.get(f"{part}/{loss}", []) for part, name in SIDE_BY_SIDE.items()}
+            lines = {name: [x for x in curve if x[0] * POINTS >= self._steps] for name, curve in lines.items()}
+            pictures["curves"][loss] = {name: curve for name, curve in lines.items() if curve}, False
+        for picture, charts in _CHARTS.items():
+            for title, (start, logarithmic) in charts.items():
+                lines = {tag.removeprefix(start): curve for tag, curve in curves.items() if tag.startswith(start)}
+                pictures.setdefault(picture, {})[title] = lines, logarithmic
+        filled = {tag: {title: x for title, x in charts.items() if x[0]} for tag, charts in pictures.items()}
+        return {tag: charts for tag, charts in filled.items() if charts}
 
     def _draw(self, step: int, scored: Scored | None, scale: float, borders: list[int]) -> None:
         with self._pictures.spent(step):
@@ -136,7 +137,8 @@ class Monitor:
             if scored:
                 lines = (f"{fen}   {label}, {score}" for fen, label, score in pictures["fit/worst_positions"][1])
                 self.events.text(step, "worst_positions", "\n".join(lines))
-            waiting, workers = [("curves", ("charts", self._charts(), borders)), *pictures.items()], self._plot_workers
+            pictures |= {tag: ("charts", charts, borders) for tag, charts in self._charts().items()}
+            waiting, workers = list(pictures.items()), self._plot_workers
             ThreadPool(len(workers)).run(lambda n, at: self._draw_picture(workers[at], step, *waiting[n]), len(waiting))
 
     def _draw_picture(self, worker: WorkerProcess, step: int, tag: str, call: tuple[Any, ...]) -> None:

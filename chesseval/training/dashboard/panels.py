@@ -14,7 +14,7 @@ from chesseval.board.positions import Positions
 from chesseval.config.run import LossConfig
 from chesseval.errors import NetError
 from chesseval.inference.scorer import Scorer
-from chesseval.model.scorecard import ERROR_CAP, Scorecard, cp_errors
+from chesseval.model.scorecard import ERROR_CAP, Scorecard, cp_errors, expected_result
 from chesseval.model.tensors import Layer, Weights
 from chesseval.optim import adamw
 from chesseval.runtime.jit import Array
@@ -107,14 +107,10 @@ def norms(before: Weights, after: BackendState, beta2: float) -> dict[str, float
     return found
 
 
-def _expected(cp: Array, scale: float) -> Array:
-    return 0.5 + np.tanh(cp / (2 * scale)) / 2
-
-
 def worst(rows: Positions, predicted: Array, scale: float) -> list[tuple[str, str, str]]:
     """List the FEN, the label and the net's score of the rows with the largest losses."""
-    labels = np.where(np.isnan(rows.cp), rows.result, _expected(rows.cp, scale))
-    chosen = np.argsort(-np.abs(_expected(predicted, scale) - labels))[:WORST]
+    labels = np.where(np.isnan(rows.cp), rows.result, expected_result(rows.cp, scale))
+    chosen = np.argsort(-np.abs(expected_result(predicted, scale) - labels))[:WORST]
     columns = to_fens(rows[chosen]), rows.cp[chosen], rows.result[chosen], predicted[chosen]
     return [
         (fen, f"result {result:g}" if np.isnan(cp) else f"label {cp:+.0f}", f"net {score:+.0f}")
@@ -135,6 +131,6 @@ def pictures(rows: Positions, predicted: Array, scale: float) -> dict[str, tuple
         found["fit/predicted_against_label"] = "scores", rows.cp[scored], predicted[scored]
     if (played := ~np.isnan(rows.result)).any():
         guesses = {"net": predicted, "labels' scores": rows.cp} if scored[played].any() else {"net": predicted}
-        chances = {name: _expected(cp[played], scale) for name, cp in guesses.items()}
+        chances = {name: expected_result(cp[played], scale) for name, cp in guesses.items()}
         found["fit/calibration"] = "calibration", chances, rows.result[played]
     return found

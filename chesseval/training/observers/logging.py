@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from datetime import timedelta
 
 from chesseval.backends.base import Backend
 from chesseval.errors import TrainingError
@@ -14,6 +15,8 @@ from chesseval.training.observers.base import Moment, Observer, Snapshot
 from chesseval.training.output import RunOutput
 
 log = logging.getLogger(__name__)
+
+REPORTS = 4
 
 
 class Logging(Observer):
@@ -27,12 +30,14 @@ class Logging(Observer):
         name = f"stage {state.stage + 1} of {self._stages}: " if self._stages else ""
         last_step = state.stage_starts[-1] + stage.steps
         text = f"{name}steps {state.step:,} to {last_step:,}, of {train.batch_size:,} positions each"
+        log.info("data: %s", stage.data)
         log.info("%s; %s backend on %s", text, backend.name, stage.world.device)
         if self._stages and not state.stage_step:
             self.output.monitor.events.text(state.step, "stages", text)
         bar = progress_bar("step", hidden=not train.progress_bar, total=stage.total_steps(state), initial=state.step)
         self._bar = self.output.cleanup.enter_context(bar)
         self._last_positions, self._last_time = state.positions, time.perf_counter()
+        self._reported_step = state.step
 
     @staticmethod
     def due(moment: Moment) -> bool:
@@ -69,6 +74,16 @@ class Logging(Observer):
             if math.isfinite(moment.state.record.best):
                 text += f", best val {moment.state.record.best:.6f}"
             self._bar.set_postfix_str(text, refresh=False)
+            self._report(moment, step, totals.means()["loss"] or 0)
+
+    def _report(self, moment: Moment, step: int, loss: float) -> None:
+        """Leave a line after each quarter of the run, since the bar goes away."""
+        state, total = moment.state, moment.stage.total_steps(moment.state)
+        is_due = step * REPORTS // total > self._reported_step * REPORTS // total
+        self._reported_step = step
+        if is_due and moment.stage.config.train.progress_bar:
+            spent = timedelta(seconds=round(state.seconds))
+            log.info("step %s of %s, after %s: training loss %.6f", f"{step:,}", f"{total:,}", spent, loss)
 
     def end_stage(self) -> None:
         self._bar.close()
