@@ -12,7 +12,7 @@ from chesseval.config.checks import within
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
-    text = "ends in .parquet, or in .csv, .txt or .bf (bullet's), .vf (viriformat) or .binpack, and perhaps .gz or .zst"
+    text = "ends in .parquet, or in .csv, .txt or .bf (bullet's), .vf or .viri, or .binpack, and perhaps .gz or .zst"
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help=text)
     parser.add_argument("--shuffle", action="store_true", help="over all rows, through files beside the output")
     parser.add_argument("--dedupe", action="store_true", help="keep the first row of each position")
@@ -51,6 +51,6 @@ def run(args: Namespace) -> None:
     outputs = [Output("--out", path, (POSITIONS,)) for part in plan.names() for path in part]
     check_outputs(outputs, [args.teacher, *corpus.local_files])
     written, dropped = convert(corpus, plan)
-    logging.getLogger(__name__).info("dropped: %s", describe_drops(dropped))
+    logging.getLogger(__name__).info("rows dropped: %s", describe_drops(dropped))
     for path, rows in written.items():
         print(f"{path}: {rows:,} positions")

@@ -59,8 +59,8 @@ def _is_net(word: str) -> bool:
         return word.endswith((".pt", ".nnue", ".safetensors"))
     if (path := Path(word).expanduser()).is_dir():
         return is_run(path)
-    is_foreign = path.suffix == ".bin" and not holds_positions(str(path))
-    return path.is_file() and (is_foreign or kind_of(path) in (CHECKPOINT, NET))
+    may_be_net = path.is_file() and (path.suffix == ".bin" or kind_of(path) in (CHECKPOINT, NET))
+    return may_be_net and not holds_positions(str(path))
 
 
 def _fens_and_files(words: list[str]) -> tuple[list[str], list[str]]:
@@ -107,10 +107,12 @@ def _rows(fens: list[str], corpus: "Corpus | None", compares: bool) -> Iterator[
     if fens:
         yield Rows(_typed(fens), 0)
     if corpus:
-        games = 0
+        games, excerpt = 0, None
         for excerpt in excerpts_of(corpus):
             games += excerpt.pgn is not None
             yield Rows(excerpt, games)
+        if excerpt is None:
+            raise DataError(f"{' '.join(source.path for source in corpus.sources)}: there are no positions to score")
     elif compares and not fens:
         log.info("comparing on %s of the embedded positions; give a file for others", f"{COMPARED_ROWS:,}")
         positions = game_rows(COMPARED_ROWS)
@@ -183,8 +185,6 @@ def _score(args: Namespace, evaluation: "Evaluation", source: Iterator["Rows"]) 
                 out.write(rows.replay.annotated([record.get("search_cp", record["cp"]) for record in records]))
             if rows.replay and args.plot and games <= PLOTTED_GAMES:
                 plotted.append((f"{games}: {rows.replay.title}", records))
-        if (args.out or args.plot) and not games:
-            raise DataError("there is no sound game to write or to plot")
     if args.out:
         log.info("wrote %s", args.out)
     if args.plot:

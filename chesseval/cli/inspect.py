@@ -9,6 +9,14 @@ from chesseval.cli.outputs import Output, check_outputs
 from chesseval.storage.writing import write_bytes
 
 BAR_WIDTH = 40
+CAPTIONS = {
+    "with_cp": "rows with a score",
+    "no_score": "rows with Stockfish's marker 32002",
+    "placeholder": "rows with a zero that stands for no score",
+    "sideline": "rows that are not the best line of a search",
+    "bound": "rows whose score is only a lower or an upper bound",
+    "in_sequence": "the share of rows that follow from the row before",
+}
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -19,7 +27,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def _print(report: dict[str, Any]) -> None:
-    print_report({key: value for key, value in report.items() if not isinstance(value, dict | list)}, as_json=False)
+    print_report({key: value for key, value in report.items() if not isinstance(value, dict | list)}, False, CAPTIONS)
     for name, counts in {**report["histograms"], "filter=quiet would drop": report["quiet_filter_drops"]}.items():
         print(f"\n{name}")
         for label, count in counts.items():
@@ -29,7 +37,7 @@ def _print(report: dict[str, Any]) -> None:
         print(f"{overlap['positions']:,} positions are in both {' and '.join(overlap['sources'])}")
     if report["fitted_scale"]:
         print(f"The scores predict the results best at a scale of {report['fitted_scale']:g}.")
-        print("A run with a loss.result_weight fits that for itself, and takes it as its loss.scale.")
+        print("A run with a loss.result_weight fits such a scale on its own rows, and takes it as its loss.scale.")
     if report["order"] == "games":
         print("Rows are in game order. Training shuffles them; for another trainer, use `chesseval convert --shuffle`.")
     print("\n".join(f"warning: {warning}" for warning in report["warnings"]) or "No warnings.")

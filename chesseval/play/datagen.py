@@ -93,5 +93,5 @@ def generate(
             bar.update(len(kept))
             if shards.total and time.monotonic() > deadline:
                 break
-    log.info("dropped: %s", describe_drops(dropped))
+    log.info("rows dropped: %s", describe_drops(dropped))
     return shards.total

@@ -22,6 +22,7 @@ from chesseval.play.elo import Sprt
 from chesseval.play.match import MatchSettings
 from chesseval.play.player import Limit
 from chesseval.play.shards import DatagenSettings, positions_in, stored_setting
+from chesseval.runtime.progress_bar import quiet
 from chesseval.storage.folders import Folder
 from chesseval.storage.writing import claimed
 from chesseval.training.resume import first_weights
@@ -222,7 +223,8 @@ class _Improvement:
         if numbers and not settings.program and state.adopt_search():
             log.info("%s was begun with an earlier built-in search, and goes on with the new one", state.folder)
         if not settings.engine:
-            self._make_random_net()
+            with quiet():  # It is made by a run of no steps, whose notices would only confuse.
+                self._make_random_net()
         self._measure_total()
         pace = math.inf  # positions a second, over all the steps of the last generation
         for number in numbers:

@@ -77,7 +77,7 @@ class ScaleTarget:
                 return cls(name, printed, lambda net: recipe.expected(fens, _in_own_units(net)))
             if not any("." in text for text in texts) and _is_evaluation(printed, searched()):
                 return cls(name, printed, _in_own_units)
-        log.info("%s has no `eval` that prints its own units, so its scores at depth 1 are taken for those", name)
+        log.info("%s has no `eval` that prints a bare integer, so the net is scaled like its scores at depth 1", name)
         return cls(name, searched())
 
     def factor_for(self, net: Quantised) -> float:

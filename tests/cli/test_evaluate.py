@@ -81,6 +81,7 @@ def test_nothing_is_written_over_the_games_or_after_a_fault(cli, trained, csv):
     assert "one of the inputs" in cli("eval", trained, write(Path("a.pgn"), GAMES), "--out", "a.pgn", status=2).err
     write(Path("a.pgn"), GAMES + b"\n1. e4 Ke4 *\n")
     assert "a.pgn, line 12" in cli("eval", trained, "a.pgn", "--out", "b.pgn", status=2).err
+    assert "no positions" in cli("eval", trained, write(Path("empty.csv"), "fen,cp\n"), status=2).err
     assert "only PGN" in cli("eval", trained, csv, "--out", "b.pgn", status=2).err
     assert "no such file" in cli("eval", trained, "absent.pgn", status=2).err and not Path("b.pgn").exists()
     cli("eval", trained, "a.pgn", "--out", "b.pgn", "--skip-bad-rows")
