@@ -33,7 +33,8 @@ from chesseval.training.run import train
 
 log = logging.getLogger(__name__)
 
-POSITIONS = 600
+POSITIONS = 600  # for an engine, which is asked about each
+NET_POSITIONS = 8000
 LEAST_FACTOR, MOST_FACTOR = 0.05, 20
 LEAST_CORRELATION = 0.5  # of a number that `eval` prints with the search's score, for it to be the evaluation
 TOLERANCE = 0.03  # Scaled weights may change the scores by this share of a typical one; beyond it, the net is refitted.
@@ -47,6 +48,10 @@ def _fens() -> list[str]:
 
 def _in_centipawns(net: Quantised) -> Array:
     return net.cp(from_fens(_fens()).boards)
+
+
+def _on_many_boards(net: Quantised) -> Array:
+    return net.cp(game_boards(NET_POSITIONS))
 
 
 def _in_own_units(net: Quantised) -> Array:
@@ -66,7 +71,7 @@ class ScaleTarget:
         """Measure a net or a UCI engine. `family` is that of the nets that are to be scaled."""
         if not (program := program_of(spec)):
             net = open_net(Path(spec), trust_code)
-            return cls(Path(spec).name, _in_centipawns(Quantised.of(net.architecture, net.weights)))
+            return cls(Path(spec).name, _on_many_boards(Quantised.of(net.architecture, net.weights)), _on_many_boards)
         name, fens, keys = Path(program).name, _fens(), recipe_of(family)
         searched = cache(lambda: shallow_scores(program, options, fens, timeout))
         with suppress(EngineError):  # It has no such command.

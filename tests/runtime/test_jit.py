@@ -22,3 +22,14 @@ def test_a_cache_that_names_a_module_of_an_earlier_version_is_made_again(tmp_pat
     old.unlink()
     del sys.modules["a_kernel"], sys.modules["an_old_module"]
     assert import_module("a_kernel").first(np.arange(3, 5)) == 3
+
+
+def test_two_processes_that_compile_at_once_do_not_share_a_cache_file(tmp_path, monkeypatch):
+    """Each process sees an empty index, as it does if the other has not written its own yet."""
+    monkeypatch.syspath_prepend(tmp_path)
+    write(tmp_path / "b_kernel.py", KERNEL)
+    for values in (np.arange(3, 5), np.array([0.5])):
+        assert import_module("b_kernel").first(values) == values[0]
+        del sys.modules["b_kernel"]
+        next(tmp_path.rglob("*.nbi")).unlink()
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2

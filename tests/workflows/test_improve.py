@@ -105,7 +105,7 @@ def test_games_choose_the_keys_of_later_generations_and_the_scale_stays(cli, tra
     monkeypatch.setattr(improve, "TUNING_SECONDS_A_MOVE", 0.00003)
     monkeypatch.setattr(improve_rules, "LEAST_TUNING_MINUTES", 0)
     free = [word for word in TINY if word != "model.hidden=16"]
-    command = "improve", "--engine", trained, "--out", "out", *free, "--positions", 1500, "--games", 2, "--seed", 2
+    command = "improve", "--engine", trained, "--out", "out", *free, "--positions", 1500, "--games", 2, "--seed", 1
     best = cli(*command, "data.score_factor=0.6", "--generations", 2, "--json").json["best"]
     assert [path.parent.name for path in Path("out").glob("*/tune")] == ["generation-001"]
     net = load(best)
