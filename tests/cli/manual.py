@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chesseval.cli.main import main
-from tests.support import ROOT, free_port, python, write
+from tests.support import ROOT, free_port, python, stockfish, write
 
 README = ROOT / "README.md"
 GAP, SHOWN_FOLDER = "...", "/home/you"
@@ -109,7 +109,7 @@ def _run_line(line, shrink):
     elif program == "chesseval" and "|" not in words:
         assert main(shrink(words)) == 0, line
     else:
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], str(Path(stockfish()).parent)])
         outer_make = dict.fromkeys(["MAKEFLAGS", "MAKELEVEL"], "")
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         ended = subprocess.run(["bash", "-c", line], env=os.environ | outer_make | {"PATH": path}, **pipes)

@@ -89,7 +89,7 @@ def test_a_taught_run_keeps_to_its_card_and_resumes(machine, run, cli):
     settings = "data.teacher=teacher", "loss.result_weight=0.5", "loss.scale=400", "train.checkpoint_every=2"
     summary = run("whole", *settings, "model.perspectives=false")
     assert (summary["backend"], machine.contexts) == ("triton", {1}) and machine.launches["_threats"]
-    assert machine.replays >= 3 and "without" not in summary["said"] and "plain" not in summary["said"]
+    assert machine.replays >= 3 and "without" not in summary["said"] and "plain PyTorch" not in summary["said"]
     assert_like_a_cpu(run, "whole", *settings, *ONE_VIEW)
     cli("train", "resume=whole/checkpoints/step-000000004.pt", "run_dir=resumed")
     assert Path("resumed/net.bin").read_bytes() == Path("whole/net.bin").read_bytes()

@@ -171,7 +171,7 @@ def test_init_from_takes_the_first_layer_alone(train, head):
 def test_a_sweep_is_ranked_on_one_measure(cli, csv):
     settings = f"data.train={csv}", f"data.val={csv}", "model.hidden=8", "train.steps=30", "train.dashboard=false"
     notices = cli("train", "--multirun", *settings, "loss.scale=400,4000", "optim.lr=0,0.02", "run_dir=sweep").err
-    listed = [line.split() for line in notices.splitlines()[-4:]]
+    listed = [line.split() for line in notices.splitlines()[-5:-1]]
     for figure, _, folder in listed:
         assert float(figure) == pytest.approx(
             cli("test", folder, csv, "--filter", "--json").json["fitted_cp_loss"], abs=2e-6
